@@ -1,0 +1,1 @@
+"""The language: text in, statements out. Nothing here does I/O."""

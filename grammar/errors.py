@@ -1,0 +1,69 @@
+"""The one error type that reaches clients, and the codes that protocols translate."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from enum import Enum, auto
+
+
+class Code(Enum):
+    SYNTAX = auto()
+    UNSUPPORTED = auto()
+    BAD_OPTION = auto()
+    BAD_VALUE = auto()
+    NO_TABLE = auto()
+    NO_VARIABLE = auto()
+    NO_CONNECTION = auto()
+    NOT_FOUND = auto()
+    EXISTS = auto()
+    TABLE_FULL = auto()
+    DUPLICATE_KEY = auto()
+    TOO_LARGE = auto()
+    TOO_MANY_WAITERS = auto()
+    INTERRUPTED = auto()
+    CANNOT_LISTEN = auto()
+    PROTOCOL = auto()
+    INTERNAL = auto()
+
+
+class UniformError(Exception):
+    """A refusal. `about` is the word at fault, from which a position can be worked out."""
+
+    def __init__(self, code: Code, cause: str, about: str | None = None) -> None:
+        super().__init__(code, cause, about)
+        self.code = code
+        self.cause = cause
+        self.about = about
+        self.position: tuple[int, int] | None = None
+
+    def at(self, text: str, offset: int) -> "UniformError":
+        self.position = text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset)
+        return self
+
+    def __str__(self) -> str:
+        if self.position is None:
+            return self.cause
+        line, column = self.position
+        return f"line {line}, column {column}: {self.cause}"
+
+
+def internal_error() -> UniformError:
+    return UniformError(Code.INTERNAL, "internal error; the server's log has the details")
+
+
+def no_such(kind: str, name: str, known: Iterable[str]) -> UniformError:
+    code = Code.NO_TABLE if kind == "Table" else Code.NOT_FOUND
+    return UniformError(code, f"{kind} '{brief(name)}' doesn't exist{hint(name, known)}", name)
+
+
+def hint(word: str, known: Iterable[str]) -> str:
+    """The clause that ends an error about a misspelt word, or nothing."""
+    spellings = {name.lower(): name for name in known}
+    close = get_close_matches(brief(word).lower(), spellings, n=1, cutoff=0.7)
+    return f"; did you mean {spellings[close[0]]}?" if close else ""
+
+
+def brief(value: object) -> str:
+    """A client's value, made short and printable enough to quote in an error."""
+    text = str(value)
+    shown = "".join(char if char.isprintable() else "?" for char in text[:80])
+    return shown if len(text) <= 80 else f"{shown}..."

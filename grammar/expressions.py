@@ -1,0 +1,118 @@
+"""The parts of a WHERE clause and of a select list, as plain data."""
+
+from collections.abc import Iterator
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from uniform.grammar.values import Value
+
+
+class Node(Struct, frozen=True):
+    pass
+
+
+class Constant(Node, frozen=True):
+    value: Value
+
+
+class Column(Node, frozen=True):
+    """A column, or with a `path` of keys and positions, something inside it."""
+
+    name: str
+    path: tuple[str | int, ...] | None = None
+
+
+class Variable(Node, frozen=True):
+    """`@@name`, `@@session.name` or `@name`, as it was typed."""
+
+    spelling: str
+
+
+class Call(Node, frozen=True):
+    """A function as it was typed. A WHERE clause resolves it to one of the next three."""
+
+    name: str
+    arguments: tuple["Operand", ...]
+
+
+class Rand(Node, frozen=True):
+    low: int
+    high: int
+
+
+class CreatedAt(Node, frozen=True):
+    pass
+
+
+class AgeMs(Node, frozen=True):
+    pass
+
+
+class Star(Node, frozen=True):
+    pass
+
+
+Operand: TypeAlias = Constant | Column | Variable | Call | Rand | CreatedAt | AgeMs | Star
+
+
+class Compare(Node, frozen=True):
+    operator: str
+    left: Operand
+    right: Operand
+
+
+class Between(Node, frozen=True):
+    left: Operand
+    low: Operand
+    high: Operand
+
+
+class In(Node, frozen=True):
+    left: Operand
+    values: tuple[Value, ...]
+
+
+class Like(Node, frozen=True):
+    left: Operand
+    pattern: str | None
+    escape: str = "\\"
+
+
+class Is(Node, frozen=True):
+    left: Operand
+    value: bool | None
+
+
+class Sleep(Node, frozen=True):
+    """Always true. The session pauses once before it sends the statement to the table."""
+
+    ms: int
+
+
+class Not(Node, frozen=True):
+    term: "Condition"
+
+
+class And(Node, frozen=True):
+    terms: tuple["Condition", ...]
+
+
+class Or(Node, frozen=True):
+    terms: tuple["Condition", ...]
+
+
+Condition: TypeAlias = Compare | Between | In | Like | Is | Sleep | Not | And | Or
+
+MIRRORED = {"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+
+
+def leaves(condition: Condition | None) -> Iterator[Condition]:
+    """The tests that AND, OR and NOT combine."""
+    if isinstance(condition, (And, Or)):
+        for term in condition.terms:
+            yield from leaves(term)
+    elif isinstance(condition, Not):
+        yield from leaves(condition.term)
+    elif condition is not None:
+        yield condition

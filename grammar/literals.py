@@ -1,0 +1,103 @@
+"""From the spelling of a literal to its value."""
+
+import json
+import re
+from decimal import Decimal
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from uniform.grammar.errors import Code, UniformError, brief
+from uniform.grammar.values import (
+    UNREADABLE_JSON,
+    Value,
+    from_bytes,
+    from_json,
+    to_text,
+    wrapped_bytes,
+)
+
+
+class Bound(Struct, frozen=True):
+    """A prepared statement's parameter. It stands where a spelling would, and is never parsed."""
+
+    value: Value
+
+
+Literal: TypeAlias = str | Bound
+
+PLACEHOLDER = "?"
+_WORDS = {"null": None, "true": True, "false": False}
+_ESCAPES = {
+    **{"\\0": "\0", "\\b": "\b", "\\n": "\n", "\\r": "\r", "\\t": "\t", "\\Z": "\x1a"},
+    **{"\\\\": "\\", "\\'": "'", '\\"': '"', "''": "'", '""': '"'},
+}
+# Any other backslash stays, so LIKE's \% and JSON's \u00e9 arrive as typed.
+_ESCAPE_IN = {quote: re.compile(rf"""\\[0bnrtZ\\'"]|{quote}{quote}""") for quote in "'\""}
+
+
+def sql_value(literal: Literal) -> Value:
+    if isinstance(literal, Bound):
+        return literal.value
+    if literal[0] in "'\"":
+        return _string(literal)
+    if literal.isdigit() and len(literal) < 19:
+        return int(literal)
+    lowered = literal[:7].lower()
+    if lowered in _WORDS:
+        return _WORDS[lowered]
+    if lowered.startswith("_binary"):
+        return sql_value(literal[7:].lstrip())
+    if lowered.startswith(("x'", "0x")):
+        return _hexadecimal(literal)
+    if literal == PLACEHOLDER:
+        raise UniformError(Code.SYNTAX, "? stands for a value only in a prepared statement", "?")
+    return int(literal) if literal[1:].isdigit() and len(literal) < 19 else Decimal(literal)
+
+
+def option_value(literal: Literal) -> Value:
+    """Inside an options block, double quotes follow JSON's escapes."""
+    if isinstance(literal, Bound) or literal[0] != '"':
+        return sql_value(literal)
+    try:
+        text: str = json.loads(literal, strict=False)
+        text.encode()
+    except ValueError:
+        cause = "this string is not valid JSON; write a backslash as \\\\ and a quote as \\\""
+        raise UniformError(Code.SYNTAX, cause, literal) from None
+    return text
+
+
+def pushed_value(literal: Literal) -> bytes:
+    """What RPUSH stores. Drivers escape the JSON that they quote; people type it as it is."""
+    value = sql_value(literal)
+    if value is None:
+        raise UniformError(Code.BAD_VALUE, "NULL cannot be pushed")
+    text = to_text(value)
+    if isinstance(literal, str) and "\\" in literal and not _is_object(text):
+        as_typed = literal[1:-1].replace("''", "'")
+        text = as_typed if _is_object(as_typed) else text
+    return wrapped_bytes(value) or text.encode()
+
+
+def _string(literal: str) -> Value:
+    quote, text = literal[0], literal[1:-1]
+    if "\\" in text or quote in text:
+        text = _ESCAPE_IN[quote].sub(lambda escape: _ESCAPES[escape[0]], text)
+    # Some drivers put raw bytes between quotes, which arrive here as lone surrogates.
+    return text if text.isascii() else from_bytes(text.encode(errors="surrogateescape"))
+
+
+def _hexadecimal(literal: str) -> Value:
+    try:
+        return from_bytes(bytes.fromhex(literal[2:].rstrip("'")))
+    except ValueError:
+        cause = f"{brief(literal)} needs an even number of hexadecimal digits"
+        raise UniformError(Code.SYNTAX, cause, literal) from None
+
+
+def _is_object(text: str) -> bool:
+    try:
+        return isinstance(from_json(text), dict)
+    except UNREADABLE_JSON:
+        return False

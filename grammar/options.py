@@ -1,0 +1,135 @@
+"""The options of tables, indexes and servers, and how an options block is checked."""
+
+from collections.abc import Mapping
+from decimal import Decimal
+from ipaddress import ip_address
+from typing import Annotated, Any, ClassVar, Self
+
+import msgspec
+from msgspec import Meta, Struct
+
+from uniform.grammar.errors import Code, UniformError, brief, hint
+from uniform.grammar.limits import MAX_DURATION_MS, MAX_NAME_CHARS, MIB
+from uniform.grammar.values import Fields, Value, to_json
+
+Positive = Annotated[int, Meta(ge=1, description="a whole number of 1 or more")]
+Natural = Annotated[int, Meta(ge=0, description="a whole number of 0 or more")]
+Forced = Annotated[int, Meta(ge=-1, description="a whole number of 0 or more, or -1 for off")]
+Duration = Annotated[
+    int, Meta(ge=0, le=MAX_DURATION_MS, description="whole milliseconds, from 0 to ten years")
+]
+Threshold = Annotated[float, Meta(ge=-1, description="milliseconds, or -1 for off")]
+ReadSize = Annotated[int, Meta(ge=1, le=16 * MIB, description="a number of bytes up to 16 MiB")]
+Flag = Annotated[bool, Meta(description="true or false")]
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_CHARS, description="a name in quotes")]
+Address = Annotated[str, Meta(description='an address such as "127.0.0.1:6400"')]
+
+
+class Options(Struct, frozen=True, kw_only=True, rename="pascal"):
+    FIXED: ClassVar[tuple[str, ...]] = ()
+    ALIASES: ClassVar[Mapping[str, str]] = {}
+
+    @classmethod
+    def create(cls, block: Fields) -> Self:
+        given = cls._check(block, from_text=False)
+        for field in msgspec.structs.fields(cls):
+            if field.required and field.name not in given:
+                raise UniformError(Code.BAD_OPTION, f"option {field.encode_name} is required")
+        return cls(**given)
+
+    def altered(self, block: Fields) -> Self:
+        """Apply a direct map, or `{"Key": ..., "Value": ...}`, whose value may be text."""
+        pair = {key.lower(): value for key, value in block.items()}
+        from_text = len(block) == 2 and pair.keys() == {"key", "value"}
+        given = self._check({str(pair["key"]): pair["value"]} if from_text else block, from_text)
+        if not given:
+            raise UniformError(Code.BAD_OPTION, "ALTER needs an option to change")
+        for field in msgspec.structs.fields(self):
+            if field.name in given and field.encode_name in self.FIXED:
+                cause = f"option {field.encode_name} cannot be changed after creation"
+                raise UniformError(Code.BAD_OPTION, cause, field.encode_name)
+        return type(self)(**msgspec.structs.asdict(self) | given)
+
+    def shown(self) -> Fields:
+        fields: Fields = msgspec.to_builtins(self)
+        return fields
+
+    @classmethod
+    def _check(cls, block: Fields, from_text: bool) -> dict[str, Any]:
+        fields = {field.encode_name.lower(): field for field in msgspec.structs.fields(cls)}
+        given = {}
+        for key, value in block.items():
+            field = fields.get(cls.ALIASES.get(key.lower(), key.lower()))
+            if field is None:
+                names = [field.encode_name for field in fields.values()]
+                advice = hint(key, names) or f"; the options are {', '.join(names)}"
+                raise UniformError(Code.BAD_OPTION, f"unknown option {brief(key)}{advice}", key)
+            if field.name in given:
+                cause = f"option {field.encode_name} is given twice"
+                raise UniformError(Code.BAD_OPTION, cause, key)
+            given[field.name] = _convert(key, value, field.type, from_text)
+        return given
+
+
+def _convert(key: str, value: Value, kind: Any, from_text: bool) -> Any:
+    try:
+        plain = float(value) if isinstance(value, Decimal) else value
+        return msgspec.convert(plain, kind, strict=not from_text)
+    except msgspec.ValidationError:
+        wanted, shown = kind.__metadata__[0].description, brief(to_json(value).decode())
+        cause = f"option {key} must be {wanted}, not {shown}"
+        raise UniformError(Code.BAD_OPTION, cause, key) from None
+
+
+class TableOptions(Options, frozen=True, kw_only=True):
+    FIXED = ("Size", "LongPollMaxClients")
+
+    size: Positive = 1000
+    force_limit: Forced = -1
+    force_offset: Forced = -1
+    max_scan_time_ms: Duration = 0
+    long_poll_max_clients: Natural = 200
+    silent: Flag = False
+
+
+class IndexOptions(Options, frozen=True, kw_only=True):
+    ALIASES: ClassVar[Mapping[str, str]] = {"column": "key"}
+
+    table: Name
+    key: Name
+    unique: Flag = False
+
+
+class ServerOptions(Options, frozen=True, kw_only=True):
+    FIXED = ("Bind", "BufferSize")
+
+    bind: Address = "127.0.0.1:6400"
+    timeout_ms: Duration = 60_000
+    buffer_size: ReadSize = 65_535
+    force_limit: Forced = -1
+    force_offset: Forced = -1
+    max_scan_time_ms: Duration = 0
+    force_select_sleep_ms: Duration = 0
+    latency_target_ms: Threshold = -1
+
+    def __post_init__(self) -> None:
+        split_address(self.bind)
+
+
+SERVER_OPTIONS: dict[str, type[ServerOptions]] = {"REDIS": ServerOptions, "MYSQL": ServerOptions}
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    host = "127.0.0.1" if host == "localhost" else host.removeprefix("[").removesuffix("]")
+    try:
+        if port.isdecimal() and int(port) <= 65535:
+            return str(ip_address(host)), int(port)
+    except ValueError:
+        pass
+    cause = f'option Bind must be an IP address and a port, as "127.0.0.1:6400", not {brief(address)}'
+    raise UniformError(Code.BAD_OPTION, cause, address)
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

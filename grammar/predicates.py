@@ -1,0 +1,169 @@
+"""Conditions compiled to closures, with SQL's three-valued logic: None is unknown."""
+
+import operator
+from collections.abc import Callable
+from random import randint
+from typing import TypeAlias, assert_never
+
+from uniform.grammar import expressions as ex
+from uniform.grammar.like import like_matcher
+from uniform.grammar.times import parse_timestamp
+from uniform.grammar.values import (
+    UNREADABLE_JSON,
+    Fields,
+    Value,
+    comparable,
+    equal,
+    from_json,
+    to_number,
+    to_text,
+)
+
+Predicate: TypeAlias = Callable[[Fields], bool | None]
+Reader: TypeAlias = Callable[[Fields], Value]
+Comparison: TypeAlias = Callable[[Value, Value], bool | None]
+
+
+def _negate(truth: bool | None) -> bool | None:
+    return None if truth is None else not truth
+
+
+def _ordering(holds: Callable[..., bool]) -> Comparison:
+    def compare(left: Value, right: Value) -> bool | None:
+        pair = comparable(left, right)
+        return None if pair is None else holds(*pair)
+
+    return compare
+
+
+_COMPARISONS: dict[str, Comparison] = {
+    "=": equal,
+    "!=": lambda left, right: _negate(equal(left, right)),
+    "<": _ordering(operator.lt),
+    "<=": _ordering(operator.le),
+    ">": _ordering(operator.gt),
+    ">=": _ordering(operator.ge),
+}
+
+
+def compile_condition(condition: ex.Condition, now: int) -> Predicate:
+    match condition:
+        case ex.Compare(symbol, left, right):
+            compare, first, second = _COMPARISONS[symbol], _reader(left, now), _reader(right, now)
+            return lambda row: compare(first(row), second(row))
+        case ex.And(terms):
+            return _combine([compile_condition(term, now) for term in terms], decisive=False)
+        case ex.Or(terms):
+            return _combine([compile_condition(term, now) for term in terms], decisive=True)
+        case ex.Not(term):
+            inner = compile_condition(term, now)
+            return lambda row: _negate(inner(row))
+        case ex.Between(left, low, high):
+            return _between(_reader(left, now), _reader(low, now), _reader(high, now))
+        case ex.In(left, values):
+            return _member(_reader(left, now), values)
+        case ex.Like(left, pattern, escape):
+            return _like(_reader(left, now), pattern, escape)
+        case ex.Is(left, wanted):
+            return _is(_reader(left, now), wanted)
+        case ex.Sleep():
+            return lambda row: True
+    assert_never(condition)
+
+
+def _combine(terms: list[Predicate], decisive: bool) -> Predicate:
+    def combined(row: Fields) -> bool | None:
+        verdict: bool | None = not decisive
+        for term in terms:
+            truth = term(row)
+            if truth is decisive:
+                return decisive
+            if truth is None:
+                verdict = None
+        return verdict
+
+    return combined
+
+
+def _between(read: Reader, low: Reader, high: Reader) -> Predicate:
+    at_most = _COMPARISONS["<="]
+
+    def between(row: Fields) -> bool | None:
+        value = read(row)
+        above, below = at_most(low(row), value), at_most(value, high(row))
+        return False if below is False else above and below
+
+    return between
+
+
+def _member(read: Reader, values: tuple[Value, ...]) -> Predicate:
+    # Sets keep a long list from multiplying the cost of a scan.
+    texts = {value for value in values if isinstance(value, str)}
+    numbers = {to_number(value) for value in values if not isinstance(value, str)} - {None}
+    numbers_or_spelt = (numbers | {to_number(text) for text in texts}) - {None}
+    otherwise = None if None in values else False
+
+    def member(row: Fields) -> bool | None:
+        value = read(row)
+        if value is None:
+            return None
+        if isinstance(value, (bool, list, dict)) or value in ("true", "false"):
+            found = any(equal(value, other) for other in values)
+        elif isinstance(value, str):
+            found = value in texts or to_number(value) in numbers
+        else:
+            found = value in numbers_or_spelt
+        return found or otherwise
+
+    return member
+
+
+def _like(read: Reader, pattern: str | None, escape: str) -> Predicate:
+    if pattern is None:
+        return lambda row: None
+    matches = like_matcher(pattern, escape)
+    return lambda row: None if (value := read(row)) is None else bool(matches(to_text(value)))
+
+
+def _is(read: Reader, wanted: bool | None) -> Predicate:
+    if wanted is None:
+        return lambda row: read(row) is None
+    return lambda row: (number := to_number(read(row))) is not None and bool(number) is wanted
+
+
+def _reader(operand: ex.Operand, now: int) -> Reader:
+    match operand:
+        case ex.Column(name, None):
+            return lambda row: row.get(name)
+        case ex.Constant(value):
+            return lambda row: value
+        case ex.Column():
+            return lambda row: read_column(operand, row)
+        case ex.Rand(low, high):
+            return lambda row: randint(low, high)
+        case ex.CreatedAt():
+            return created_at
+        case ex.AgeMs():
+            return lambda row: now - created_at(row)
+    raise TypeError(f"{operand} cannot be part of a condition")
+
+
+def created_at(row: Fields) -> int:
+    return parse_timestamp(row["u_created_at"], "u_created_at")
+
+
+def read_column(column: ex.Column, row: Fields) -> Value:
+    value = row.get(column.name)
+    if column.path is None:
+        return value
+    if isinstance(value, str):
+        try:
+            value = from_json(value)
+        except UNREADABLE_JSON:
+            return None
+    for step in column.path:
+        if isinstance(step, str):
+            value = value.get(step) if isinstance(value, dict) else None
+        else:
+            value = value[step] if isinstance(value, list) and step < len(value) else None
+    return value

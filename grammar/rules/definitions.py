@@ -1,0 +1,73 @@
+"""CREATE, ALTER and DROP, and their options blocks."""
+
+from uniform.grammar import statements as st
+from uniform.grammar.errors import Code, UniformError, brief, hint
+from uniform.grammar.options import SERVER_OPTIONS, IndexOptions, TableOptions
+from uniform.grammar.rules.registry import rule
+from uniform.grammar.rules.words import text_of
+from uniform.grammar.values import Fields, Value
+
+
+@rule
+def mapping(*entries: tuple[Value, Value]) -> Fields:
+    fields: Fields = {}
+    for key, value in entries:
+        name = text_of(key, "a key")
+        if name in fields:
+            raise UniformError(Code.BAD_OPTION, f"{brief(name)} is given twice", name)
+        fields[name] = value
+    return fields
+
+
+@rule
+def array(*values: Value) -> list[Value]:
+    return list(values)
+
+
+@rule
+def create_table(if_absent: bool | None, name: str, block: Fields | None) -> st.CreateTable:
+    if name == "DUAL":
+        raise UniformError(Code.BAD_VALUE, "DUAL is SQL's name for no table at all", name)
+    return st.CreateTable(name, TableOptions.create(block or {}), bool(if_absent))
+
+
+@rule
+def create_index(if_absent: bool | None, name: str, block: Fields) -> st.CreateIndex:
+    return st.CreateIndex(name, IndexOptions.create(block), bool(if_absent))
+
+
+@rule
+def create_server(
+    if_absent: bool | None, protocol: str, or_here: bool | None, name: str, block: Fields | None
+) -> st.CreateServer:
+    schema = SERVER_OPTIONS.get(protocol.upper())
+    if schema is None:
+        advice = hint(protocol, SERVER_OPTIONS) or f"; use one of {', '.join(SERVER_OPTIONS)}"
+        raise UniformError(Code.SYNTAX, f"unknown protocol {brief(protocol)}{advice}", protocol)
+    options = schema.create(block or {})
+    return st.CreateServer(name, protocol.upper(), options, bool(if_absent or or_here))
+
+
+@rule
+def alter_table(name: str, changes: Fields) -> st.AlterTable:
+    return st.AlterTable(name, changes)
+
+
+@rule
+def alter_server(name: str, changes: Fields) -> st.AlterServer:
+    return st.AlterServer(name, changes)
+
+
+@rule
+def drop_table(if_present: bool | None, name: str) -> st.DropTable:
+    return st.DropTable(name, bool(if_present))
+
+
+@rule
+def drop_index(if_present: bool | None, name: str) -> st.DropIndex:
+    return st.DropIndex(name, bool(if_present))
+
+
+@rule
+def drop_server(if_present: bool | None, name: str) -> st.DropServer:
+    return st.DropServer(name, bool(if_present))

@@ -1,0 +1,148 @@
+"""Statements that store, take and look at rows."""
+
+from typing import TypeAlias
+
+from msgspec.structs import replace
+
+from uniform.grammar import expressions as ex
+from uniform.grammar import statements as st
+from uniform.grammar.errors import Code, UniformError, brief
+from uniform.grammar.rules.registry import rule
+from uniform.grammar.values import Value, to_json, to_text, whole_number
+
+Item: TypeAlias = tuple[str, ex.Operand]
+Window: TypeAlias = tuple[int | None, int]
+
+_EVERYTHING: Window = (None, 0)
+_ALL_COLUMNS = (("*", ex.Star()),)
+
+
+@rule
+def insert(table: str, columns: tuple[str, ...], rows: list[list[Value]]) -> st.Insert:
+    if len(columns) != len(rows[0]):
+        cause = f"{len(columns)} columns are named, but a row has {len(rows[0])} values"
+        raise UniformError(Code.BAD_VALUE, cause, "VALUES")
+    if len(set(columns)) != len(columns):
+        twice = next(name for at, name in enumerate(columns) if name in columns[:at])
+        raise UniformError(Code.BAD_VALUE, f"column {twice} is named twice", twice)
+    return st.Insert(table, [to_json(dict(zip(columns, row, strict=True))) for row in rows])
+
+
+@rule
+def push(table: str, *values: bytes) -> st.Insert:
+    return st.Insert(table, list(values))
+
+
+@rule
+def select(
+    items: tuple[Item, ...], table: str | None, where: ex.Condition | None, window: Window | None
+) -> st.Statement:
+    limit, offset = window or _EVERYTHING
+    if table is None or table == "DUAL":
+        if where is not None:
+            raise UniformError(Code.SYNTAX, "WHERE needs a FROM before it", "WHERE")
+        return st.Evaluate(_distinct(items), empty=limit == 0 or offset > 0)
+    pause = _sleep_ms(where)
+    if items == _ALL_COLUMNS:
+        return st.Select(table, where, limit, offset, pause)
+    match items:
+        case [(label, ex.Call(name, (ex.Star() | ex.Constant(1),)))] if name.upper() == "COUNT":
+            return st.Count(table, where, limit, offset, pause, label)
+    columns = tuple(_projected(*item) for item in _distinct(items))
+    return st.Select(table, where, limit, offset, pause, columns)
+
+
+@rule
+def peek(
+    items: tuple[Item, ...], table: str, where: ex.Condition | None, window: Window | None
+) -> st.Statement:
+    statement = select(items, table, where, window)
+    return replace(statement, peek=True) if isinstance(statement, st.Select) else statement
+
+
+@rule
+def delete(table: str, where: ex.Condition | None, window: Window | None) -> st.Delete:
+    return st.Delete(table, where, *(window or _EVERYTHING), _sleep_ms(where))
+
+
+@rule
+def pop(table: str, *count: Value) -> st.Select:
+    return st.Select(table, limit=whole_number(count[0], "the count") if count else 1)
+
+
+@rule
+def length(table: str) -> st.Count:
+    return st.Count(table)
+
+
+@rule
+def truncate(table: str) -> st.Truncate:
+    return st.Truncate(table)
+
+
+@rule
+def explain(query: st.Statement) -> st.Explain:
+    if not isinstance(query, st.Query):
+        raise UniformError(Code.SYNTAX, "EXPLAIN needs a statement that reads a table")
+    return st.Explain(query.table, query)
+
+
+@rule
+def describe(table: str) -> st.Describe:
+    return st.Describe(table)
+
+
+@rule
+def aliased(table: str, _alias: str) -> str:
+    return table
+
+
+@rule
+def limit(count: Value, offset: Value = 0) -> Window:
+    return whole_number(count, "LIMIT"), whole_number(offset, "LIMIT's offset")
+
+
+@rule
+def limit_after_offset(offset: Value, count: Value) -> Window:
+    return limit(count, offset)
+
+
+@rule
+def item(operand: ex.Operand, alias: Value) -> Item:
+    return _label(operand) if alias is None else to_text(alias), operand
+
+
+def _label(operand: ex.Operand) -> str:
+    match operand:
+        case ex.Column(name, None) | ex.Variable(name):
+            return name
+        case ex.Column(name, tuple(steps)):
+            path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
+            return f"{name}->>'${path}'"
+        case ex.Call(name, arguments):
+            return f"{name}({', '.join(map(_label, arguments))})"
+        case ex.Constant(value):
+            return brief(to_text(value))
+    return "*"
+
+
+def _distinct(items: tuple[Item, ...]) -> tuple[Item, ...]:
+    seen: dict[str, ex.Operand] = {}
+    for label, operand in items:
+        if seen.setdefault(label, operand) != operand:
+            raise UniformError(Code.BAD_VALUE, f"two columns are both called {label}", label)
+    return items
+
+
+def _projected(label: str, operand: ex.Operand) -> tuple[str, ex.Column]:
+    """Anything but a column would consume rows and return something else in their place."""
+    if not isinstance(operand, ex.Column):
+        cause = f"{label} cannot be selected here: ask for *, for columns, or for COUNT(*) alone"
+        raise UniformError(Code.UNSUPPORTED, cause, label.partition("(")[0])
+    return label, operand
+
+
+def _sleep_ms(where: ex.Condition | None) -> int:
+    if where is None or isinstance(where, ex.Compare):
+        return 0
+    return sum(test.ms for test in ex.leaves(where) if isinstance(test, ex.Sleep))

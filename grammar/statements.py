@@ -1,0 +1,204 @@
+"""Every statement, as plain picklable data. A statement's base class says who runs it."""
+
+from msgspec import Struct
+
+from uniform.grammar.expressions import Column, Condition, Operand
+from uniform.grammar.options import IndexOptions, ServerOptions, TableOptions
+from uniform.grammar.values import Fields
+
+
+class Statement(Struct, frozen=True):
+    pass
+
+
+# Run by the table that they name.
+
+
+class TableStatement(Statement, frozen=True):
+    table: str
+
+
+class Insert(TableStatement, frozen=True):
+    """Each value is a JSON object, or any other bytes."""
+
+    values: list[bytes]
+
+
+class Query(TableStatement, frozen=True):
+    """A statement that looks for rows."""
+
+    where: Condition | None = None
+    limit: int | None = None
+    offset: int = 0
+    sleep_ms: int = 0
+
+
+class Select(Query, frozen=True):
+    """A pop, or with `peek` a look. No `columns` means all of them."""
+
+    columns: tuple[tuple[str, Column], ...] = ()
+    peek: bool = False
+
+
+class Count(Query, frozen=True):
+    label: str = "length"
+
+
+class Delete(Query, frozen=True):
+    pass
+
+
+class Range(TableStatement, frozen=True):
+    """A peek at positions `first` to `last`; negative ones count from the end."""
+
+    first: int
+    last: int
+
+
+class Truncate(TableStatement, frozen=True):
+    pass
+
+
+class Explain(TableStatement, frozen=True):
+    query: Query
+
+
+class Describe(TableStatement, frozen=True):
+    pass
+
+
+class ShowCreateTable(TableStatement, frozen=True):
+    pass
+
+
+# Run by the catalog.
+
+
+class CatalogStatement(Statement, frozen=True):
+    pass
+
+
+class CreateTable(CatalogStatement, frozen=True):
+    name: str
+    options: TableOptions
+    if_absent: bool = False
+
+
+class CreateIndex(CatalogStatement, frozen=True):
+    name: str
+    options: IndexOptions
+    if_absent: bool = False
+
+
+class CreateServer(CatalogStatement, frozen=True):
+    name: str
+    protocol: str
+    options: ServerOptions
+    if_absent: bool = False
+
+
+class AlterTable(CatalogStatement, frozen=True):
+    name: str
+    changes: Fields
+
+
+class AlterServer(CatalogStatement, frozen=True):
+    name: str
+    changes: Fields
+
+
+class Drop(CatalogStatement, frozen=True):
+    name: str
+    if_present: bool = False
+
+
+class DropTable(Drop, frozen=True):
+    pass
+
+
+class DropIndex(Drop, frozen=True):
+    pass
+
+
+class DropServer(Drop, frozen=True):
+    pass
+
+
+class Kill(CatalogStatement, frozen=True):
+    """`connection` is an id or a peer's address."""
+
+    connection: int | str
+    query_only: bool = False
+
+
+class Shutdown(CatalogStatement, frozen=True):
+    pass
+
+
+# Run by the session.
+
+
+class Show(Statement, frozen=True):
+    """The session answers for its own topics and asks the catalog about the rest."""
+
+    topic: str
+    pattern: str | None = None
+    table: str | None = None
+
+
+class Evaluate(Statement, frozen=True):
+    """A SELECT without a table."""
+
+    items: tuple[tuple[str, Operand], ...]
+    empty: bool = False
+
+
+class Set(Statement, frozen=True):
+    """Names are in lower case, with a leading @ for a user's own. None stands for DEFAULT."""
+
+    assignments: tuple[tuple[str, Operand | None], ...]
+
+
+class SetMetadata(Statement, frozen=True):
+    metadata: Fields
+
+
+class WithMetadata(Statement, frozen=True):
+    metadata: Fields
+    statement: Statement
+
+
+class Use(Statement, frozen=True):
+    database: str
+
+
+class Begin(Statement, frozen=True):
+    pass
+
+
+class Commit(Statement, frozen=True):
+    pass
+
+
+class Rollback(Statement, frozen=True):
+    to_savepoint: bool = False
+
+
+class Pause(Statement, frozen=True):
+    seconds: float
+
+
+class Ping(Statement, frozen=True):
+    pass
+
+
+class Version(Statement, frozen=True):
+    pass
+
+
+class Quit(Statement, frozen=True):
+    pass
+
+
+class Nothing(Statement, frozen=True):
+    """Only comments, or a savepoint, which has nothing to save."""

@@ -1,0 +1,153 @@
+"""Text to a Lark tree, and errors that say where and why that failed."""
+
+import re
+from collections.abc import Iterable, Iterator
+from importlib.resources import files
+
+from lark import Lark, Token, Tree, UnexpectedCharacters, UnexpectedToken
+from lark.lark import PostLex
+
+from uniform.grammar.errors import Code, UniformError, brief, hint
+from uniform.grammar.limits import MAX_NESTING, MAX_TOKENS
+
+_NO_JOINS = "joins are not supported: a statement pops from one table"
+_NO_LOCKS = "locks are not supported, nor needed: a pop is atomic"
+_NO_CHANGES = "rows cannot be changed in place: pop the row and insert a new one"
+_NO_DUMPS = "this looks like a dump, which would empty the table: SELECT removes rows; use PEEK"
+_REFUSED = {
+    "ORDER": "ORDER BY is not supported: rows leave in queue order",
+    "GROUP": "GROUP BY is not supported: it would consume rows that it does not return",
+    "HAVING": "HAVING is not supported: filter with WHERE",
+    "DISTINCT": "DISTINCT is not supported: it would consume rows that it does not return",
+    "UNION": "UNION is not supported: a statement pops from one table",
+    "SQL_NO_CACHE": _NO_DUMPS,
+    "UPDATE": f"UPDATE is not supported: {_NO_CHANGES}",
+    "REPLACE": f"REPLACE is not supported: {_NO_CHANGES}",
+    "LOCK": f"LOCK TABLES and other {_NO_LOCKS}",
+    **dict.fromkeys(("UNLOCK", "FOR"), _NO_LOCKS),
+    **dict.fromkeys(("JOIN", "INNER", "LEFT", "RIGHT", "CROSS", "NATURAL"), _NO_JOINS),
+}
+_DESCRIPTIONS = {
+    "$END": "the end of the statement",
+    "NAME": "a name",
+    "QUOTED_NAME": "a name",
+    "LITERAL": "a value",
+    "COMPARATOR": "a comparison",
+    "VARIABLE": "a variable",
+    "ADDRESS": "an address",
+}
+
+
+class _Bounded(PostLex):
+    # Lexing whole words everywhere keeps ORIGIN from being read as OR IGIN.
+    always_accept = ("NAME",)
+
+    def process(self, stream: Iterator[Token]) -> Iterator[Token]:
+        depth = 0
+        for count, token in enumerate(stream):
+            depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
+            if depth > MAX_NESTING:
+                raise UniformError(Code.TOO_LARGE, f"brackets nest deeper than {MAX_NESTING}")
+            if count >= MAX_TOKENS:
+                raise UniformError(Code.TOO_LARGE, f"the statement has over {MAX_TOKENS} tokens")
+            yield token
+
+
+_lark = Lark(
+    files(__package__).joinpath("language.lark").read_text("utf-8"),
+    parser="lalr",
+    postlex=_Bounded(),
+)
+
+
+def pattern_of(terminal: str) -> str:
+    """A terminal as a regular expression, for code that scans text without parsing it."""
+    return f"(?:{_lark.get_terminal(terminal).pattern.to_regexp()})"
+
+
+def _keywords(terminals: Iterable[str]) -> list[str]:
+    patterns = (_lark.get_terminal(name).pattern for name in terminals if name != "$END")
+    return sorted(pattern.value for pattern in patterns if pattern.value.isalpha())
+
+
+FIRST_WORDS = frozenset(_keywords(_lark.parse_interactive("").accepts()))
+REFUSED_FIRST_WORDS = frozenset(("UPDATE", "REPLACE", "LOCK", "UNLOCK"))
+_COMMENT_OR_QUOTED = re.compile(
+    rf"({pattern_of('COMMENT')})|{pattern_of('LITERAL')}|{pattern_of('QUOTED_NAME')}"
+)
+
+
+def parse_tree(text: str) -> Tree[Token]:
+    try:
+        return _lark.parse(text)
+    except UnexpectedCharacters as failure:
+        raise _stray_character(text, failure.pos_in_stream or 0) from None
+    except UnexpectedToken as failure:
+        raise _stray_token(text, failure) from None
+
+
+def what_may_follow(text: str) -> set[str]:
+    """The terminals that could come next, $END among them. None can follow an error."""
+    parser = _lark.parse_interactive(text)
+    try:
+        parser.exhaust_lexer()
+    except (UnexpectedCharacters, UnexpectedToken, UniformError):
+        return set()
+    accepted: set[str] = parser.accepts()
+    return accepted
+
+
+def locate(error: UniformError, text: str) -> UniformError:
+    """Point an error at the word that it is about, or else at the statement's start."""
+    if error.position is not None:
+        return error
+    if error.about and len(text) <= MAX_TOKENS:
+        code = _COMMENT_OR_QUOTED.sub(lambda m: " " * len(m[0]) if m[1] else m[0], text)
+        word = re.escape(error.about)
+        for pattern in (rf"""(["']){word}\1(?=\s*:)""", rf"(?<!\w){word}(?!\w)"):
+            if found := re.search(pattern, code) or re.search(pattern, code, re.IGNORECASE):
+                return error.at(text, found.start())
+    return error.at(text, len(text) - len(text.lstrip()))
+
+
+def _stray_character(text: str, offset: int) -> UniformError:
+    char = text[offset]
+    if char in "'\"`":
+        cause = f"this {char} is never closed"
+    elif text.startswith("/*", offset):
+        cause = "this comment is never closed"
+    elif char in "\u2018\u2019\u201c\u201d":
+        cause = f"{char} is a typographic quote; use ' or \""
+    else:
+        cause = f"unexpected character {char!r}"
+    return UniformError(Code.SYNTAX, cause).at(text, offset)
+
+
+def _stray_token(text: str, failure: UnexpectedToken) -> UniformError:
+    token = failure.token
+    at_end = token.type == "$END"
+    offset = (token.end_pos if at_end else token.start_pos) or 0
+    before = text[max(offset - 400, 0) : offset].upper()
+    last_word = "".join(before.split()[-1:])
+    if reason := _refusal("" if at_end else token, last_word, before):
+        return UniformError(Code.UNSUPPORTED, reason).at(text, offset)
+    expected = set(failure.accepts or failure.expected) - {"SEMICOLON", "_METADATA", "_VERSIONED"}
+    advice = hint(token, _keywords(expected)) if token.type == "NAME" else ""
+    if not advice and before.strip():
+        names = {_DESCRIPTIONS.get(name) or _lark.get_terminal(name).pattern.value for name in expected}
+        advice = f"; expected {' or '.join(sorted(names))}"
+    # A misplaced string may be a secret, so it is not quoted back.
+    found = "end of statement" if at_end else "string" if token[-1] in "'\"" else brief(token)
+    return UniformError(Code.SYNTAX, f"unexpected {found}{advice}").at(text, offset)
+
+
+def _refusal(token: str, last_word: str, before: str) -> str | None:
+    if token.startswith(("/*!", "/*M!")):
+        return f"a /*! comment may only wrap SET; {_NO_DUMPS}"
+    if token == "," and re.search(r"\bFROM\s+\S+\s*$", before):
+        return _NO_JOINS
+    if re.search(r"\bCREATE\s+TABLE\b[^{]*\(\s*$", before):
+        return 'tables have no declared columns; options are written as ({"Size": 1000})'
+    if last_word in ("DISTINCT", "SQL_NO_CACHE"):
+        return _REFUSED[last_word]
+    return _REFUSED.get(token.upper())

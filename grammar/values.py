@@ -1,0 +1,95 @@
+"""The values that a row can hold, their JSON form, and how two of them compare."""
+
+import re
+from base64 import b64decode, b64encode
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any, TypeAlias
+
+import msgspec
+
+from uniform.grammar.errors import Code, UniformError, brief
+from uniform.grammar.limits import MAX_DURATION_MS
+
+# Fractions are Decimals, so that no digit of what a client sent is rounded away.
+Number: TypeAlias = int | Decimal
+Value: TypeAlias = "bool | Number | str | list[Value] | dict[str, Value] | None"
+Fields: TypeAlias = dict[str, Value]
+
+from_json: Callable[[bytes | str], Any] = msgspec.json.Decoder(float_hook=Decimal).decode
+to_json: Callable[[object], bytes] = msgspec.json.Encoder(decimal_format="number").encode
+UNREADABLE_JSON = (ValueError, ArithmeticError, RecursionError)
+
+_NUMERIC = re.compile(r"[+-]?(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][+-]?\d{1,9})?", re.ASCII)
+_BINARY_KEY = "$base64"
+BOOLEAN_WORDS = {"true": True, "false": False}
+
+
+def to_number(value: Value) -> Number | None:
+    """The number that a value is or spells, if any."""
+    if isinstance(value, str):
+        if len(value) < 19 and value.isascii() and value.isdigit():
+            return int(value)
+        return Decimal(value) if _NUMERIC.fullmatch(value) else None
+    return value if isinstance(value, (int, Decimal)) else None
+
+
+def to_text(value: Value) -> str:
+    return value if isinstance(value, str) else to_json(value).decode()
+
+
+def from_bytes(data: bytes) -> Value:
+    """Text if the bytes are text. JSON has no binary type, so others are wrapped."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return {_BINARY_KEY: b64encode(data).decode()}
+
+
+def wrapped_bytes(value: Value) -> bytes | None:
+    """The bytes that `from_bytes` wrapped, or None for any other value."""
+    if not isinstance(value, dict) or len(value) != 1:
+        return None
+    encoded = value.get(_BINARY_KEY)
+    try:
+        data = b64decode(encoded, validate=True) if isinstance(encoded, str) else b""
+    except ValueError:
+        return None
+    return data if from_bytes(data) == value else None
+
+
+def comparable(left: Value, right: Value) -> tuple[Any, Any] | None:
+    """Two non-null values as a pair of one ordered type, or None if they have no order."""
+    if isinstance(left, str):
+        if isinstance(right, str):
+            return left, right
+        if isinstance(right, bool):
+            left = BOOLEAN_WORDS.get(left, left)
+    elif isinstance(left, bool) and isinstance(right, str):
+        right = BOOLEAN_WORDS.get(right, right)
+    first, second = to_number(left), to_number(right)
+    return None if first is None or second is None else (first, second)
+
+
+def equal(left: Value, right: Value) -> bool | None:
+    if left is None or right is None:
+        return None
+    if type(left) is type(right):
+        return left == right
+    pair = comparable(left, right)
+    return pair is not None and bool(pair[0] == pair[1])
+
+
+def whole_number(value: Value, what: str, least: int = 0, most: int = 2**64 - 1) -> int:
+    """Drivers send integers as doubles and as strings, so those are accepted when exact."""
+    number = None if isinstance(value, bool) else to_number(value)
+    if number is None or not least <= number <= most or number != int(number):
+        shown = brief(to_text(value))
+        bounds = f"from {least} to {most}" if most < 2**63 - 1 else f"of {least} or more"
+        cause = f"{what} must be a whole number {bounds}, not {shown}"
+        raise UniformError(Code.BAD_VALUE, cause, shown)
+    return int(number)
+
+
+def duration_ms(value: Value, what: str, least: int = 0) -> int:
+    return whole_number(value, what, least, MAX_DURATION_MS)

@@ -1,0 +1,1 @@
+"""Entry points and wiring: the twistd service and the `uniform` command."""
