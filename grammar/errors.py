@@ -15,6 +15,7 @@ class Code(Enum):
     NO_CONNECTION = auto()
     NOT_FOUND = auto()
     EXISTS = auto()
+    IN_USE = auto()
     TABLE_FULL = auto()
     DUPLICATE_KEY = auto()
     TOO_LARGE = auto()

@@ -29,8 +29,17 @@ Literal: TypeAlias = str | Bound
 PLACEHOLDER = "?"
 _WORDS = {"null": None, "true": True, "false": False}
 _ESCAPES = {
-    **{"\\0": "\0", "\\b": "\b", "\\n": "\n", "\\r": "\r", "\\t": "\t", "\\Z": "\x1a"},
-    **{"\\\\": "\\", "\\'": "'", '\\"': '"', "''": "'", '""': '"'},
+    "\\0": "\0",
+    "\\b": "\b",
+    "\\n": "\n",
+    "\\r": "\r",
+    "\\t": "\t",
+    "\\Z": "\x1a",
+    "\\\\": "\\",
+    "\\'": "'",
+    '\\"': '"',
+    "''": "'",
+    '""': '"',
 }
 # Any other backslash stays, so LIKE's \% and JSON's \u00e9 arrive as typed.
 _ESCAPE_IN = {quote: re.compile(rf"""\\[0bnrtZ\\'"]|{quote}{quote}""") for quote in "'\""}
@@ -63,7 +72,7 @@ def option_value(literal: Literal) -> Value:
         text: str = json.loads(literal, strict=False)
         text.encode()
     except ValueError:
-        cause = "this string is not valid JSON; write a backslash as \\\\ and a quote as \\\""
+        cause = 'this string is not valid JSON; write a backslash as \\\\ and a quote as \\"'
         raise UniformError(Code.SYNTAX, cause, literal) from None
     return text
 

@@ -127,7 +127,9 @@ def split_address(address: str) -> tuple[str, int]:
             return str(ip_address(host)), int(port)
     except ValueError:
         pass
-    cause = f'option Bind must be an IP address and a port, as "127.0.0.1:6400", not {brief(address)}'
+    cause = (
+        f'option Bind must be an IP address and a port, as "127.0.0.1:6400", not {brief(address)}'
+    )
     raise UniformError(Code.BAD_OPTION, cause, address)
 
 

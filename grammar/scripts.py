@@ -123,7 +123,9 @@ class ScriptSplitter:
             self._last_code = token
         self._at_line_start = kind == "newline" or (kind == "blank" and self._at_line_start)
         self._line += token.count("\n")
-        self._column = len(token) - token.rfind("\n") if "\n" in token else self._column + len(token)
+        self._column = (
+            len(token) - token.rfind("\n") if "\n" in token else self._column + len(token)
+        )
 
     def _begins_another(self, kind: str | None, token: str) -> bool:
         if not self._tokens or self._depth > 0:
@@ -131,7 +133,7 @@ class ScriptSplitter:
         word = token.upper()
         if kind != "metadata" and word not in FIRST_WORDS and word not in REFUSED_FIRST_WORDS:
             return False
-        # After EXPLAIN, a comma or AND, even a word such as SELECT or start continues the statement.
+        # After EXPLAIN, a comma or AND, even a word such as SELECT continues the statement.
         following = what_may_follow("".join(self._tokens))
         return "$END" in following or not following & {word, "NAME"}
 

@@ -78,23 +78,22 @@ class CatalogStatement(Statement, frozen=True):
     pass
 
 
-class CreateTable(CatalogStatement, frozen=True):
+class Create(CatalogStatement, frozen=True):
     name: str
+    if_absent: bool
+
+
+class CreateTable(Create, frozen=True):
     options: TableOptions
-    if_absent: bool = False
 
 
-class CreateIndex(CatalogStatement, frozen=True):
-    name: str
+class CreateIndex(Create, frozen=True):
     options: IndexOptions
-    if_absent: bool = False
 
 
-class CreateServer(CatalogStatement, frozen=True):
-    name: str
+class CreateServer(Create, frozen=True):
     protocol: str
     options: ServerOptions
-    if_absent: bool = False
 
 
 class AlterTable(CatalogStatement, frozen=True):

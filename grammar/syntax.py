@@ -134,7 +134,9 @@ def _stray_token(text: str, failure: UnexpectedToken) -> UniformError:
     expected = set(failure.accepts or failure.expected) - {"SEMICOLON", "_METADATA", "_VERSIONED"}
     advice = hint(token, _keywords(expected)) if token.type == "NAME" else ""
     if not advice and before.strip():
-        names = {_DESCRIPTIONS.get(name) or _lark.get_terminal(name).pattern.value for name in expected}
+        names = {
+            _DESCRIPTIONS.get(name) or _lark.get_terminal(name).pattern.value for name in expected
+        }
         advice = f"; expected {' or '.join(sorted(names))}"
     # A misplaced string may be a secret, so it is not quoted back.
     found = "end of statement" if at_end else "string" if token[-1] in "'\"" else brief(token)

@@ -59,7 +59,9 @@ def path(base: ex.Column, spelling: Value) -> ex.Column:
         cause = f"{brief(text)} is not a JSON path such as '$.items[0].name'"
         raise UniformError(Code.BAD_VALUE, cause, text)
     steps = _PATH_STEP.findall(text)
-    return ex.Column(base.name, tuple(int(at) if at else key or quoted for key, quoted, at in steps))
+    return ex.Column(
+        base.name, tuple(int(at) if at else key or quoted for key, quoted, at in steps)
+    )
 
 
 @rule

@@ -28,12 +28,12 @@ def array(*values: Value) -> list[Value]:
 def create_table(if_absent: bool | None, name: str, block: Fields | None) -> st.CreateTable:
     if name == "DUAL":
         raise UniformError(Code.BAD_VALUE, "DUAL is SQL's name for no table at all", name)
-    return st.CreateTable(name, TableOptions.create(block or {}), bool(if_absent))
+    return st.CreateTable(name, bool(if_absent), TableOptions.create(block or {}))
 
 
 @rule
 def create_index(if_absent: bool | None, name: str, block: Fields) -> st.CreateIndex:
-    return st.CreateIndex(name, IndexOptions.create(block), bool(if_absent))
+    return st.CreateIndex(name, bool(if_absent), IndexOptions.create(block))
 
 
 @rule
@@ -45,7 +45,7 @@ def create_server(
         advice = hint(protocol, SERVER_OPTIONS) or f"; use one of {', '.join(SERVER_OPTIONS)}"
         raise UniformError(Code.SYNTAX, f"unknown protocol {brief(protocol)}{advice}", protocol)
     options = schema.create(block or {})
-    return st.CreateServer(name, protocol.upper(), options, bool(if_absent or or_here))
+    return st.CreateServer(name, bool(if_absent or or_here), protocol.upper(), options)
 
 
 @rule

@@ -1,0 +1,202 @@
+"""The catalog actor: it owns the names and supervises the tables. Rows never pass through it."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from traceback import format_exc
+
+from msgspec import Struct
+from thespian.actors import Actor, ActorAddress, ActorExitRequest, ChildActorExited
+
+from uniform.actors import messages as msg
+from uniform.actors.host import Client, Host, Listener
+from uniform.actors.log import Log
+from uniform.actors.results import Done, Result, Rows, report
+from uniform.actors.table.actor import TableActor
+from uniform.actors.task import Task, park
+from uniform.grammar import statements as st
+from uniform.grammar.errors import Code, UniformError, brief, internal_error, no_such
+from uniform.grammar.options import ServerOptions, TableOptions
+from uniform.grammar.values import Fields
+
+
+class OpenCatalog(Struct, frozen=True):
+    """The catalog's first message. It ties the catalog to the process that owns the sockets."""
+
+    host: Host
+    log: Log
+    clock: Callable[[], float]
+
+
+class _Table(Struct):
+    address: ActorAddress
+    options: TableOptions
+
+
+class _Server(Struct):
+    protocol: str
+    options: ServerOptions
+    listener: Listener
+
+
+class Catalog(Actor):
+    """Takes one request at a time, even when that means waiting for a table or a port."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._tables: dict[str, _Table] = {}
+        self._index_tables: dict[str, str] = {}
+        self._servers: dict[str, _Server] = {}
+        self._requests: deque[tuple[object, ActorAddress]] = deque()
+        self._replies: deque[object] = deque()
+        self._task = Task()
+
+    def receiveMessage(self, message: object, sender: ActorAddress) -> None:
+        match message:
+            case OpenCatalog(host, log, clock):
+                self._host, self._log, self._clock = host, log, clock
+                self._task.start(self._serve())
+            case st.Statement() | msg.Locate():
+                self._requests.append((message, sender))
+            case ActorExitRequest() | ChildActorExited():
+                return
+            case _:
+                self._replies.append(message)
+        self._task.wake()
+
+    async def _serve(self) -> None:
+        while True:
+            while not self._requests:
+                await park()
+            request, sender = self._requests.popleft()
+            try:
+                self.send(sender, await self._answer(request))
+            except UniformError as refusal:
+                self.send(sender, refusal.with_traceback(None))
+            except Exception:
+                self._log.note(msg.Level.CRIT, "catalog", format_exc())
+                self.send(sender, internal_error())
+
+    async def _answer(self, request: object) -> Result | ActorAddress:
+        match request:
+            case msg.Locate(name):
+                return self._table(name).address
+            case st.Show():
+                return await self._show(request)
+            case st.CreateTable():
+                self._create_table(request)
+            case st.AlterTable(name, changes):
+                options = self._table(name).options.altered(changes)
+                await self._ask(msg.Configure(name, options))
+                self._tables[name].options = options
+            case st.DropTable(name) if _is_known("Table", request, self._tables):
+                self._drop_table(name)
+            case st.CreateIndex(name, _, options) if _is_new("Index", request, self._index_tables):
+                await self._ask(msg.AddIndex(options.table, name, options))
+                self._index_tables[name] = options.table
+            case st.DropIndex(name) if _is_known("Index", request, self._index_tables):
+                await self._ask(msg.RemoveIndex(self._index_tables.pop(name), name))
+            case st.CreateServer():
+                self._create_server(request)
+            case st.AlterServer():
+                self._alter_server(request)
+            case st.DropServer(name) if _is_known("Server", request, self._servers):
+                self._servers.pop(name).listener.close(lambda: self.send(self.myAddress, Done()))
+                await self._reply()
+            case st.Kill():
+                self._kill(request)
+            case st.Shutdown():
+                self._host.shut_down()
+        return Done()
+
+    async def _reply(self) -> object:
+        while not self._replies:
+            await park()
+        return self._replies.popleft()
+
+    async def _ask(self, statement: st.TableStatement) -> list[bytes]:
+        self.send(self._table(statement.table).address, msg.Batch([statement]))
+        match await self._reply():
+            case [UniformError() as refusal]:
+                raise refusal
+            case [result]:
+                return result.rows if isinstance(result, Rows) else []
+        raise internal_error()
+
+    # Tables
+
+    def _table(self, name: str) -> _Table:
+        if name not in self._tables:
+            raise no_such("Table", name, self._tables)
+        return self._tables[name]
+
+    def _create_table(self, create: st.CreateTable) -> None:
+        if _is_new("Table", create, self._tables):
+            address = self.createActor(TableActor)
+            opening = msg.OpenTable(create.name, create.options, self._clock, self._log.address)
+            self.send(address, opening)
+            self._tables[create.name] = _Table(address, create.options)
+
+    def _drop_table(self, name: str) -> None:
+        if user := next(self._users_of(name), None):
+            raise UniformError(Code.IN_USE, f"Table '{name}' is in use as {user}", name)
+        self.send(self._tables.pop(name).address, ActorExitRequest())
+        self._index_tables = {i: table for i, table in self._index_tables.items() if table != name}
+
+    def _users_of(self, table: str) -> Iterator[str]:
+        if self._log.table == table:
+            yield "LOG_DEST"
+
+    # Servers
+
+    def _create_server(self, create: st.CreateServer) -> None:
+        if _is_new("Server", create, self._servers):
+            listener = self._host.listen(create.name, create.protocol, create.options)
+            self._servers[create.name] = _Server(create.protocol, create.options, listener)
+
+    def _alter_server(self, alter: st.AlterServer) -> None:
+        if alter.name not in self._servers:
+            raise no_such("Server", alter.name, self._servers)
+        server = self._servers[alter.name]
+        server.options = server.options.altered(alter.changes)
+        server.listener.configure(server.options)
+
+    def _clients(self) -> list[Client]:
+        return [client for server in self._servers.values() for client in server.listener.clients()]
+
+    def _kill(self, kill: st.Kill) -> None:
+        found = [each for each in self._clients() if kill.connection in (each.number, each.peer)]
+        if not found:
+            cause = f"Connection {brief(kill.connection)} doesn't exist"
+            raise UniformError(Code.NO_CONNECTION, cause)
+        for client in found:
+            (client.interrupt if kill.query_only else client.finish)()
+
+    # SHOW
+
+    async def _show(self, show: st.Show) -> Rows:
+        if show.topic == "CONNECTIONS":
+            return report(client.status() for client in self._clients())
+        if show.topic == "SERVERS":
+            return report(self._server_status(name) for name in sorted(self._servers))
+        names = [show.table] if show.table else sorted(self._tables)
+        if show.topic == "FULL TABLES":
+            return report({"Name": name, "Table_type": "BASE TABLE"} for name in names)
+        status = msg.TableStatus if show.topic == "TABLES" else msg.IndexStatus
+        return Rows([row for name in names for row in await self._ask(status(name))])
+
+    def _server_status(self, name: str) -> Fields:
+        server = self._servers[name]
+        identity: Fields = {"Name": name, "Protocol": server.protocol}
+        return identity | server.listener.status() | server.options.shown()
+
+
+def _is_new(kind: str, create: st.Create, known: Mapping[str, object]) -> bool:
+    if create.name in known and not create.if_absent:
+        raise UniformError(Code.EXISTS, f"{kind} '{create.name}' already exists", create.name)
+    return create.name not in known
+
+
+def _is_known(kind: str, drop: st.Drop, known: Mapping[str, object]) -> bool:
+    if drop.name not in known and not drop.if_present:
+        raise no_such(kind, drop.name, known)
+    return drop.name in known

@@ -1,0 +1,42 @@
+"""What the database needs from the program around it. `uniform.service` provides the real ones."""
+
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+from uniform.actors.messages import Note
+from uniform.grammar.options import ServerOptions
+from uniform.grammar.values import Fields
+
+
+class Client(Protocol):
+    """One connection to a server."""
+
+    number: int
+    peer: str
+
+    def status(self) -> Fields: ...
+
+    def interrupt(self) -> None:
+        """End its wait or sleep, if it is in one."""
+
+    def finish(self) -> None:
+        """Answer the command in hand, then close."""
+
+
+class Listener(Protocol):
+    def clients(self) -> Iterable[Client]: ...
+
+    def status(self) -> Fields: ...
+
+    def configure(self, options: ServerOptions) -> None: ...
+
+    def close(self, when_port_is_free: Callable[[], None]) -> None: ...
+
+
+class Host(Protocol):
+    def listen(self, name: str, protocol: str, options: ServerOptions) -> Listener:
+        """Raises UniformError if the address cannot be had."""
+
+    def write_log(self, note: Note) -> None: ...
+
+    def shut_down(self) -> None: ...

@@ -1,0 +1,94 @@
+"""Runs any statement in a session: on its table, on the catalog, or right here."""
+
+from uniform.actors.messages import Level
+from uniform.actors.results import Done, Result, Rows, Scalar, report
+from uniform.actors.session import settings
+from uniform.actors.session.session import Session
+from uniform.grammar import statements as st
+from uniform.grammar.like import like_matcher
+from uniform.grammar.values import Fields, from_json, to_text
+from uniform.grammar.version import VERSION
+
+_NOT_ROLLED_BACK = (1196, "Some non-transactional changed tables couldn't be rolled back")
+
+
+async def execute(session: Session, statement: st.Statement) -> Result:
+    """Raises UniformError for a refusal."""
+    if isinstance(statement, st.TableStatement):
+        return await session.run(statement)
+    if statement != st.Show("WARNINGS"):
+        session.warnings = ()
+    session.database.log.note(Level.DEBUG, session.name, type(statement).__name__.upper())
+    match statement:
+        case st.CatalogStatement():
+            return await session.link.ask_catalog(statement)
+        case st.Show():
+            return _like(await _show(session, statement), statement.pattern)
+        case st.Evaluate(items, empty):
+            row = {label: await settings.evaluate(session, operand) for label, operand in items}
+            return report([] if empty else [row], (label for label, _ in items))
+        case st.Ping():
+            return Scalar("ping", "PONG")
+        case st.Version():
+            return Scalar("version", f"Uniform {VERSION}")
+        case st.WithMetadata(metadata, inner):
+            lasting, session.metadata = session.metadata, metadata
+            try:
+                return await execute(session, inner)
+            finally:
+                session.metadata = lasting
+        case st.SetMetadata(metadata):
+            session.metadata = metadata
+        case st.Set():
+            await settings.assign(session, statement)
+        case st.Pause(seconds):
+            await session.link.sleep(seconds)
+        case st.Quit():
+            session.quit = True
+        case st.Use(database):
+            session.schema = database
+        case st.Begin() | st.Commit():
+            session.in_transaction, session.changed_rows = isinstance(statement, st.Begin), False
+        case st.Rollback(to_savepoint):
+            session.warnings = (_NOT_ROLLED_BACK,) if session.changed_rows else ()
+            if not to_savepoint:
+                session.in_transaction = session.changed_rows = False
+    return Done()
+
+
+async def _show(session: Session, show: st.Show) -> Result:
+    match show.topic:
+        case "VARIABLES":
+            return _pairs(dict(sorted(settings.all_variables(session).items())))
+        case "STATUS":
+            return _pairs(session.database.status())
+        case "METADATA":
+            return report([session.metadata] if session.metadata else [])
+        case "DATABASES":
+            return report([{"Database": session.schema}])
+        case "WARNINGS":
+            return report(
+                ({"Level": "Warning", "Code": n, "Message": text} for n, text in session.warnings),
+                columns=("Level", "Code", "Message"),
+            )
+        case "COLUMNS" if show.table:
+            return await session.run(st.Describe(show.table))
+    return await session.link.ask_catalog(show)
+
+
+def _pairs(values: Fields) -> Rows:
+    return report({"Variable_name": name, "Value": value} for name, value in values.items())
+
+
+def _like(shown: Result, pattern: str | None) -> Result:
+    """LIKE tests the first column. An empty answer still has one, as clients require."""
+    if not isinstance(shown, Rows):
+        return shown
+    rows = shown.rows
+    if pattern is not None:
+        matches = like_matcher(pattern.lower())
+        rows = [
+            row for row in rows if matches(to_text(next(iter(from_json(row).values()))).lower())
+        ]
+    columns = tuple(from_json(shown.rows[0])) if shown.rows else ("Name",)
+    return Rows(rows, shown.columns or columns)

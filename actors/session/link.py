@@ -1,0 +1,194 @@
+"""A session's line to the actors: it sends requests and suspends until they are answered."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from itertools import groupby
+
+from thespian.actors import ActorAddress, DeadEnvelope
+
+from uniform.actors import messages as msg
+from uniform.actors.database import Database
+from uniform.actors.results import Outcome, Result, Rows
+from uniform.actors.task import Task, park
+from uniform.grammar import statements as st
+from uniform.grammar.errors import Code, UniformError, internal_error, no_such
+
+
+class Link:
+    def __init__(self, database: Database, client_is_there: Callable[[], bool]) -> None:
+        self.number = next(database.session_numbers)
+        self.task = Task()
+        self.waiting = False
+        self._database = database
+        self._client_is_there = client_is_there
+        self._cell = database.base.endpoint(self._receive)
+        self._replies: deque[tuple[object, ActorAddress]] = deque()
+        self._routes: dict[str, ActorAddress] = {}
+        self._interrupted = self._time_is_up = self._wants_rows = False
+
+    def close(self) -> None:
+        self._cell.close()
+
+    def interrupt(self) -> None:
+        if self.waiting:
+            self._interrupted, self._wants_rows = True, False
+            self.task.wake()
+
+    def _receive(self, message: object, sender: ActorAddress) -> None:
+        if type(message) is msg.Offer:
+            accepted = self._wants_rows and self._client_is_there()
+            self._wants_rows = False
+            self._cell.actor_send(sender, msg.Claim(accepted))
+        elif type(message) is list or not _needs_no_reply(message):
+            self._replies.append((message, sender))
+            self.task.wake()
+
+    async def _reply(self) -> object:
+        while not self._replies:
+            await park()
+        return self._replies.popleft()[0]
+
+    # The catalog
+
+    async def ask_catalog(self, statement: st.Statement) -> Result:
+        self._cell.actor_send(self._database.catalog, statement)
+        return _result_in(await self._reply())
+
+    async def locate(self, table: str) -> ActorAddress:
+        """Asks afresh. Elsewhere a route is trusted until a message to it comes back."""
+        self._routes.pop(table, None)
+        self._cell.actor_send(self._database.catalog, msg.Locate(table))
+        reply = await self._reply()
+        if not isinstance(reply, ActorAddress):
+            raise _failure_in(reply)
+        self._routes[table] = reply
+        return reply
+
+    async def route(self, table: str) -> ActorAddress:
+        return self._routes.get(table) or await self.locate(table)
+
+    # Tables
+
+    async def apply(self, batch: msg.Batch) -> list[Outcome]:
+        """Run statements on one table: at least the first, and as many more as it takes on."""
+        table = batch.statements[0].table
+        try:
+            address = self._routes.get(table) or await self.locate(table)
+            while True:
+                self._cell.actor_send(address, batch)
+                while not self._replies:
+                    await park()
+                reply = self._replies.popleft()[0]
+                if type(reply) is list:
+                    return reply
+                if not isinstance(reply, DeadEnvelope):
+                    raise _failure_in(reply)
+                address = await self.locate(table)
+        except UniformError as refusal:
+            return [refusal] * len(batch.statements)
+
+    async def apply_together(
+        self, statements: list[st.TableStatement], bounds: msg.Bounds
+    ) -> list[Outcome]:
+        """Run statements on any tables, sent all at once so that no other client's come between."""
+        targets: dict[str, ActorAddress | UniformError] = {}
+        for table in {statement.table for statement in statements}:
+            try:
+                targets[table] = await self.route(table)
+            except UniformError as refusal:
+                targets[table] = refusal
+        runs = [(name, list(run)) for name, run in groupby(statements, lambda each: each.table)]
+        batches = [(name, msg.Batch(run, bounds, whole=True)) for name, run in runs]
+        sent = [(to, b) for name, b in batches if isinstance(to := targets[name], ActorAddress)]
+        for address, batch in sent:
+            self._cell.actor_send(address, batch)
+        while len(self._replies) < len(sent):
+            await park()
+        # Each table answers in order, but one table may overtake another.
+        replies: dict[object, deque[object]] = {}
+        while self._replies:
+            reply, sender = self._replies.popleft()
+            replies.setdefault(sender.addressDetails, deque()).append(reply)
+        outcomes: list[Outcome] = []
+        for name, batch in batches:
+            to = targets[name]
+            reply = to if isinstance(to, UniformError) else replies[to.addressDetails].popleft()
+            if isinstance(reply, DeadEnvelope):
+                reply = await self.apply(batch)
+            count = len(batch.statements)
+            outcomes += reply if isinstance(reply, list) else [_failure_in(reply)] * count
+        return outcomes
+
+    # Waiting
+
+    async def sleep(self, seconds: float) -> None:
+        await self._wait(seconds)
+        self._raise_if_interrupted()
+
+    async def wait_for_rows(
+        self, selects: Iterable[st.Select], bounds: msg.Bounds, seconds: float | None
+    ) -> tuple[str, Rows]:
+        """The rows of whichever table has some first, and its name; or no rows, at the timeout."""
+        asked = [(select, await self.route(select.table)) for select in selects]
+        for select, address in asked:
+            self._cell.actor_send(address, msg.Wait(self.number, select, bounds))
+        self._wants_rows = True
+        await self._wait(seconds)
+        if len(self._replies) < len(asked):
+            self._wants_rows = False
+            for _, address in asked:
+                self._cell.actor_send(address, msg.Withdraw(self.number))
+        while len(self._replies) < len(asked):
+            await park()
+        replies = [self._replies.popleft() for _ in asked]
+        # Rows that were taken are delivered, whatever else went wrong.
+        for reply, sender in replies:
+            if isinstance(reply, Rows) and reply.rows:
+                return next(each.table for each, address in asked if address == sender), reply
+        self._raise_if_interrupted()
+        for reply, _ in replies:
+            if not isinstance(reply, Rows):
+                raise _failure_in(reply)
+            nothing = reply
+        return "", nothing
+
+    async def _wait(self, seconds: float | None) -> None:
+        """Until the time is up, a reply comes, or someone interrupts."""
+        timer = None if seconds is None else self._database.clock.callLater(seconds, self._ring)
+        self.waiting, self._time_is_up = True, False
+        self._interrupted = not self._client_is_there()
+        while not (self._time_is_up or self._replies or self._interrupted):
+            await park()
+        self.waiting = False
+        if timer and timer.active():
+            timer.cancel()
+
+    def _ring(self) -> None:
+        self._time_is_up = True
+        self.task.wake()
+
+    def _raise_if_interrupted(self) -> None:
+        if self._interrupted:
+            raise UniformError(Code.INTERRUPTED, "Query execution was interrupted")
+
+
+def _needs_no_reply(message: object) -> bool:
+    """Whether this is a claim or a withdrawal, come back because its table is gone."""
+    return isinstance(message, DeadEnvelope) and isinstance(
+        message.deadMessage, (msg.Claim, msg.Withdraw)
+    )
+
+
+def _result_in(reply: object) -> Result:
+    if isinstance(reply, Result):
+        return reply
+    raise _failure_in(reply)
+
+
+def _failure_in(reply: object) -> UniformError:
+    match reply:
+        case UniformError():
+            return reply
+        case DeadEnvelope(deadMessage=msg.Wait(select=select)):
+            return no_such("Table", select.table, ())
+    return internal_error()

@@ -1,0 +1,107 @@
+"""SET, and the expressions of SET and of a SELECT without a table."""
+
+from uniform.actors.messages import Level
+from uniform.actors.session import variables as var
+from uniform.actors.session.session import Session
+from uniform.grammar import expressions as ex
+from uniform.grammar import statements as st
+from uniform.grammar.errors import Code, UniformError, brief
+from uniform.grammar.limits import MAX_NAME_CHARS, MAX_VARIABLE_CHARS
+from uniform.grammar.times import format_timestamp
+from uniform.grammar.values import Fields, Value, duration_ms, to_text
+
+_SERVER_DEFAULTS: Fields = {"log_level": "error", "log_dest": "", "select_cache": "on", "role": ""}
+
+
+def all_variables(session: Session) -> Fields:
+    log, plans = session.database.log, session.database.plans
+    values = var.DEFAULTS | {name: v for name, v in session.variables.items() if name[0] != "@"}
+    values |= {old: values[new] for old, new in var.OLD_NAMES.items()}
+    if session.timeout_seconds:
+        values["wait_timeout"] = values["interactive_timeout"] = int(session.timeout_seconds)
+    return values | {
+        "log_level": log.level.name.lower(),
+        "log_dest": log.table,
+        "select_cache": "on" if plans.enabled else "off",
+        "role": log.role,
+    }
+
+
+async def assign(session: Session, statement: st.Set) -> None:
+    variables = session.variables
+    for name, operand in statement.assignments:
+        if operand is None:
+            value = (var.DEFAULTS | _SERVER_DEFAULTS).get(name)
+        else:
+            value = await evaluate(session, operand)
+        if name in _SERVER_DEFAULTS:
+            if len(statement.assignments) > 1:
+                raise UniformError(Code.UNSUPPORTED, f"set {name.upper()} on its own", name)
+            await _set_for_server(session, name, value)
+        else:
+            variables = var.assigned(variables, name, value)
+            if operand is None:
+                variables.pop(name, None)
+    session.set_variables(variables)
+
+
+async def _set_for_server(session: Session, name: str, value: Value) -> None:
+    log, text = session.database.log, "" if value is None else to_text(value)
+    if name == "log_level":
+        log.level = Level[var.one_of(value, "LOG_LEVEL", "debug", "error", "crit").upper()]
+    elif name == "select_cache":
+        session.database.plans.switch(bool(var.switch(value, "SELECT_CACHE")))
+    elif name == "log_dest":
+        log.route_to(text, await session.link.locate(text) if text else None)
+    elif len(text) > MAX_NAME_CHARS or not text.isprintable():
+        raise UniformError(Code.BAD_VALUE, f"ROLE has up to {MAX_NAME_CHARS} printable characters")
+    else:
+        log.role = text
+
+
+async def evaluate(session: Session, operand: ex.Operand) -> Value:
+    match operand:
+        case ex.Constant(value):
+            return value
+        case ex.Variable(spelling):
+            return _read(session, spelling.lower())
+        case ex.Call(name, arguments):
+            return await _call(session, name, [await evaluate(session, each) for each in arguments])
+    name = operand.name if isinstance(operand, ex.Column) else "*"
+    raise UniformError(Code.SYNTAX, f"{name} needs a table: add FROM", name)
+
+
+def _read(session: Session, spelling: str) -> Value:
+    if not spelling.startswith("@@"):
+        return session.variables.get(spelling)
+    scope, _, name = spelling[2:].rpartition(".")
+    values = all_variables(session)
+    if name not in values or scope not in ("", "session", "local", "global"):
+        raise var.unknown_variable(spelling[2:])
+    return var.DEFAULTS.get(name, values[name]) if scope == "global" else values[name]
+
+
+async def _call(session: Session, name: str, arguments: list[Value]) -> Value:
+    match name.upper(), arguments:
+        case "VERSION", []:
+            return var.MYSQL_VERSION
+        case (("DATABASE" | "SCHEMA"), []):
+            return session.schema
+        case (("USER" | "CURRENT_USER" | "SESSION_USER"), []):
+            return f"{session.user}@%"
+        case "CONNECTION_ID", []:
+            return session.link.number
+        case "LAST_INSERT_ID", []:
+            return 0
+        case (("NOW" | "UTC_TIMESTAMP"), []):
+            return format_timestamp(int(session.database.now() * 1000))
+        case "SLEEP", [ms]:
+            await session.link.sleep(duration_ms(ms, "SLEEP") / 1000)
+            return 0
+        case "CONCAT", [_, *_]:
+            texts = list(map(to_text, arguments))
+            if sum(map(len, texts)) > MAX_VARIABLE_CHARS:
+                raise UniformError(Code.TOO_LARGE, f"CONCAT gives {MAX_VARIABLE_CHARS} characters")
+            return None if None in arguments else "".join(texts)
+    cause = f"unknown function {brief(name)} with {len(arguments)} arguments"
+    raise UniformError(Code.SYNTAX, cause, name)

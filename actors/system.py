@@ -1,0 +1,152 @@
+"""A Thespian system base that runs actors on the Twisted reactor.
+
+Thespian's stock bases either cross a process boundary for each message or run a failed handler
+again. This one keeps a single queue of messages and drains it between rounds of socket I/O.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from itertools import count
+from time import perf_counter
+from traceback import format_exc
+from typing import Any, TypeAlias
+
+from thespian.actors import (
+    Actor,
+    ActorAddress,
+    ActorExitRequest,
+    ChildActorExited,
+    DeadEnvelope,
+    PoisonMessage,
+    WakeupMessage,
+)
+from twisted.internet.interfaces import IDelayedCall, IReactorTime
+
+Receiver: TypeAlias = Callable[[Any, ActorAddress], None]
+
+TURN_SECONDS = 0.005
+
+
+class Cell:
+    """One address: an actor's, or that of code outside the system that wants replies.
+
+    The camel-case methods and `actor_send` are what `thespian.actors.Actor` calls.
+    """
+
+    def __init__(
+        self, base: "ReactorBase", number: int, receive: Receiver, parent: "Cell | None"
+    ) -> None:
+        self.number = number
+        self.address = ActorAddress(number)
+        self.receive = receive
+        self.parent = parent
+        self.children: dict[int, Cell] = {}
+        self.timers: set[IDelayedCall] = set()
+        self.handled = self.errors = 0
+        self._base = base
+
+    def actor_send(self, target: ActorAddress, message: object) -> None:
+        base = self._base
+        base.queue.append((target, message, self.address))
+        if not base.scheduled:
+            base.schedule_turn()
+
+    def createActor(self, actor_class: type[Actor], *_unused: object) -> ActorAddress:
+        return self._base.spawn(actor_class, parent=self)
+
+    def wakeupAfter(self, seconds: float, payload: object) -> None:
+        def wake() -> None:
+            self.timers.remove(timer)
+            self.actor_send(self.address, WakeupMessage(seconds, payload))
+
+        timer = self._base.clock.callLater(seconds, wake)
+        self.timers.add(timer)
+
+    def close(self) -> None:
+        self._base.retire(self)
+
+
+class ReactorBase:
+    """Give one to `ActorSystem(systemBase=...)`.
+
+    No message goes unanswered: if its handler raises, the sender gets a PoisonMessage, and if its
+    target is gone, a DeadEnvelope.
+    """
+
+    def __init__(self, clock: IReactorTime, report_failure: Callable[[str], None]) -> None:
+        self.clock = clock
+        self.cells: dict[int, Cell] = {}
+        self.queue: deque[tuple[ActorAddress, object, ActorAddress]] = deque()
+        self.scheduled = False
+        self._report_failure = report_failure
+        self._numbers = count()
+        self._outside = self.endpoint(lambda message, sender: None)
+
+    def endpoint(self, receive: Receiver, parent: Cell | None = None) -> Cell:
+        cell = Cell(self, next(self._numbers), receive, parent)
+        self.cells[cell.number] = cell
+        if parent:
+            parent.children[cell.number] = cell
+        return cell
+
+    def spawn(self, actor_class: type[Actor], parent: Cell) -> ActorAddress:
+        actor: Any = actor_class()
+        actor._myRef = cell = self.endpoint(actor.receiveMessage, parent)
+        return cell.address
+
+    def retire(self, cell: Cell) -> None:
+        if self.cells.pop(cell.number, None) is None:
+            return
+        while cell.timers:
+            cell.timers.pop().cancel()
+        for child in cell.children.values():
+            cell.actor_send(child.address, ActorExitRequest())
+        if cell.parent:
+            del cell.parent.children[cell.number]
+            cell.actor_send(cell.parent.address, ChildActorExited(cell.address))
+
+    def schedule_turn(self) -> None:
+        self.scheduled = True
+        self.clock.callLater(0, self._turn)
+
+    def drain(self, deadline: float = float("inf")) -> None:
+        queue, cells = self.queue, self.cells
+        while queue and perf_counter() < deadline:
+            target, message, sender = queue.popleft()
+            cell = cells.get(target.addressDetails)
+            if cell is None:
+                self._bounce(DeadEnvelope(target, message), message, target, sender)
+                continue
+            cell.handled += 1
+            try:
+                cell.receive(message, sender)
+            except Exception:
+                cell.errors += 1
+                self._report_failure(format_exc())
+                self._bounce(PoisonMessage(message), message, target, sender)
+            if type(message) is ActorExitRequest:
+                self.retire(cell)
+
+    def _turn(self) -> None:
+        self.drain(perf_counter() + TURN_SECONDS)
+        self.scheduled = False
+        if self.queue:
+            self.schedule_turn()
+
+    def _bounce(
+        self, notice: object, message: object, target: ActorAddress, sender: ActorAddress
+    ) -> None:
+        if not isinstance(message, (DeadEnvelope, PoisonMessage, ActorExitRequest)):
+            self.queue.append((sender, notice, target))
+
+    # What ActorSystem calls.
+
+    def newPrimaryActor(self, actor_class: type[Actor], *_unused: object) -> ActorAddress:
+        return self.spawn(actor_class, parent=self._outside)
+
+    def tell(self, target: ActorAddress, message: object) -> None:
+        self._outside.actor_send(target, message)
+
+    def shutdown(self) -> None:
+        self.retire(self._outside)
+        self.drain()

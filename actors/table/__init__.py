@@ -1,0 +1,1 @@
+"""A table: a thin actor over plain classes that take the time as an argument."""

@@ -1,0 +1,135 @@
+"""Secondary indexes.
+
+`'7' = 7` and `7 = '007'`, yet `'7' != '007'`: no single order fits such an equality. So an index
+files values in families, each with a plain order, and a lookup visits every family that could
+hold a match.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeAlias
+
+import msgspec
+from sortedcontainers import SortedList
+
+from uniform.actors.table.entries import FIRST, LAST, Entry
+from uniform.grammar.errors import Code, UniformError, brief
+from uniform.grammar.options import IndexOptions
+from uniform.grammar.values import BOOLEAN_WORDS, Value, to_number, to_text
+
+
+class Family(IntEnum):
+    NUMBERS = 0
+    TEXTS = 1
+    SPELT_NUMBERS = 2  # Texts again, filed by the number that they spell.
+    NESTED = 3
+
+
+Key: TypeAlias = tuple[Family, Any]
+
+_NUMBERS, _TEXTS, _SPELT_NUMBERS, _NESTED = Family
+
+
+class Span(NamedTuple):
+    """The keys of one family from `low` to `high`, both included. None leaves an end open."""
+
+    family: Family
+    low: Any
+    high: Any
+
+
+def keys_of(value: Value) -> list[Key]:
+    """Where a value is filed."""
+    if isinstance(value, str):
+        number = to_number(value)
+        return [(_TEXTS, value)] if number is None else [(_TEXTS, value), (_SPELT_NUMBERS, number)]
+    if isinstance(value, (int, Decimal)):
+        return [(_NUMBERS, value)]
+    return [] if value is None else [(_NESTED, msgspec.json.encode(value, order="sorted"))]
+
+
+def keys_equal_to(value: Value) -> list[Key]:
+    """Where the values that equal this one are filed."""
+    if isinstance(value, str):
+        number = to_number(value)
+        return [(_TEXTS, value)] if number is None else [(_TEXTS, value), (_NUMBERS, number)]
+    if isinstance(value, (int, Decimal)):
+        return [(_NUMBERS, value), (_SPELT_NUMBERS, value)]
+    return keys_of(value)
+
+
+def keys_to_search(value: Value) -> list[Key]:
+    """As above, and also across `true` and `'true'`, which WHERE takes for equal."""
+    if isinstance(value, bool):
+        return [*keys_equal_to(value), (_TEXTS, to_text(value))]
+    if isinstance(value, str) and value in BOOLEAN_WORDS:
+        return [(_TEXTS, value), (_NUMBERS, BOOLEAN_WORDS[value])]
+    return keys_equal_to(value)
+
+
+class Index:
+    """The ready rows by one column's value and, for equal values, in queue order."""
+
+    def __init__(self, name: str, options: IndexOptions) -> None:
+        self.name = name
+        self.options = options
+        self.column = options.key
+        self._families: list[SortedList[tuple[Any, Entry]]] = [SortedList() for _ in Family]
+        # Apart from the families, since a row that is not ready still holds its unique key.
+        self._reserved: list[Counter[Any]] = [Counter() for _ in Family]
+
+    def __len__(self) -> int:
+        return sum(map(len, self._families)) - len(self._families[_SPELT_NUMBERS])
+
+    def add(self, value: Value, entry: Entry) -> None:
+        for family, key in keys_of(value):
+            self._families[family].add((key, entry))
+
+    def remove(self, value: Value, entry: Entry) -> None:
+        for family, key in keys_of(value):
+            self._families[family].remove((key, entry))
+
+    def check_free(self, values: Iterable[Value]) -> None:
+        """Refuse values that equal a reserved one, or each other."""
+        seen: set[Key] = set()
+        for value in values:
+            for family, key in keys_equal_to(value):
+                if key in self._reserved[family] or (family, key) in seen:
+                    cause = f"Duplicate key '{brief(to_text(value))}' for index '{self.name}'"
+                    raise UniformError(Code.DUPLICATE_KEY, cause)
+            seen.update(keys_of(value))
+
+    def reserve(self, value: Value) -> None:
+        for family, key in keys_of(value):
+            self._reserved[family][key] += 1
+
+    def release(self, value: Value) -> None:
+        for family, key in keys_of(value):
+            reserved = self._reserved[family]
+            if (left := reserved.pop(key) - 1) > 0:
+                reserved[key] = left
+
+    def holds(self, family: Family) -> bool:
+        return bool(self._families[family])
+
+    def with_key(self, key: Key, start: Entry, stop: Entry) -> Iterator[Entry]:
+        """In queue order."""
+        family, value = key
+        return (entry for _, entry in self._families[family].irange((value, start), (value, stop)))
+
+    def count(self, span: Span) -> int:
+        start, stop = self._positions(span)
+        return max(stop - start, 0)
+
+    def in_span(self, span: Span) -> Iterator[Entry]:
+        """In the order of their keys."""
+        return (entry for _, entry in self._families[span.family].islice(*self._positions(span)))
+
+    def _positions(self, span: Span) -> tuple[int, int]:
+        pairs = self._families[span.family]
+        return (
+            0 if span.low is None else pairs.bisect_left((span.low, FIRST)),
+            len(pairs) if span.high is None else pairs.bisect_left((span.high, LAST)),
+        )

@@ -1,0 +1,101 @@
+"""What a table says about itself. Nothing here changes it."""
+
+from decimal import Decimal
+from itertools import islice
+
+import msgspec
+
+from uniform.actors.messages import Bounds, IndexStatus, least
+from uniform.actors.results import Rows, report
+from uniform.actors.table.entries import fields_of
+from uniform.actors.table.planner import Lookup, choose_path
+from uniform.actors.table.table import Table
+from uniform.grammar import statements as st
+from uniform.grammar.limits import MAX_RESULT_COLUMNS
+from uniform.grammar.values import Fields, to_json
+
+_ROWS_SAMPLED = 100
+_TYPE_NAMES = {bool: "tinyint(1)", int: "bigint", Decimal: "double", dict: "json", list: "json"}
+_TEXT = "longtext"
+
+
+def table_status(table: Table, waiting: int) -> Rows:
+    counters = msgspec.to_builtins(table.counters)
+    depth = {"Name": table.name, "Ready": table.store.held, "Waiting": waiting}
+    return report([depth | counters | table.options.shown()])
+
+
+def index_status(table: Table, status: IndexStatus, bounds: Bounds, now: int) -> Rows:
+    indexes = table.store.indexes.values()
+    return report({"Name": i.name, **i.options.shown(), "Entries": len(i)} for i in indexes)
+
+
+def explain(table: Table, explain: st.Explain, bounds: Bounds, now: int) -> Rows:
+    query, bounds = explain.query, table.bounds_with(bounds)
+    forced = bounds if isinstance(query, st.Select) else Bounds()
+    path = choose_path(query.where, table.store.indexes.values())
+    action = type(query).__name__.lower()
+    if isinstance(query, st.Select):
+        action = "peek" if query.peek else "pop"
+    access = "head" if query.where is None else "scan"
+    if path:
+        access = "index lookup" if isinstance(path, Lookup) else "index range"
+    plan: Fields = {
+        "Table": table.name,
+        "Action": action,
+        "Access": access,
+        "Index": path.index.name if path else None,
+        "Candidates": path.estimate() if path else table.store.held,
+        "Offset": max(query.offset, forced.offset),
+        "Limit": least(query.limit, forced.limit),
+    }
+    return report([plan])
+
+
+def describe(table: Table, describe: st.Describe, bounds: Bounds, now: int) -> Rows:
+    indexes = sorted(table.store.indexes.values(), key=lambda index: index.options.unique)
+    keys = {index.column: "UNI" if index.options.unique else "MUL" for index in indexes}
+    return report(
+        {
+            "Field": name,
+            "Type": kind,
+            "Null": "NO" if name in ("u_id", "u_created_at") else "YES",
+            "Key": keys.get(name, ""),
+            "Default": None,
+            "Extra": "",
+        }
+        for name, kind in _column_types(table, now).items()
+    )
+
+
+def show_create_table(table: Table, show: st.ShowCreateTable, bounds: Bounds, now: int) -> Rows:
+    """In MySQL's form, because that is what the tools that ask go on to parse."""
+    columns = ",\n".join(
+        f"  {_quoted(name)} {kind}" for name, kind in _column_types(table, now).items()
+    )
+    options = to_json(table.options).decode().replace("'", "''")
+    text = f"CREATE TABLE {_quoted(table.name)} (\n{columns}\n) ENGINE=MEMORY COMMENT='{options}'"
+    return report([{"Table": table.name, "Create Table": text}])
+
+
+def _column_types(table: Table, now: int) -> dict[str, str]:
+    """A table has no schema, so this is what its first rows and its indexes show."""
+    seen: dict[str, set[str]] = {}
+    for entry in islice(table.store.candidates(None, 0), _ROWS_SAMPLED):
+        for name, value in islice(fields_of(entry).items(), MAX_RESULT_COLUMNS):
+            kinds = seen.setdefault(name, set())
+            if value is not None:
+                kinds.add(_TYPE_NAMES.get(type(value), _TEXT))
+    for name in (*(index.column for index in table.store.indexes.values()), "u_id", "u_created_at"):
+        seen.setdefault(name, set())
+    return {name: _common_type(kinds) for name, kinds in seen.items()}
+
+
+def _common_type(kinds: set[str]) -> str:
+    if kinds == {"bigint", "double"}:
+        return "double"
+    return next(iter(kinds)) if len(kinds) == 1 else _TEXT
+
+
+def _quoted(name: str) -> str:
+    return "`{}`".format(name.replace("`", "``"))

@@ -1,0 +1,31 @@
+"""Coroutines driven by messages and socket events, without the cost of a Deferred per step."""
+
+from collections.abc import Coroutine, Generator
+from types import coroutine
+from typing import Any
+
+
+@coroutine
+def park() -> Generator[None, None, None]:
+    """Suspend until the task is woken. Any event may do that, so wait in a loop."""
+    yield
+
+
+class Task:
+    """Runs one coroutine at a time, which is what keeps its owner's work in order."""
+
+    def __init__(self) -> None:
+        self._parked: Coroutine[Any, Any, None] | None = None
+
+    def start(self, job: Coroutine[Any, Any, None]) -> None:
+        self._parked = job
+        self.wake()
+
+    def wake(self) -> None:
+        job, self._parked = self._parked, None
+        if job is not None:
+            try:
+                job.send(None)
+            except StopIteration:
+                return
+            self._parked = job
