@@ -1,0 +1,250 @@
+"""What every protocol's connection has: a session, flow control, a timeout and a careful close."""
+
+import select
+from collections import deque
+from collections.abc import Callable
+from time import monotonic
+from traceback import format_exc
+from typing import Any, Protocol
+
+from twisted.internet import protocol
+from twisted.internet.interfaces import IDelayedCall
+from twisted.python.failure import Failure
+
+from uniform.actors.database import Database
+from uniform.actors.messages import Level
+from uniform.actors.results import Outcome
+from uniform.actors.session.execute import execute
+from uniform.actors.session.session import Session
+from uniform.actors.task import park
+from uniform.grammar.errors import UniformError
+from uniform.grammar.limits import MAX_REQUEST_BYTES
+from uniform.grammar.options import ServerOptions, join_address
+from uniform.grammar.statements import Set, Statement, TableStatement
+from uniform.grammar.values import Fields
+
+# How long a closing connection may take to deliver its last reply.
+GRACE_SECONDS = 5
+
+_WRITE_BYTES = 256 * 1024
+_HANGUP = getattr(select, "POLLRDHUP", 0) | select.POLLHUP
+
+
+class Owner(Protocol):
+    """The server that accepted a connection."""
+
+    name: str
+    database: Database
+    options: ServerOptions
+
+    def opened(self, connection: "Connection") -> None: ...
+
+    def closed(self, connection: "Connection") -> None: ...
+
+
+class Connection(protocol.Protocol):
+    """A subclass writes `converse` as a loop: `read`, run statements, `write`, `drain`."""
+
+    transport: Any
+
+    def __init__(self, owner: Owner) -> None:
+        self.owner = owner
+        self.commands = 0
+        self.gone = False
+        self.finishing = False
+        self._clock = owner.database.clock
+        self._received: deque[bytes] = deque()
+        self._received_bytes = 0
+        self._unsent: deque[memoryview] = deque()
+        self._reading = self._over = False
+        self.congested = False
+        self._timer: IDelayedCall | None = None
+
+    async def converse(self) -> None:
+        raise NotImplementedError
+
+    # For subclasses
+
+    async def read(self) -> bytes:
+        """The next bytes from the client; none once the conversation is to end."""
+        if self._received:
+            await self._give_way()
+        self._reading = True
+        while not (self._received or self.gone or self.finishing):
+            await park()
+        self._reading = False
+        if self.finishing or not self._received:
+            return b""
+        data = self._received.popleft()
+        if self._received_bytes > MAX_REQUEST_BYTES >= self._received_bytes - len(data):
+            self.transport.resumeProducing()
+        self._received_bytes -= len(data)
+        return data
+
+    async def execute(self, statement: Statement) -> Outcome:
+        try:
+            if isinstance(statement, TableStatement):
+                return await self.session.run(statement)
+            result = await execute(self.session, statement)
+        except UniformError as refusal:
+            return refusal.with_traceback(None)
+        if self.session.quit:
+            self.finish()
+        elif isinstance(statement, Set):
+            self._watch_idleness()
+        return result
+
+    def write(self, data: bytes) -> None:
+        """While `congested` is true afterwards, await `drain` before making more replies."""
+        self._active_at = monotonic()
+        if self.gone or not data:
+            return
+        # Trying the socket at once saves a round of the reactor on nearly every reply.
+        sent = 0 if self.congested else self.transport.writeSomeData(data)
+        if sent != len(data):
+            self._unsent.append(memoryview(data)[sent if isinstance(sent, int) else 0 :])
+            if not self.congested:
+                self.resumeProducing()
+
+    async def drain(self) -> None:
+        while self.congested and not self.gone:
+            await park()
+
+    async def _give_way(self) -> None:
+        turn = self._clock.callLater(0, self._task.wake)
+        while turn.active():
+            await park()
+
+    # For the catalog
+
+    def status(self) -> Fields:
+        state = "idle" if self._reading else "waiting" if self.session.link.waiting else "busy"
+        return {
+            "Address": self.peer,
+            "Id": self.number,
+            "Server": self.owner.name,
+            "User": self.session.user,
+            "State": "paused" if self.congested else state,
+            "Commands": self.commands,
+            "IdleMs": int((monotonic() - self._active_at) * 1000),
+        }
+
+    def interrupt(self) -> None:
+        self.session.link.interrupt()
+
+    def finish(self) -> None:
+        if not self.finishing:
+            self.finishing = True
+            self._set_timer(GRACE_SECONDS, self.transport.abortConnection)
+            self.interrupt()
+            self._task.wake()
+
+    def configure(self, options: ServerOptions) -> None:
+        self.session.configure(options)
+        self._watch_idleness()
+
+    # For Twisted
+
+    def connectionMade(self) -> None:
+        address = self.transport.getPeer()
+        self.peer = join_address(address.host, address.port)
+        name = f"server {self.owner.name}, client {self.peer}"
+        self.session = Session(self.owner.database, name, self._client_is_there)
+        self.number = self.session.link.number
+        self._task = self.session.link.task
+        self._active_at = monotonic()
+        self.transport.setTcpNoDelay(True)
+        self.transport.setTcpKeepAlive(True)
+        self.transport.bufferSize = self.owner.options.buffer_size
+        self.transport.registerProducer(self, streaming=False)
+        self.configure(self.owner.options)
+        self.owner.opened(self)
+        self._task.start(self._live())
+
+    def dataReceived(self, data: bytes) -> None:
+        if self._over:
+            return
+        self._active_at = monotonic()
+        self._received.append(data)
+        self._received_bytes += len(data)
+        # Reading goes on behind a paused reply, for many clients send a whole pipeline before
+        # they read anything.
+        if self._received_bytes > MAX_REQUEST_BYTES:
+            self.transport.pauseProducing()
+        self._task.wake()
+
+    def resumeProducing(self) -> None:
+        """The transport has sent all that it was given."""
+        self.congested = bool(self._unsent)
+        if self._unsent:
+            self._active_at = monotonic()
+            data = self._unsent.popleft()
+            if len(data) > _WRITE_BYTES:
+                self._unsent.appendleft(data[_WRITE_BYTES:])
+            self.transport.write(bytes(data[:_WRITE_BYTES]))
+        else:
+            self._task.wake()
+
+    def stopProducing(self) -> None:
+        """connectionLost follows."""
+
+    def connectionLost(self, reason: Failure = protocol.connectionDone) -> None:
+        self.gone = True
+        self._unsent.clear()
+        self._cancel_timer()
+        self.owner.closed(self)
+        self.session.abandon()
+        self._task.wake()
+
+    # Inside
+
+    async def _live(self) -> None:
+        try:
+            await self.converse()
+        except Exception:
+            self.owner.database.log.note(Level.CRIT, self.session.name, format_exc())
+        self._over = True
+        self.session.link.close()
+        await self.drain()
+        if self.gone:
+            return
+        self.transport.unregisterProducer()
+        if self.finishing and not self._received and not self._poll(select.POLLIN):
+            self.transport.loseConnection()
+            return
+        # Closing on unread input resets the connection, which can destroy the last reply.
+        self._received.clear()
+        self.transport.resumeProducing()
+        self.transport.loseWriteConnection()
+        self.finish()
+
+    def _client_is_there(self) -> bool:
+        """Asks the socket, since the reactor may not have seen a hangup yet."""
+        return not (self.gone or self.finishing or self._poll(_HANGUP))
+
+    def _poll(self, events: int) -> bool:
+        poller = select.poll()
+        poller.register(self.transport.fileno(), events)
+        return bool(poller.poll(0))
+
+    def _watch_idleness(self) -> None:
+        if self.finishing or self.gone:
+            return
+        self._cancel_timer()
+        if self.session.link.waiting:
+            self._active_at = monotonic()
+        if timeout := self.session.timeout_seconds:
+            left = self._active_at + timeout - monotonic()
+            if left > 0:
+                self._set_timer(left, self._watch_idleness)
+            else:
+                self.finish()
+
+    def _set_timer(self, seconds: float, action: Callable[[], None]) -> None:
+        self._cancel_timer()
+        if not self.gone:
+            self._timer = self._clock.callLater(seconds, action)
+
+    def _cancel_timer(self) -> None:
+        if self._timer and self._timer.active():
+            self._timer.cancel()

@@ -1,0 +1,97 @@
+"""Rows have no schema, so a result set's columns and their types are read off its values."""
+
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from itertools import chain, islice
+from struct import Struct, pack
+from typing import Any
+
+from uniform.grammar.limits import MAX_NAME_CHARS, MAX_RESULT_COLUMNS
+from uniform.grammar.values import Fields, Value, to_json, wrapped_bytes
+from uniform.protocols.mysql.handshake import UTF8MB4
+from uniform.protocols.mysql.packets import counted
+
+OVERFLOW_COLUMN = "u_more"
+
+_BINARY = 63
+_LONGEST = 2**32 - 1
+
+
+def _as_text(value: Value) -> bytes:
+    return counted(value.encode() if type(value) is str else to_json(value))
+
+
+def _as_blob(value: Value) -> bytes:
+    data = wrapped_bytes(value)
+    return _as_text(value) if data is None else counted(data)
+
+
+def _as_digit(value: bool) -> bytes:
+    return b"\x011" if value else b"\x010"
+
+
+class Kind:
+    """A column type: how it is announced, and how it encodes a value in each protocol."""
+
+    def __init__(
+        self,
+        code: int,
+        width: int,
+        text: Callable[[Any], bytes] = _as_text,
+        binary: Callable[[Any], bytes] | None = None,
+        charset: int = _BINARY,
+        flags: int = 0,
+        decimals: int = 0,
+    ) -> None:
+        self.text = text
+        self.binary = binary or text
+        self._description = pack("<BHIBHB2x", 12, charset, width, code, flags, decimals)
+
+    def definition(self, name: str) -> bytes:
+        return b"\x03def\0\0\0" + counted(name.encode()) * 2 + self._description
+
+
+BOOLEAN = Kind(1, 1, _as_digit, Struct("<b").pack)
+INTEGER = Kind(8, 20, binary=Struct("<q").pack)
+DOUBLE = Kind(5, 22, binary=Struct("<d").pack, decimals=31)
+DECIMAL = Kind(246, 67, decimals=30)
+TEXT = Kind(253, 4 * 65535, charset=UTF8MB4)
+JSON = Kind(245, _LONGEST, charset=UTF8MB4)
+BLOB = Kind(252, _LONGEST, _as_blob, flags=0x90)
+
+
+def kind_of_one(value: Value) -> Kind:
+    if type(value) is str:
+        return TEXT
+    return INTEGER if type(value) is int and -(2**63) <= value < 2**63 else kind_of([value])
+
+
+def kind_of(values: Sequence[Any]) -> Kind:
+    """The narrowest type that gives every value back exactly."""
+    present = [value for value in values if value is not None]
+    types = set(map(type, present))
+    if types <= {str}:
+        return TEXT
+    if types == {bool}:
+        return BOOLEAN
+    if types == {int}:
+        return INTEGER if min(present) >= -(2**63) and max(present) < 2**63 else DECIMAL
+    if types <= {int, Decimal}:
+        exact = all(Decimal(repr(float(Decimal(value)))) == value for value in present)
+        return DOUBLE if exact else DECIMAL
+    if any(map(wrapped_bytes, present)):
+        return BLOB
+    return JSON if types <= {dict, list} else TEXT
+
+
+def column_names(records: list[Fields]) -> tuple[str, ...]:
+    """Every column that the rows have. They are popped already, so any that a client could not
+    take are not dropped: they move, in `records`, into one JSON column."""
+    names = records[0] if len(records) == 1 else dict.fromkeys(chain.from_iterable(records))
+    if len(names) <= MAX_RESULT_COLUMNS and max(map(len, names)) <= MAX_NAME_CHARS:
+        return tuple(names)
+    fit = (name for name in names if len(name) <= MAX_NAME_CHARS and name != OVERFLOW_COLUMN)
+    kept = dict.fromkeys(islice(fit, MAX_RESULT_COLUMNS - 1))
+    for record in records:
+        record[OVERFLOW_COLUMN] = {key: record[key] for key in record if key not in kept} or None
+    return (*kept, OVERFLOW_COLUMN)

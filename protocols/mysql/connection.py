@@ -1,0 +1,190 @@
+"""A MySQL client's connection: the login, then one command at a time."""
+
+from contextlib import suppress
+from enum import IntEnum
+
+from uniform.actors.results import Affected, Outcome, Rows, Scalar, Stored
+from uniform.actors.session.variables import MYSQL_VERSION
+from uniform.grammar import statements as st
+from uniform.grammar.errors import Code, UniformError, brief
+from uniform.grammar.limits import MAX_INLINE_BYTES, MAX_REQUEST_BYTES
+from uniform.grammar.scripts import split_at_semicolons
+from uniform.grammar.values import from_json
+from uniform.protocols.connection import Connection
+from uniform.protocols.mysql import handshake, replies
+from uniform.protocols.mysql.handshake import Capability, Login
+from uniform.protocols.mysql.packets import Cursor, PacketReader, frame
+from uniform.protocols.mysql.prepared import PreparedStatements
+
+
+class Command(IntEnum):
+    QUIT = 0x01
+    INIT_DB = 0x02
+    QUERY = 0x03
+    FIELD_LIST = 0x04
+    SHUTDOWN = 0x08
+    STATISTICS = 0x09
+    PROCESS_KILL = 0x0C
+    PING = 0x0E
+    CHANGE_USER = 0x11
+    STMT_PREPARE = 0x16
+    STMT_EXECUTE = 0x17
+    STMT_SEND_LONG_DATA = 0x18
+    STMT_CLOSE = 0x19
+    STMT_RESET = 0x1A
+    SET_OPTION = 0x1B
+    RESET_CONNECTION = 0x1F
+
+
+_QUERY = bytes([Command.QUERY])
+
+
+class _Ended(Exception):
+    """No more packets will come."""
+
+
+class MysqlConnection(Connection):
+    async def converse(self) -> None:
+        self._packets = PacketReader()
+        self._sequence = 0
+        self._salt = handshake.new_salt()
+        self._send(handshake.greeting(MYSQL_VERSION, self.number, self._salt, self._status()))
+        try:
+            login = handshake.read_login(await self._receive(MAX_INLINE_BYTES))
+            self._multi_statements = bool(login.capabilities & Capability.MULTI_STATEMENTS)
+            await self._log_in(login)
+            while not self.finishing:
+                self._sequence = 0
+                payload = await self._receive(MAX_REQUEST_BYTES)
+                self.commands += 1
+                if payload[:1] == _QUERY:
+                    await self._query(_text(payload[1:]))
+                else:
+                    await self._other_command(Cursor(payload))
+                if self.congested:
+                    await self.drain()
+        except _Ended:
+            pass
+        except UniformError as fault:
+            self._sequence = self._packets.reply_sequence
+            self._send(replies.error(fault))
+
+    async def _receive(self, most: int) -> bytes:
+        while (payload := self._packets.next(self._sequence, most)) is None:
+            if not (data := await self.read()):
+                raise _Ended
+            self._packets.feed(data)
+        self._sequence = self._packets.reply_sequence
+        return payload
+
+    def _send(self, *payloads: bytes) -> None:
+        data, self._sequence = frame(payloads, self._sequence)
+        self.write(data)
+
+    def _status(self) -> int:
+        session = self.session
+        return replies.AUTOCOMMIT * session.autocommit | session.in_transaction
+
+    async def _log_in(self, login: Login) -> None:
+        """There are no users, so every proof is good; but each plugin expects its own exchange."""
+        if login.plugin not in (handshake.CACHING_SHA2, handshake.NATIVE, ""):
+            self._send(handshake.switch_request(handshake.NATIVE, self._salt))
+            await self._receive(MAX_INLINE_BYTES)
+        elif login.plugin == handshake.CACHING_SHA2 and len(login.proof) > 1:
+            self._send(handshake.FAST_AUTH_SUCCEEDED)
+        self.session.user = brief(login.user)
+        self.session.schema = brief(login.database) or self.session.schema
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self.session.reset()
+        self._prepared = PreparedStatements(self.session.database.plans)
+        self._send(replies.ok(self._status()))
+
+    async def _query(self, text: str) -> None:
+        parse = self.session.database.plans.parse
+        pieces = split_at_semicolons(text) if self._multi_statements and ";" in text else [text]
+        left = len(pieces)
+        for piece in pieces:
+            left -= 1
+            outcome: Outcome
+            try:
+                outcome = await self.execute(parse(piece))
+            except UniformError as refusal:
+                outcome = refusal
+            more = left > 0 and not self.finishing and type(outcome) is not UniformError
+            self._reply(outcome, more=more)
+            if not more:
+                return
+            await self.drain()
+
+    def _reply(self, outcome: Outcome, binary: bool = False, more: bool = False) -> None:
+        status = self._status() | replies.MORE_RESULTS * more
+        if type(outcome) is Scalar:
+            outcome = outcome.as_rows()
+        if type(outcome) is Rows:
+            data, self._sequence = replies.result_set(
+                outcome.rows, outcome.columns, binary, status, self._sequence
+            )
+            self.write(data)
+        elif type(outcome) is UniformError:
+            self._send(replies.error(outcome))
+        else:
+            affected = outcome.count if isinstance(outcome, (Stored, Affected)) else 0
+            self._send(replies.ok(status, affected, len(self.session.warnings)))
+
+    async def _other_command(self, fields: Cursor) -> None:
+        command = fields.integer(1)
+        if command == Command.CHANGE_USER:
+            await self._log_in(handshake.read_change_user(fields.rest()))
+        elif command in (Command.STMT_CLOSE, Command.STMT_SEND_LONG_DATA):
+            # The client reads no reply to these, so one would put it out of step.
+            with suppress(UniformError):
+                closing = command == Command.STMT_CLOSE
+                (self._prepared.close if closing else self._prepared.add_long_data)(fields)
+        else:
+            try:
+                await self._answer(command, fields)
+            except UniformError as refusal:
+                self._send(replies.error(refusal))
+
+    async def _answer(self, command: int, fields: Cursor) -> None:
+        match command:
+            case Command.STMT_EXECUTE:
+                self._reply(await self.execute(self._prepared.bind(fields)), binary=True)
+            case Command.STMT_PREPARE:
+                number, parameters = self._prepared.prepare(_text(fields.rest()))
+                self._send(*replies.prepared(number, parameters, self._status()))
+            case Command.STMT_RESET:
+                self._prepared.reset(fields)
+                self._send(replies.ok(self._status()))
+            case Command.PING:
+                self._send(replies.ok(self._status()))
+            case Command.INIT_DB:
+                self._reply(await self.execute(st.Use(brief(_text(fields.rest())))))
+            case Command.PROCESS_KILL:
+                self._reply(await self.execute(st.Kill(fields.integer(4))))
+            case Command.SHUTDOWN:
+                self._reply(await self.execute(st.Shutdown()))
+            case Command.FIELD_LIST:
+                described = await self.session.run(st.Describe(fields.terminated()))
+                rows = described.rows if isinstance(described, Rows) else []
+                names = (from_json(row)["Field"] for row in rows)
+                self._send(*replies.field_list(names, self._status()))
+            case Command.STATISTICS:
+                uptime = self.session.database.status()["Uptime"]
+                self._send(f"Uptime: {uptime}  Questions: {self.commands}".encode())
+            case Command.SET_OPTION:
+                self._multi_statements = fields.integer(2) == 0
+                self._send(replies.end(self._status()))
+            case Command.RESET_CONNECTION:
+                self._start_afresh()
+            case Command.QUIT:
+                self.finish()
+            case _:
+                raise UniformError(Code.UNSUPPORTED, f"unknown command {command}")
+
+
+def _text(data: bytes) -> str:
+    """Not strictly UTF-8, because some drivers put raw bytes between quotes."""
+    return data.decode(errors="surrogateescape")

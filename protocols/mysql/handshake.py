@@ -1,0 +1,87 @@
+"""The packets of a MySQL login, without I/O."""
+
+import secrets
+from enum import IntFlag
+from struct import pack
+
+from msgspec import Struct
+
+from uniform.grammar.errors import Code, UniformError
+from uniform.protocols.mysql.packets import Cursor, malformed
+
+CACHING_SHA2 = "caching_sha2_password"
+NATIVE = "mysql_native_password"
+FAST_AUTH_SUCCEEDED = b"\x01\x03"
+UTF8MB4 = 45
+
+_SSL = 1 << 11
+
+
+class Capability(IntFlag):
+    """All that is offered. Each one left out is a packet layout that need not be supported."""
+
+    LONG_PASSWORD = 1 << 0
+    FOUND_ROWS = 1 << 1
+    LONG_FLAG = 1 << 2
+    CONNECT_WITH_DB = 1 << 3
+    PROTOCOL_41 = 1 << 9
+    TRANSACTIONS = 1 << 13
+    SECURE_CONNECTION = 1 << 15
+    MULTI_STATEMENTS = 1 << 16
+    MULTI_RESULTS = 1 << 17
+    PS_MULTI_RESULTS = 1 << 18
+    PLUGIN_AUTH = 1 << 19
+    LONG_AUTH_DATA = 1 << 21
+
+
+class Login(Struct, frozen=True):
+    user: str
+    proof: bytes
+    database: str
+    plugin: str
+    capabilities: int = 0
+
+
+def new_salt() -> bytes:
+    """Printable, since some clients stop reading it at a zero byte."""
+    return secrets.token_urlsafe(15).encode()
+
+
+def greeting(version: str, connection: int, salt: bytes, status: int) -> bytes:
+    offered = sum(Capability)
+    return b"".join(
+        (
+            b"\x0a%b\0" % version.encode(),
+            pack("<I8sx", connection & 0xFFFFFFFF, salt),
+            pack("<HBHHB10x", offered & 0xFFFF, UTF8MB4, status, offered >> 16, len(salt) + 1),
+            b"%b\0%b\0" % (salt[8:], CACHING_SHA2.encode()),
+        )
+    )
+
+
+def switch_request(plugin: str, salt: bytes) -> bytes:
+    return b"\xfe%b\0%b\0" % (plugin.encode(), salt)
+
+
+def read_login(payload: bytes) -> Login:
+    fields = Cursor(payload)
+    wanted = fields.integer(4)
+    if not wanted & Capability.PROTOCOL_41:
+        raise malformed("the client must speak protocol 4.1")
+    fields.take(28)
+    if wanted & _SSL and fields.at_end:
+        raise UniformError(Code.UNSUPPORTED, "this server does not offer TLS")
+    user = fields.terminated()
+    long_proof = wanted & Capability.LONG_AUTH_DATA
+    proof = fields.counted() if long_proof else fields.take(fields.integer(1))
+    database = fields.terminated() if wanted & Capability.CONNECT_WITH_DB else ""
+    named = wanted & Capability.PLUGIN_AUTH and not fields.at_end
+    return Login(user, proof, database, fields.terminated() if named else NATIVE, wanted)
+
+
+def read_change_user(payload: bytes) -> Login:
+    fields = Cursor(payload)
+    user, proof, database = fields.terminated(), fields.take(fields.integer(1)), fields.terminated()
+    if not fields.at_end:
+        fields.take(2)
+    return Login(user, proof, database, NATIVE if fields.at_end else fields.terminated())

@@ -1,0 +1,108 @@
+"""MySQL's framing and its basic field types, without I/O."""
+
+from collections.abc import Iterable
+from struct import Struct
+
+from uniform.grammar.errors import Code, UniformError
+
+# A payload of this size or more goes on in the next packet.
+FULL_PACKET = 0xFFFFFF
+
+_HEADER = Struct("<I")
+_WIDTHS = {0xFC: 2, 0xFD: 3, 0xFE: 8}
+_SHORT_LENGTHS = [bytes([length]) for length in range(0xFB)]
+
+
+def malformed(cause: str) -> UniformError:
+    return UniformError(Code.PROTOCOL, f"Protocol error: {cause}")
+
+
+class PacketReader:
+    def __init__(self) -> None:
+        self.reply_sequence = 0
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> None:
+        self._buffer += data
+
+    def next(self, sequence: int, most: int) -> bytes | None:
+        """The payload that starts with this sequence number, or None if more must come."""
+        buffer = self._buffer
+        pieces: list[slice] = []
+        end = total = 0
+        while len(buffer) >= end + 4:
+            [header] = _HEADER.unpack_from(buffer, end)
+            size = header & FULL_PACKET
+            total += size
+            self.reply_sequence = (sequence + 1) & 0xFF
+            if header >> 24 != sequence:
+                raise malformed("packets out of order")
+            if total > most:
+                raise UniformError(Code.TOO_LARGE, f"a packet may have at most {most} bytes")
+            pieces.append(slice(end + 4, end := end + 4 + size))
+            sequence = self.reply_sequence
+            if size < FULL_PACKET and len(buffer) >= end:
+                payload = b"".join(map(buffer.__getitem__, pieces))
+                del buffer[:end]
+                return payload
+        return None
+
+
+def frame(payloads: Iterable[bytes], sequence: int) -> tuple[bytes, int]:
+    """The payloads as packets, and the next sequence number."""
+    parts = []
+    for payload in payloads:
+        while len(payload) >= FULL_PACKET:
+            parts += [_HEADER.pack(FULL_PACKET | sequence << 24), payload[:FULL_PACKET]]
+            payload, sequence = payload[FULL_PACKET:], (sequence + 1) & 0xFF
+        parts += [_HEADER.pack(len(payload) | sequence << 24), payload]
+        sequence = (sequence + 1) & 0xFF
+    return b"".join(parts), sequence
+
+
+def length(number: int) -> bytes:
+    """A length-encoded integer."""
+    if number < 0xFB:
+        return _SHORT_LENGTHS[number]
+    mark, width = next(pair for pair in _WIDTHS.items() if number < 1 << 8 * pair[1])
+    return bytes([mark]) + number.to_bytes(width, "little")
+
+
+def counted(data: bytes) -> bytes:
+    """A length-encoded string."""
+    size = len(data)
+    return (_SHORT_LENGTHS[size] if size < 0xFB else length(size)) + data
+
+
+class Cursor:
+    """Reads fields from a payload, and never past its end."""
+
+    def __init__(self, payload: bytes) -> None:
+        self._payload = payload
+        self._at = 0
+
+    @property
+    def at_end(self) -> bool:
+        return self._at == len(self._payload)
+
+    def take(self, size: int) -> bytes:
+        if size > len(self._payload) - self._at:
+            raise malformed("the packet ends in the middle of a field")
+        self._at += size
+        return self._payload[self._at - size : self._at]
+
+    def rest(self) -> bytes:
+        return self.take(len(self._payload) - self._at)
+
+    def integer(self, width: int, signed: bool = False) -> int:
+        return int.from_bytes(self.take(width), "little", signed=signed)
+
+    def counted(self) -> bytes:
+        mark = self.integer(1)
+        return self.take(self.integer(_WIDTHS[mark]) if mark in _WIDTHS else mark)
+
+    def terminated(self) -> str:
+        end = self._payload.find(b"\0", self._at)
+        if end < 0:
+            raise malformed("a string has no end")
+        return self.take(end + 1 - self._at)[:-1].decode(errors="replace")

@@ -1,0 +1,85 @@
+"""The prepared statements of one connection."""
+
+from itertools import count
+
+from msgspec import Struct
+
+from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.limits import MAX_PREPARED_STATEMENTS, MAX_REQUEST_BYTES
+from uniform.grammar.plans import PlanCache, Prepared
+from uniform.grammar.statements import Statement
+from uniform.protocols.mysql.packets import Cursor
+from uniform.protocols.mysql.parameters import Parameters
+
+_MOST_PARAMETERS = 0xFFFF
+
+
+class _Handle(Struct):
+    prepared: Prepared
+    parameters: Parameters
+    text_size: int
+    long_data_size: int = 0
+    # Long data gets no reply, so a fault in it waits for the next execution.
+    fault: UniformError | None = None
+
+
+class PreparedStatements:
+    def __init__(self, plans: PlanCache) -> None:
+        self._plans = plans
+        self._handles: dict[int, _Handle] = {}
+        self._numbers = count(1)
+        self._bytes_held = 0
+
+    def prepare(self, text: str) -> tuple[int, int]:
+        """The new statement's number, and how many parameters it has."""
+        if len(self._handles) >= MAX_PREPARED_STATEMENTS or not self._has_room(len(text)):
+            raise UniformError(Code.TOO_LARGE, "too many prepared statements; close some")
+        prepared = self._plans.prepare(text)
+        if prepared.parameter_count > _MOST_PARAMETERS:
+            raise UniformError(Code.TOO_LARGE, f"a statement has {_MOST_PARAMETERS} parameters")
+        number = next(self._numbers)
+        self._handles[number] = _Handle(prepared, Parameters(prepared.parameter_count), len(text))
+        self._bytes_held += len(text)
+        return number, prepared.parameter_count
+
+    def bind(self, fields: Cursor) -> Statement:
+        handle = self._find(fields)
+        try:
+            if handle.fault:
+                raise handle.fault
+            fields.take(5)  # Cursor flags and an iteration count: results always come whole.
+            return handle.prepared.bind(handle.parameters.read(fields))
+        finally:
+            self._forget_long_data(handle)
+
+    def add_long_data(self, fields: Cursor) -> None:
+        handle, position, data = self._find(fields), fields.integer(2), fields.rest()
+        if position >= handle.parameters.count:
+            handle.fault = UniformError(Code.BAD_VALUE, f"there is no parameter {position + 1}")
+        elif not self._has_room(len(data)):
+            cause = f"parameters may have at most {MAX_REQUEST_BYTES} bytes"
+            handle.fault = UniformError(Code.TOO_LARGE, cause)
+        else:
+            handle.parameters.long_data.setdefault(position, bytearray()).extend(data)
+            handle.long_data_size += len(data)
+            self._bytes_held += len(data)
+
+    def reset(self, fields: Cursor) -> None:
+        self._forget_long_data(self._find(fields))
+
+    def close(self, fields: Cursor) -> None:
+        if handle := self._handles.pop(fields.integer(4), None):
+            self._bytes_held -= handle.text_size + handle.long_data_size
+
+    def _find(self, fields: Cursor) -> _Handle:
+        number = fields.integer(4)
+        if number not in self._handles:
+            raise UniformError(Code.NOT_FOUND, f"Prepared statement {number} doesn't exist")
+        return self._handles[number]
+
+    def _has_room(self, size: int) -> bool:
+        return self._bytes_held + size <= MAX_REQUEST_BYTES
+
+    def _forget_long_data(self, handle: _Handle) -> None:
+        self._bytes_held -= handle.long_data_size
+        handle.long_data_size, handle.fault, handle.parameters.long_data = 0, None, {}

@@ -1,0 +1,94 @@
+"""The payloads that a MySQL server sends, without I/O."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from struct import pack
+
+from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.values import Fields, from_json
+from uniform.protocols.mysql.columns import TEXT, Kind, column_names, kind_of, kind_of_one
+from uniform.protocols.mysql.packets import frame, length
+
+IN_TRANSACTION, AUTOCOMMIT, MORE_RESULTS = 1, 2, 8
+
+_ERRORS = {
+    Code.SYNTAX: (1064, b"42000"),
+    Code.UNSUPPORTED: (1235, b"42000"),
+    Code.BAD_OPTION: (1064, b"42000"),
+    Code.BAD_VALUE: (1366, b"HY000"),
+    Code.NO_TABLE: (1146, b"42S02"),
+    Code.NO_VARIABLE: (1193, b"HY000"),
+    Code.NO_CONNECTION: (1094, b"HY000"),
+    Code.NOT_FOUND: (1091, b"42000"),
+    Code.EXISTS: (1050, b"42S01"),
+    Code.IN_USE: (1451, b"23000"),
+    Code.TABLE_FULL: (1114, b"HY000"),
+    Code.DUPLICATE_KEY: (1062, b"23000"),
+    Code.TOO_LARGE: (1153, b"08S01"),
+    Code.TOO_MANY_WAITERS: (1226, b"42000"),
+    Code.INTERRUPTED: (1317, b"70100"),
+    Code.CANNOT_LISTEN: (1081, b"08S01"),
+    Code.PROTOCOL: (1835, b"HY000"),
+    Code.INTERNAL: (1105, b"HY000"),
+}
+
+
+def ok(status: int, affected: int = 0, warnings: int = 0) -> bytes:
+    return b"\0%b\0%b" % (length(affected), pack("<HH", status, warnings))
+
+
+def end(status: int) -> bytes:
+    return pack("<BHH", 0xFE, 0, status)
+
+
+def error(failure: UniformError) -> bytes:
+    number, state = _ERRORS[failure.code]
+    return pack("<BHc5s", 0xFF, number, b"#", state) + str(failure).encode(errors="replace")
+
+
+def prepared(statement: int, parameters: int, status: int) -> list[bytes]:
+    """Announces no columns: they depend on the rows, and clients read them at each execution."""
+    announcement = pack("<BIHHxH", 0, statement, 0, parameters, 0)
+    if not parameters:
+        return [announcement]
+    return [announcement, *[TEXT.definition("?")] * parameters, end(status)]
+
+
+def field_list(names: Iterable[str], status: int) -> list[bytes]:
+    return [*(TEXT.definition(name) + b"\xfb" for name in names), end(status)]
+
+
+def result_set(
+    rows: list[bytes], columns: tuple[str, ...], binary: bool, status: int, sequence: int
+) -> tuple[bytes, int]:
+    """Framed, with the next sequence number. Even an empty one has a column, or it reads as OK."""
+    records: list[Fields] = list(map(from_json, rows))
+    names = columns or (column_names(records) if records else ("u_id",))
+    if len(records) == 1:
+        kinds = tuple(map(kind_of_one, map(records[0].get, names)))
+    else:
+        kinds = tuple(kind_of([record.get(name) for record in records]) for name in names)
+    head, sequence = _head(names, kinds, status, sequence)
+    encode = _binary_row if binary else _text_row
+    body, sequence = frame([*[encode(r, names, kinds) for r in records], end(status)], sequence)
+    return head + body, sequence
+
+
+@lru_cache(maxsize=64)
+def _head(
+    names: tuple[str, ...], kinds: tuple[Kind, ...], status: int, sequence: int
+) -> tuple[bytes, int]:
+    return frame([length(len(names)), *map(Kind.definition, kinds, names), end(status)], sequence)
+
+
+def _text_row(record: Fields, names: tuple[str, ...], kinds: tuple[Kind, ...]) -> bytes:
+    cells = zip(kinds, map(record.get, names), strict=True)
+    return b"".join([b"\xfb" if value is None else kind.text(value) for kind, value in cells])
+
+
+def _binary_row(record: Fields, names: tuple[str, ...], kinds: tuple[Kind, ...]) -> bytes:
+    values = list(map(record.get, names))
+    nulls = sum(4 << at for at, value in enumerate(values) if value is None)
+    cells = zip(kinds, values, strict=True)
+    encoded = [kind.binary(value) for kind, value in cells if value is not None]
+    return b"".join([b"\0", nulls.to_bytes((len(names) + 9) // 8, "little"), *encoded])

@@ -1,0 +1,280 @@
+"""Redis commands, each a function from its words to a step. Anything else is a statement."""
+
+import re
+from collections.abc import Callable
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from uniform.actors.results import Scalar
+from uniform.grammar import expressions as ex
+from uniform.grammar import statements as st
+from uniform.grammar.errors import Code, UniformError, brief, hint
+from uniform.grammar.limits import MAX_DURATION_MS, MAX_NAME_CHARS, MAX_PATTERN_CHARS
+from uniform.grammar.plans import PlanCache
+from uniform.grammar.syntax import FIRST_WORDS, REFUSED_FIRST_WORDS
+from uniform.grammar.values import to_number, whole_number
+from uniform.grammar.version import VERSION
+from uniform.protocols.resp import codec, steps
+from uniform.protocols.resp.codec import Request
+from uniform.protocols.resp.steps import Block, Control, Local, Peer, Run, Step
+
+# Clients choose features by this; it is the oldest Redis whose list replies ours match.
+_REDIS_VERSION = "7.0.0"
+_CONFIG = {"save": b"", "appendonly": b"no"}
+_ANY_NUMBER = 2**31
+
+_STATEMENT_WORDS = "|".join(FIRST_WORDS | REFUSED_FIRST_WORDS).encode()
+_STATEMENT = re.compile(rb"\s*(?:(?:%b)\b|/\*|--|#|//)" % _STATEMENT_WORDS, re.IGNORECASE)
+_DATABASE_SWITCH = re.compile(r"\s*SELECT\s+\d+\s*", re.IGNORECASE)
+
+
+def _text(word: bytes) -> str:
+    return word.decode(errors="surrogateescape")
+
+
+def _integer(word: bytes, what: str, least: int = 0) -> int:
+    return whole_number(word.decode(errors="replace"), what, least, 2**63 - 1)
+
+
+def _push(words: Request) -> Step:
+    return Run(st.Insert(_text(words[1]), words[2:]), steps.new_length)
+
+
+def _pop(words: Request) -> Step:
+    if len(words) == 2:
+        return Run(st.Select(_text(words[1]), None, 1), steps.one_value)
+    count = _integer(words[2], "the count")
+    if count == 0:
+        return Run(st.Count(_text(words[1])), _nothing_popped)
+    return Run(st.Select(_text(words[1]), limit=count), steps.values_or_null)
+
+
+def _nothing_popped(length: Scalar, version: int) -> bytes:
+    return codec.array([]) if length.value else codec.null_array(version)
+
+
+def _blocking_pop(words: Request) -> Step:
+    seconds = to_number(_text(words[-1]))
+    if seconds is None or seconds > MAX_DURATION_MS // 1000:
+        raise UniformError(Code.BAD_VALUE, "timeout is not a float or out of range")
+    if seconds < 0:
+        raise UniformError(Code.BAD_VALUE, "timeout is negative")
+    selects = [st.Select(_text(table), limit=1) for table in dict.fromkeys(words[1:-1])]
+    return Block(selects, float(seconds) if seconds else None)
+
+
+def _length(words: Request) -> Step:
+    return Run(st.Count(_text(words[1])), steps.number)
+
+
+def _range(words: Request) -> Step:
+    first, last = (_integer(word, "a position", -(2**63)) for word in words[2:])
+    return Run(st.Range(_text(words[1]), first, last), steps.values)
+
+
+def _ping(words: Request) -> Step:
+    reply = codec.bulk(words[1]) if words[1:] else b"+PONG\r\n"
+    return Run(st.Ping(), lambda result, version: reply)
+
+
+def _shutdown(words: Request) -> Step:
+    # Redis answers by closing, and its clients take any reply for a failure.
+    return Run(st.Shutdown(), lambda result, version: b"")
+
+
+def _fixed(reply: bytes) -> Local:
+    return lambda peer: reply
+
+
+def _echo(words: Request) -> Step:
+    return _fixed(codec.bulk(words[1]))
+
+
+def _auth(words: Request) -> Local:
+    def log_in(peer: Peer) -> bytes:
+        peer.session.user = brief(_text(words[1])) if len(words) == 3 else "default"
+        return codec.OK
+
+    return log_in
+
+
+def _hello(words: Request) -> Step:
+    if words[1:] and words[1] not in (b"2", b"3"):
+        return _fixed(codec.error("unsupported protocol version", "NOPROTO"))
+    extras: list[Local] = []
+    rest = words[2:]
+    while rest:
+        if rest[0].upper() == b"AUTH" and len(rest) >= 3:
+            extras.append(_auth(rest[:3]))
+            del rest[:3]
+        elif rest[0].upper() == b"SETNAME" and len(rest) >= 2:
+            extras.append(_set_name(rest[1]))
+            del rest[:2]
+        else:
+            raise UniformError(Code.SYNTAX, "HELLO takes a version, then AUTH or SETNAME")
+
+    def greet(peer: Peer) -> bytes:
+        for extra in extras:
+            extra(peer)
+        peer.version = int(words[1]) if words[1:] else peer.version
+        facts = {
+            b"server": codec.bulk(b"uniform"),
+            b"version": codec.bulk(_REDIS_VERSION.encode()),
+            b"proto": codec.integer(peer.version),
+            b"id": codec.integer(peer.session.link.number),
+            b"mode": codec.bulk(b"standalone"),
+            b"role": codec.bulk(b"master"),
+            b"modules": codec.array([]),
+        }
+        return codec.mapping(facts, peer.version)
+
+    return greet
+
+
+def _set_name(name: bytes) -> Local:
+    if len(name) > MAX_NAME_CHARS:
+        raise UniformError(Code.TOO_LARGE, f"a client's name has up to {MAX_NAME_CHARS} bytes")
+
+    def set_name(peer: Peer) -> bytes:
+        peer.client_name = name
+        return codec.OK
+
+    return set_name
+
+
+def _client(words: Request) -> Step:
+    match words[1].upper(), words[2:]:
+        case b"SETNAME", [name]:
+            return _set_name(name)
+        case b"GETNAME", []:
+            return lambda peer: (
+                codec.bulk(peer.client_name) if peer.client_name else codec.null_bulk(peer.version)
+            )
+        case b"ID", []:
+            return lambda peer: codec.integer(peer.session.link.number)
+        case b"SETINFO", [_, _]:
+            return _fixed(codec.OK)
+    raise _unknown_subcommand(words)
+
+
+def _config(words: Request) -> Step:
+    if words[1].upper() != b"GET":
+        raise _unknown_subcommand(words)
+    patterns = [_text(word[:MAX_PATTERN_CHARS]).lower() for word in words[2:MAX_NAME_CHARS]]
+    names = [name for name in _CONFIG if any(fnmatchcase(name, each) for each in patterns)]
+    found = {name.encode(): codec.bulk(_CONFIG[name]) for name in names}
+    return lambda peer: codec.mapping(found, peer.version)
+
+
+def _info(words: Request) -> Step:
+    def inform(peer: Peer) -> bytes:
+        uptime = peer.session.database.status()["Uptime"]
+        lines = (
+            *("# Server", f"redis_version:{_REDIS_VERSION}", f"uniform_version:{VERSION}"),
+            *("redis_mode:standalone", f"uptime_in_seconds:{uptime}", ""),
+            *("# Persistence", "loading:0", "", "# Replication", "role:master", ""),
+        )
+        return codec.bulk("\r\n".join(lines).encode())
+
+    return inform
+
+
+def _command(words: Request) -> Step:
+    match [word.upper() for word in words[1:2]]:
+        case [b"DOCS"]:
+            return lambda peer: codec.mapping({}, peer.version)
+        case [b"COUNT"]:
+            return _fixed(codec.integer(len(COMMANDS)))
+        case []:
+            return _fixed(codec.array([_describe(*each) for each in COMMANDS.items()]))
+    raise _unknown_subcommand(words)
+
+
+def _describe(name: bytes, command: "Command") -> bytes:
+    arity = command.fewest if command.fewest == command.most else -command.fewest
+    last_key = -2 if command.step is _blocking_pop else 1
+    has_keys = command.step in (_push, _pop, _blocking_pop, _length, _range)
+    keys = map(codec.integer, (1, last_key, 1) if has_keys else (0, 0, 0))
+    return codec.array([codec.bulk(name.lower()), codec.integer(arity), codec.array([]), *keys])
+
+
+def _unknown_subcommand(words: Request) -> UniformError:
+    cause = f"unknown subcommand '{brief(_text(words[1]))}' of {_text(words[0]).upper()}"
+    return UniformError(Code.UNSUPPORTED, cause)
+
+
+class Command(NamedTuple):
+    """The counts of words include the command's name."""
+
+    step: Callable[[Request], Step]
+    fewest: int
+    most: int = _ANY_NUMBER
+
+
+COMMANDS = {
+    b"RPUSH": Command(_push, 3),
+    b"LPUSH": Command(_push, 3),
+    b"RPOP": Command(_pop, 2, 3),
+    b"LPOP": Command(_pop, 2, 3),
+    b"BRPOP": Command(_blocking_pop, 3),
+    b"BLPOP": Command(_blocking_pop, 3),
+    b"LLEN": Command(_length, 2, 2),
+    b"LRANGE": Command(_range, 4, 4),
+    b"PING": Command(_ping, 1, 2),
+    b"ECHO": Command(_echo, 2, 2),
+    b"HELLO": Command(_hello, 1, 7),
+    b"AUTH": Command(_auth, 2, 3),
+    b"CLIENT": Command(_client, 2),
+    b"CONFIG": Command(_config, 3),
+    b"INFO": Command(_info, 1),
+    b"COMMAND": Command(_command, 1),
+    b"SHUTDOWN": Command(_shutdown, 1, 1),
+    b"MULTI": Command(lambda words: Control.MULTI, 1, 1),
+    b"EXEC": Command(lambda words: Control.EXEC, 1, 1),
+    b"DISCARD": Command(lambda words: Control.DISCARD, 1, 1),
+}
+
+
+def is_statement(line: bytes) -> bool:
+    """Whether an inline request is to keep its quotes, and be parsed as a statement."""
+    return line.split(None, 1)[0].upper() not in COMMANDS and bool(_STATEMENT.match(line))
+
+
+def translate(words: Request, plans: PlanCache) -> Step:
+    command = COMMANDS.get(words[0]) or COMMANDS.get(words[0][:16].upper())
+    try:
+        if command is None:
+            return _statement(words, plans)
+        if command.fewest <= len(words) <= command.most:
+            return command.step(words)
+    except UniformError as refusal:
+        return refusal.with_traceback(None)
+    cause = f"wrong number of arguments for '{_text(words[0]).lower()}' command"
+    return UniformError(Code.SYNTAX, cause)
+
+
+def _statement(words: Request, plans: PlanCache) -> Step:
+    if not _STATEMENT.match(words[0]):
+        # A web page can make a browser post to a loopback port, with commands in the body.
+        if words[0][:6].upper() in (b"POST", b"HOST:"):
+            return Control.HANG_UP
+        name = _text(b"".join(words[0].split(None, 1)[:1]))
+        advice = hint(name, [*FIRST_WORDS, *map(_text, COMMANDS)])
+        raise UniformError(Code.UNSUPPORTED, f"unknown command '{brief(name)}'{advice}")
+    text = _text(b" ".join(words))
+    if _DATABASE_SWITCH.fullmatch(text):
+        return _fixed(codec.OK)
+    statement = plans.parse(text)
+    if len(words) > 1:
+        _refuse_lost_quotes(statement)
+    return Run(statement, steps.any_result)
+
+
+def _refuse_lost_quotes(statement: st.Statement) -> None:
+    """redis-cli turns `kind != 'mail'` into `kind != mail`, which compares two columns."""
+    query = statement.statement if isinstance(statement, st.WithMetadata) else statement
+    for test in ex.leaves(query.where if isinstance(query, st.Query) else None):
+        match test:
+            case ex.Compare(right=ex.Column(name)) | ex.Between(low=ex.Column(name)):
+                cause = f"{name} may have lost its quotes; send the statement as one argument"
+                raise UniformError(Code.SYNTAX, cause)

@@ -1,0 +1,157 @@
+"""A Redis client's connection: a pipeline becomes batches, and a transaction one sending."""
+
+from itertools import groupby
+from typing import Any
+
+from uniform.actors.results import Outcome
+from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.limits import MAX_REQUEST_BYTES, MAX_VALUES
+from uniform.grammar.statements import Ping
+from uniform.grammar.values import Fields
+from uniform.protocols.connection import Connection, Owner
+from uniform.protocols.resp import codec, steps
+from uniform.protocols.resp.codec import Request, RequestParser
+from uniform.protocols.resp.commands import is_statement, translate
+from uniform.protocols.resp.steps import Block, Control, Run, Step
+
+_FLUSH_BYTES = 4096
+
+
+class _Transaction:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self._size = 0
+        self.spoilt = False
+
+    def queue(self, step: Step, words: Request) -> bytes:
+        self._size += sum(map(len, words))
+        if self._size > MAX_REQUEST_BYTES or len(self.steps) >= MAX_VALUES:
+            cause = f"a transaction may have {MAX_VALUES} commands and {MAX_REQUEST_BYTES} bytes"
+            step = UniformError(Code.TOO_LARGE, cause)
+        if isinstance(step, UniformError):
+            self.spoilt = True
+            return codec.error(step)
+        self.steps.append(step)
+        return b"+QUEUED\r\n"
+
+
+class RespConnection(Connection):
+    def __init__(self, owner: Owner) -> None:
+        super().__init__(owner)
+        self.version = 2
+        self.client_name = b""
+        self._transaction: _Transaction | None = None
+        self._replies: list[bytes] = []
+
+    def status(self) -> Fields:
+        return super().status() | {"Name": self.client_name.decode(errors="replace")}
+
+    async def converse(self) -> None:
+        parser = RequestParser(is_statement)
+        while data := await self.read():
+            await self._answer(parser.feed(data))
+            if parser.failure:
+                self.write(codec.error(parser.failure))
+                return
+            if self.congested:
+                await self.drain()
+
+    async def _answer(self, requests: list[Request]) -> None:
+        """Neighbouring statements for one table go to it in a single message."""
+        self.commands += len(requests)
+        is_prompt, plans = self.session.is_prompt, self.session.database.plans
+        batch: list[Run[Any]] = []
+        for words in requests:
+            step = translate(words, plans)
+            if type(step) is Run and self._transaction is None and is_prompt(step.statement):
+                if batch and batch[0].statement.table != step.statement.table:
+                    await self._run_batch(batch)
+                batch.append(step)
+                continue
+            await self._run_batch(batch)
+            if self.finishing:
+                break
+            if self._transaction and type(step) is not Control:
+                reply = self._transaction.queue(step, words)
+            else:
+                if _may_take_long(step):
+                    await self._flush()
+                reply = await self._run_alone(step)
+            self._replies.append(reply)
+        await self._run_batch(batch)
+        self.write(b"".join(self._replies))
+        self._replies.clear()
+
+    async def _flush(self) -> None:
+        self.write(b"".join(self._replies))
+        self._replies.clear()
+        await self.drain()
+
+    async def _run_batch(self, batch: list[Run[Any]]) -> None:
+        while batch and not self.finishing:
+            outcomes = await self.session.run_prompt([step.statement for step in batch])
+            replies = b"".join(map(self._shaped, batch, outcomes))
+            self._replies.append(replies)
+            del batch[: len(outcomes)]
+            if len(replies) > _FLUSH_BYTES:
+                await self._flush()
+
+    def _shaped(self, step: Run[Any], outcome: Outcome) -> bytes:
+        if type(outcome) is UniformError:
+            return codec.error(outcome)
+        return step.shape(outcome, self.version)
+
+    async def _run_alone(self, step: Step, may_block: bool = True) -> bytes:
+        match step:
+            case Run(statement):
+                return self._shaped(step, await self.execute(statement))
+            case Block(selects, seconds):
+                try:
+                    found = await self.session.wait_for_rows(selects, seconds if may_block else 0)
+                except UniformError as refusal:
+                    return codec.error(refusal)
+                return steps.table_and_value(*found, self.version)
+            case Control():
+                return await self._control(step)
+            case UniformError():
+                return codec.error(step)
+        return step(self)
+
+    async def _control(self, control: Control) -> bytes:
+        if control is Control.HANG_UP:
+            self.finish()
+            return b""
+        if control is Control.MULTI:
+            if self._transaction:
+                return codec.error("MULTI calls can not be nested")
+            self._transaction = _Transaction()
+            return codec.OK
+        transaction, self._transaction = self._transaction, None
+        if transaction is None:
+            return codec.error(f"{control.name} without MULTI")
+        if control is Control.DISCARD:
+            return codec.OK
+        if transaction.spoilt:
+            return codec.error("Transaction discarded because of previous errors.", "EXECABORT")
+        return codec.array(await self._run_transaction(transaction.steps))
+
+    async def _run_transaction(self, queued: list[Step]) -> list[bytes]:
+        def is_prompt(step: Step) -> bool:
+            return isinstance(step, Run) and self.session.is_prompt(step.statement)
+
+        replies: list[bytes] = []
+        for prompt, group in groupby(queued, is_prompt):
+            if prompt:
+                runs = [step for step in group if isinstance(step, Run)]
+                outcomes = await self.session.run_together([step.statement for step in runs])
+                replies += map(self._shaped, runs, outcomes)
+            else:
+                replies += [await self._run_alone(step, may_block=False) for step in group]
+        return replies
+
+
+def _may_take_long(step: Step) -> bool:
+    """Replies that are ready are not held back behind such a step."""
+    if isinstance(step, Run):
+        return type(step.statement) is not Ping
+    return isinstance(step, Block) or step is Control.EXEC

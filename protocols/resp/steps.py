@@ -1,0 +1,87 @@
+"""What a RESP request becomes before it runs, and the shapes that results take as replies."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+
+from msgspec import Struct
+
+from uniform.actors.results import Affected, Result, Rows, Scalar, Stored
+from uniform.actors.session.session import Session
+from uniform.actors.table.rows import as_pushed
+from uniform.grammar.errors import UniformError
+from uniform.grammar.statements import Select, Statement
+from uniform.protocols.resp import codec
+
+
+class Peer(Protocol):
+    """The state of a connection that commands read and change."""
+
+    session: Session
+    version: int
+    client_name: bytes
+
+
+# From a result and the protocol's version to a reply.
+Shape: TypeAlias = Callable[[Any, int], bytes]
+
+
+Kind = TypeVar("Kind", bound=Statement)
+
+
+class Run(Struct, Generic[Kind], gc=False):
+    statement: Kind
+    shape: Shape
+
+
+class Block(Struct):
+    """A blocking pop. `seconds` is None to wait for ever."""
+
+    selects: list[Select]
+    seconds: float | None
+
+
+class Control(Enum):
+    MULTI = auto()
+    EXEC = auto()
+    DISCARD = auto()
+    HANG_UP = auto()
+
+
+# A command about the connection itself, answered without the database.
+Local: TypeAlias = Callable[[Peer], bytes]
+Step: TypeAlias = Run[Any] | Block | Control | Local | UniformError
+
+
+def new_length(stored: Stored, version: int) -> bytes:
+    return b":%d\r\n" % stored.length
+
+
+def number(scalar: Scalar, version: int) -> bytes:
+    return codec.integer(int(scalar.value))
+
+
+def one_value(popped: Rows, version: int) -> bytes:
+    return codec.bulk(as_pushed(popped.rows[0])) if popped.rows else codec.null_bulk(version)
+
+
+def values(found: Rows, version: int) -> bytes:
+    return codec.array([codec.bulk(as_pushed(row)) for row in found.rows])
+
+
+def values_or_null(popped: Rows, version: int) -> bytes:
+    return values(popped, version) if popped.rows else codec.null_array(version)
+
+
+def table_and_value(table: str, popped: Rows, version: int) -> bytes:
+    if not popped.rows:
+        return codec.null_array(version)
+    return codec.array([codec.bulk(table.encode()), one_value(popped, version)])
+
+
+def any_result(result: Result, version: int) -> bytes:
+    if isinstance(result, Scalar):
+        result = result.as_rows()
+    if isinstance(result, Rows):
+        return codec.array([codec.bulk(row.lstrip()) for row in result.rows])
+    return codec.integer(result.count) if isinstance(result, (Stored, Affected)) else codec.OK

@@ -1,0 +1,94 @@
+"""A listening socket and its connections: the `Listener` that the catalog knows."""
+
+import os
+import socket
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from twisted.internet import protocol
+from twisted.internet.defer import Deferred
+from twisted.internet.interfaces import IAddress
+
+from uniform.actors.database import Database
+from uniform.actors.messages import Level
+from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.options import ServerOptions, join_address, split_address
+from uniform.grammar.values import Fields
+from uniform.protocols.connection import Connection
+from uniform.protocols.mysql.connection import MysqlConnection
+from uniform.protocols.resp.connection import RespConnection
+
+CONNECTIONS: dict[str, type[Connection]] = {"REDIS": RespConnection, "MYSQL": MysqlConnection}
+
+
+def open_socket(bind: str) -> socket.socket:
+    host, port = split_address(bind)
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listening = socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN)
+    except OSError as failure:
+        raise cannot_listen(bind, failure.errno or 0) from None
+    listening.setblocking(False)
+    return listening
+
+
+def cannot_listen(bind: str, errno: int) -> UniformError:
+    return UniformError(Code.CANNOT_LISTEN, f"cannot listen on {bind}: {os.strerror(errno)}", bind)
+
+
+class Server(protocol.ServerFactory):
+    noisy = False
+
+    def __init__(self, name: str, kind: str, options: ServerOptions, database: Database) -> None:
+        self.name = name
+        self.options = options
+        self.database = database
+        self.emptied: Deferred[None] = Deferred()
+        self._kind = kind
+        self._connections: dict[int, Connection] = {}
+        self._accepted = 0
+        self.is_open = True
+
+    def listen(self, reactor: Any, listening: socket.socket) -> None:
+        with listening:
+            self._address = join_address(*listening.getsockname()[:2])
+            self._port = reactor.adoptStreamPort(listening.fileno(), listening.family, self)
+        text = f"{self._kind} listening on {self._address}"
+        self.database.log.note(Level.ERROR, f"server {self.name}", text)
+
+    def buildProtocol(self, addr: IAddress | None) -> Connection:
+        return CONNECTIONS[self._kind](self)
+
+    def opened(self, connection: Connection) -> None:
+        self._accepted += 1
+        self._connections[connection.number] = connection
+
+    def closed(self, connection: Connection) -> None:
+        del self._connections[connection.number]
+        self._tell_if_emptied()
+
+    def clients(self) -> Iterable[Connection]:
+        return list(self._connections.values())
+
+    def status(self) -> Fields:
+        live = len(self._connections)
+        return {"Address": self._address, "Connections": live, "Accepted": self._accepted}
+
+    def configure(self, options: ServerOptions) -> None:
+        self.options = options
+        for connection in self.clients():
+            connection.configure(options)
+
+    def close(self, when_port_is_free: Callable[[], None] = lambda: None) -> None:
+        if not self.is_open:
+            when_port_is_free()
+            return
+        self.is_open = False
+        self._port.stopListening().addBoth(lambda _: when_port_is_free())
+        for connection in self.clients():
+            connection.finish()
+        self._tell_if_emptied()
+
+    def _tell_if_emptied(self) -> None:
+        if not (self.is_open or self._connections or self.emptied.called):
+            self.emptied.callback(None)
