@@ -1,0 +1,3 @@
+from uniform.cli import main
+
+main()

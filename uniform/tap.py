@@ -1,0 +1,48 @@
+"""`twistd uniform`: its options, and the service that they ask for."""
+
+import atexit
+import os
+from typing import Any
+
+from twisted.internet import reactor
+from twisted.logger import Logger
+from twisted.python import usage
+
+from uniform.playbooks import PlaybookError
+from uniform.service import UniformService
+
+_twistd_log = Logger(namespace="uniform")
+
+
+class Options(usage.Options):
+    parent: Any
+
+    def __init__(self) -> None:
+        usage.Options.__init__(self)
+        self.paths: list[str] = []
+
+    def opt_config(self, path: str) -> None:
+        """A playbook, or a folder of .uniform files. May be repeated."""
+        self.paths.append(path)
+
+    opt_c = opt_config
+
+    def postOptions(self) -> None:
+        if not self.paths:
+            raise SystemExit("twistd uniform: give a playbook with -c PATH")
+
+
+def makeService(options: Options) -> UniformService:
+    twistd = options.parent
+    on_terminal = twistd["nodaemon"] and not any(map(twistd.get, ("logfile", "syslog", "logger")))
+    try:
+        service = UniformService(reactor, options.paths, None if on_terminal else _log_line)
+    except PlaybookError as failure:
+        raise SystemExit(str(failure)) from None
+    # twistd has no way for a service to choose the exit status.
+    atexit.register(lambda: service.exit_status and os._exit(service.exit_status))
+    return service
+
+
+def _log_line(line: str) -> None:
+    _twistd_log.info("{line}", line=line)
