@@ -1,0 +1,69 @@
+"""The load generators. Each run is checked against the table's length, so errors cannot count."""
+
+import csv
+import re
+import subprocess
+from dataclasses import dataclass
+
+import pymysql
+import redis
+
+from benchmarks.servers import LOAD_CORE, Running, pinned, program
+
+ROW = '{"id":123456,"kind":"email","n":100}'
+INSERT = "INSERT INTO q (id, kind, n) VALUES (123456, 'email', 100)"
+
+
+@dataclass
+class Sample:
+    per_second: float
+    cpu_microseconds: float
+
+
+def resp_client(server: Running) -> redis.Redis:
+    return redis.Redis("127.0.0.1", server.resp_port, socket_timeout=120)
+
+
+def sql(server: Running, *statements: str) -> object:
+    """The first value that the last statement gives."""
+    with pymysql.connect(host="127.0.0.1", port=server.mysql_port) as link, link.cursor() as cursor:
+        for statement in statements:
+            cursor.execute(statement)
+        return (cursor.fetchone() or [None])[0]
+
+
+def _generate(server: Running, count: int, *command: object) -> tuple[str, float]:
+    before = server.cpu_seconds()
+    done = subprocess.run(pinned(LOAD_CORE, *command), check=True, capture_output=True, text=True)
+    return done.stdout, (server.cpu_seconds() - before) / count * 1e6
+
+
+def redis_benchmark(server: Running, count: int, depth: int, grows: int, *words: str) -> Sample:
+    """`grows` is what each command adds to the length of q."""
+    with resp_client(server) as client:
+        expected = client.llen("q") + grows * count
+        options = ("-h", "127.0.0.1", "-p", server.resp_port, "-c", 50, "-P", depth, "-n", count)
+        output, cpu = _generate(
+            server, count, program("redis-benchmark"), *options, "--csv", *words
+        )
+        _check(client.llen("q"), expected)
+    return Sample(float(list(csv.reader(output.replace(ROW, "").splitlines()))[-1][1]), cpu)
+
+
+def mariadb_slap(server: Running, count: int, grows: int, *statements: str) -> Sample:
+    length = "SELECT COUNT(*) FROM bench.q"
+    expected = int(str(sql(server, length))) + grows * count
+    options = (
+        *("--no-defaults", "--host=127.0.0.1", f"--port={server.mysql_port}", "--concurrency=8"),
+        *("--create-schema=bench", "--no-drop", f"--number-of-queries={count}", "--delimiter=;"),
+        f"--query={';'.join(statements)}",
+    )
+    output, cpu = _generate(server, count, program("mariadb-slap"), *options)
+    _check(sql(server, length), expected)
+    [seconds] = re.findall(r"Average number of seconds to run all queries: ([\d.]+)", output)
+    return Sample(count / float(seconds), cpu)
+
+
+def _check(length: object, expected: int) -> None:
+    if length != expected:
+        raise RuntimeError(f"the run left {length} rows, not {expected}")

@@ -1,0 +1,57 @@
+"""Uniform beside redis-server and a MariaDB MEMORY table."""
+
+from functools import partial
+
+from benchmarks import servers
+from benchmarks.loads import INSERT, ROW, Sample, mariadb_slap, redis_benchmark, sql
+from benchmarks.report import compare, heading, row
+from benchmarks.servers import Running
+
+_RATE_COLUMNS = ("Ratio", "Server CPU µs per operation")
+
+
+def _push_and_pop(server: Running, depth: int) -> dict[str, Sample]:
+    count = 100_000 if depth == 1 else 400_000
+    return {
+        f"push, pipeline {depth}": redis_benchmark(server, count, depth, 1, "RPUSH", "q", ROW),
+        f"pop, pipeline {depth}": redis_benchmark(server, count, depth, -1, "LPOP", "q"),
+    }
+
+
+def resp() -> None:
+    heading("RESP, 50 clients", "Uniform per second", "redis-server per second", *_RATE_COLUMNS)
+    with servers.uniform() as ours, servers.redis() as theirs:
+        for depth in (1, 16):
+            compare(partial(_push_and_pop, ours, depth), partial(_push_and_pop, theirs, depth))
+
+
+def _insert_and_pop(server: Running, pop: str) -> dict[str, Sample]:
+    sql(server, "TRUNCATE bench.q")
+    return {
+        "INSERT and pop in turn": mariadb_slap(server, 48_000, 0, INSERT, pop),
+        "INSERT": mariadb_slap(server, 24_000, 1, INSERT),
+        "pop from 24,000 rows": mariadb_slap(server, 24_000, -1, pop),
+    }
+
+
+def mysql() -> None:
+    heading("MySQL, 8 clients", "Uniform per second", "MariaDB per second", *_RATE_COLUMNS)
+    with servers.uniform() as ours, servers.mariadb() as theirs:
+        table = "CREATE TABLE bench.q (id INT, kind VARCHAR(16), n INT) ENGINE=MEMORY"
+        sql(theirs, "CREATE DATABASE bench", table)
+        compare(
+            partial(_insert_and_pop, ours, "SELECT * FROM q LIMIT 1"),
+            partial(_insert_and_pop, theirs, "DELETE FROM q LIMIT 1 RETURNING id, kind, n"),
+        )
+
+
+def memory() -> None:
+    heading("Memory", "Uniform bytes per row", "redis-server bytes per row", "Ratio")
+    sizes = []
+    for start in (servers.uniform, servers.redis):
+        with start() as server:
+            redis_benchmark(server, 800, 16, 1, "RPUSH", "q", ROW)
+            before = server.resident_bytes()
+            redis_benchmark(server, 1_000_000, 16, 1, "RPUSH", "q", ROW)
+            sizes.append((server.resident_bytes() - before) / 1_000_000)
+    row("1,000,000 rows", *(f"{size:.0f}" for size in sizes), f"{sizes[0] / sizes[1]:.1f}x")

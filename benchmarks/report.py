@@ -1,0 +1,49 @@
+"""Alternates runs, and prints their medians as rows of a Markdown table."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from statistics import median
+
+from benchmarks.loads import Sample
+
+ROUNDS = 5
+
+Run = Callable[[], dict[str, Sample]]
+
+
+def heading(*columns: str) -> None:
+    print()
+    row(*columns)
+    print("|---" * len(columns) + "|")
+
+
+def row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def medians(*runs: Run) -> list[dict[str, Sample]]:
+    samples: list[dict[str, list[Sample]]] = [defaultdict(list) for _ in runs]
+    for _ in range(ROUNDS):
+        for run, kept in zip(runs, samples, strict=True):
+            for work, sample in run().items():
+                kept[work].append(sample)
+    return [{work: _median(each) for work, each in kept.items()} for kept in samples]
+
+
+def _median(samples: list[Sample]) -> Sample:
+    return Sample(
+        median(s.per_second for s in samples), median(s.cpu_microseconds for s in samples)
+    )
+
+
+def compare(ours: Run, theirs: Run) -> None:
+    our_samples, their_samples = medians(ours, theirs)
+    for work, sample in our_samples.items():
+        peer = their_samples[work]
+        row(
+            work,
+            f"{sample.per_second:,.0f}",
+            f"{peer.per_second:,.0f}",
+            f"{sample.per_second / peer.per_second:.2f}x",
+            f"{sample.cpu_microseconds:.1f} / {peer.cpu_microseconds:.1f}",
+        )

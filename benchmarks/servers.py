@@ -1,0 +1,102 @@
+"""Starts Uniform and its peers on loopback, each pinned to the same core."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from getpass import getuser
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+_CORES = sorted(os.sched_getaffinity(0))
+SERVER_CORE, LOAD_CORE = _CORES[0], _CORES[-1]
+
+
+@dataclass
+class Running:
+    process: subprocess.Popen[bytes]
+    resp_port: int = 0
+    mysql_port: int = 0
+
+    def resident_bytes(self) -> int:
+        pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
+        return int(pages) * os.sysconf("SC_PAGE_SIZE")
+
+    def cpu_seconds(self) -> float:
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def program(name: str) -> str:
+    path = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
+    if path is None:
+        sys.exit(f"{name} is missing; on Debian: apt-get install redis-server mariadb-server")
+    return path
+
+
+def pinned(core: int, *command: object) -> list[str]:
+    return [program("taskset"), "-c", str(core), *map(str, command)]
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def _started(port: int, *command: object) -> Iterator[subprocess.Popen[bytes]]:
+    quiet = subprocess.DEVNULL
+    process = subprocess.Popen(pinned(SERVER_CORE, *command), stdout=quiet, stderr=quiet)
+    try:
+        for _ in range(600):
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            time.sleep(0.05)
+        else:
+            sys.exit(f"{command[0]} did not start")
+        yield process
+    finally:
+        process.terminate()
+        process.wait()
+
+
+@contextmanager
+def uniform() -> Iterator[Running]:
+    resp, mysql = _free_port(), _free_port()
+    with TemporaryDirectory() as folder:
+        playbook = Path(folder, "bench.uniform")
+        playbook.write_text(f"""
+            CREATE TABLE q ({{"Size": 10000000}});
+            CREATE SERVER MYSQL m ({{"Bind": "127.0.0.1:{mysql}"}});
+            CREATE SERVER REDIS r ({{"Bind": "127.0.0.1:{resp}"}});
+        """)
+        with _started(resp, sys.executable, "-m", "uniform", "-c", playbook) as process:
+            yield Running(process, resp, mysql)
+
+
+@contextmanager
+def redis() -> Iterator[Running]:
+    port = _free_port()
+    options = ("--bind", "127.0.0.1", "--port", port, "--save", "", "--appendonly", "no")
+    with _started(port, program("redis-server"), *options) as process:
+        yield Running(process, resp_port=port)
+
+
+@contextmanager
+def mariadb() -> Iterator[Running]:
+    port = _free_port()
+    with TemporaryDirectory() as folder:
+        common = ("--no-defaults", f"--datadir={folder}/data", f"--user={getuser()}")
+        subprocess.run([program("mariadb-install-db"), *common], check=True, capture_output=True)
+        options = (
+            *("--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket"),
+            *("--skip-grant-tables", "--skip-name-resolve", "--max-heap-table-size=1G"),
+        )
+        with _started(port, program("mariadbd"), *common, *options) as process:
+            yield Running(process, mysql_port=port)
