@@ -12,7 +12,7 @@ from uniform.actors.host import Client, Host, Listener
 from uniform.actors.log import Log
 from uniform.actors.results import Done, Result, Rows, report
 from uniform.actors.table.actor import TableActor
-from uniform.actors.task import Task, park
+from uniform.actors.task import WAKEUP, Task
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief, internal_error, no_such
 from uniform.grammar.options import ServerOptions, TableOptions
@@ -66,7 +66,7 @@ class Catalog(Actor):
     async def _serve(self) -> None:
         while True:
             while not self._requests:
-                await park()
+                await WAKEUP
             request, sender = self._requests.popleft()
             try:
                 self.send(sender, await self._answer(request))
@@ -110,7 +110,7 @@ class Catalog(Actor):
 
     async def _reply(self) -> object:
         while not self._replies:
-            await park()
+            await WAKEUP
         return self._replies.popleft()
 
     async def _ask(self, statement: st.TableStatement) -> list[bytes]:

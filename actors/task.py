@@ -1,14 +1,16 @@
 """Coroutines driven by messages and socket events, without the cost of a Deferred per step."""
 
-from collections.abc import Coroutine, Generator
-from types import coroutine
+from collections.abc import Awaitable, Coroutine
 from typing import Any
 
 
-@coroutine
-def park() -> Generator[None, None, None]:
-    """Suspend until the task is woken. Any event may do that, so wait in a loop."""
-    yield
+class _Wakeup:
+    # The iterator of a tuple yields once, as a generator would, but without running a frame.
+    __await__: Any = (None,).__iter__
+
+
+# Await this to suspend until the task is woken. Any event may do that, so wait in a loop.
+WAKEUP: Awaitable[None] = _Wakeup()
 
 
 class Task:

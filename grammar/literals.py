@@ -46,12 +46,17 @@ _ESCAPE_IN = {quote: re.compile(rf"""\\[0bnrtZ\\'"]|{quote}{quote}""") for quote
 
 
 def sql_value(literal: Literal) -> Value:
-    if isinstance(literal, Bound):
+    if not isinstance(literal, str):
         return literal.value
-    if literal[0] in "'\"":
-        return _string(literal)
     if literal.isdigit() and len(literal) < 19:
         return int(literal)
+    quote = literal[0]
+    if quote in "'\"":
+        text = literal[1:-1]
+        if "\\" in text or quote in text:
+            text = _ESCAPE_IN[quote].sub(_unescape, text)
+        # Some drivers put raw bytes between quotes, which arrive here as lone surrogates.
+        return text if text.isascii() else from_bytes(text.encode(errors="surrogateescape"))
     lowered = literal[:7].lower()
     if lowered in _WORDS:
         return _WORDS[lowered]
@@ -89,12 +94,8 @@ def pushed_value(literal: Literal) -> bytes:
     return wrapped_bytes(value) or text.encode()
 
 
-def _string(literal: str) -> Value:
-    quote, text = literal[0], literal[1:-1]
-    if "\\" in text or quote in text:
-        text = _ESCAPE_IN[quote].sub(lambda escape: _ESCAPES[escape[0]], text)
-    # Some drivers put raw bytes between quotes, which arrive here as lone surrogates.
-    return text if text.isascii() else from_bytes(text.encode(errors="surrogateescape"))
+def _unescape(escape: re.Match[str]) -> str:
+    return _ESCAPES[escape[0]]
 
 
 def _hexadecimal(literal: str) -> Value:

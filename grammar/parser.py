@@ -10,6 +10,7 @@ from uniform.grammar.literals import Literal, option_value, pushed_value, sql_va
 from uniform.grammar.rules import RULES
 from uniform.grammar.statements import Statement
 from uniform.grammar.syntax import locate, parse_tree
+from uniform.grammar.values import Value
 
 Plan: TypeAlias = Callable[[Sequence[Literal]], Statement]
 
@@ -75,12 +76,14 @@ def _build_rows(node: Tree[Token], found: list[str]) -> Any:
         found.extend(map(str, row))
     if width == 0:
         return rows
-    return _Open(
-        lambda literals: [
-            list(map(sql_value, literals[at : at + width]))
-            for at in range(first, len(literals), width)
-        ]
-    )
+
+    def make(literals: Sequence[Literal]) -> list[list[Value]]:
+        values = list(map(sql_value, literals[first:]))
+        if len(values) == width:
+            return [values]
+        return [values[at : at + width] for at in range(0, len(values), width)]
+
+    return _Open(make)
 
 
 def _check_columns(tree: Tree[Token], text: str) -> None:

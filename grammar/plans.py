@@ -23,6 +23,11 @@ _split = re.compile(
     rf"((?:[\s(),=*]++|(?!{_LITERAL})(?:{pattern_of('NAME')}|{_NOT_A_LITERAL}|{_UNCLOSED}|\w++|.))*+)"
     rf"({_LITERAL}|\Z)"
 ).split
+# Five times as fast, for it finds only unsigned numbers and single-quoted strings that stand clear
+# of their neighbours. If it misses a literal or invents one, no cached shape fits what is left.
+_split_quickly = re.compile(
+    r"(['0-9](?<=[\s(,=<>].)(?:(?<=')(?:[^'\\]++|\\.)*+'|(?<!')[0-9]*+(?:\.[0-9]++)?)(?![^\s),;]))"
+).split
 _FIRST_ROW = re.compile(r"\bVALUES?\s*\(\s*\Z", re.IGNORECASE)
 
 
@@ -82,6 +87,11 @@ class PlanCache:
             raise locate(error, text) from None
 
     def _plan(self, text: str) -> tuple[Plan, list[str]]:
+        if len(text) <= MAX_CACHED_SHAPE_CHARS:
+            parts = _split_quickly(text)
+            if plan := self._plans.get(tuple(parts[::2])):
+                self.hits += 1
+                return plan, parts[1::2]
         shape, literals = _lift_literals(text)
         plan = self._plans.get(shape)
         if plan is None and (short := _without_later_rows(shape)):

@@ -8,7 +8,10 @@ from uniform.grammar.values import Fields
 
 
 class Statement(Struct, frozen=True):
-    pass
+    @property
+    def is_prompt(self) -> bool:
+        """Whether it can go straight to a table, which will answer at once."""
+        return False
 
 
 # Run by the table that they name.
@@ -16,6 +19,10 @@ class Statement(Struct, frozen=True):
 
 class TableStatement(Statement, frozen=True):
     table: str
+
+    @property
+    def is_prompt(self) -> bool:
+        return True
 
 
 class Insert(TableStatement, frozen=True):
@@ -31,6 +38,10 @@ class Query(TableStatement, frozen=True):
     limit: int | None = None
     offset: int = 0
     sleep_ms: int = 0
+
+    @property
+    def is_prompt(self) -> bool:
+        return not self.sleep_ms
 
 
 class Select(Query, frozen=True):

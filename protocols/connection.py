@@ -1,6 +1,7 @@
 """What every protocol's connection has: a session, flow control, a timeout and a careful close."""
 
 import select
+import socket
 from collections import deque
 from collections.abc import Callable
 from time import monotonic
@@ -16,11 +17,11 @@ from uniform.actors.messages import Level
 from uniform.actors.results import Outcome
 from uniform.actors.session.execute import execute
 from uniform.actors.session.session import Session
-from uniform.actors.task import park
+from uniform.actors.task import WAKEUP
 from uniform.grammar.errors import UniformError
 from uniform.grammar.limits import MAX_REQUEST_BYTES
 from uniform.grammar.options import ServerOptions, join_address
-from uniform.grammar.statements import Set, Statement, TableStatement
+from uniform.grammar.statements import Set, Statement
 from uniform.grammar.values import Fields
 
 # How long a closing connection may take to deliver its last reply.
@@ -54,7 +55,7 @@ class Connection(protocol.Protocol):
         self.finishing = False
         self._clock = owner.database.clock
         self._received: deque[bytes] = deque()
-        self._received_bytes = 0
+        self._backlog = 0
         self._unsent: deque[memoryview] = deque()
         self._reading = self._over = False
         self.congested = False
@@ -67,24 +68,24 @@ class Connection(protocol.Protocol):
 
     async def read(self) -> bytes:
         """The next bytes from the client; none once the conversation is to end."""
-        if self._received:
+        received = self._received
+        if received:
             await self._give_way()
-        self._reading = True
-        while not (self._received or self.gone or self.finishing):
-            await park()
-        self._reading = False
-        if self.finishing or not self._received:
+        while not (received or self.gone or self.finishing):
+            self._reading = True
+            await WAKEUP
+            self._reading = False
+        if self.finishing or not received:
             return b""
-        data = self._received.popleft()
-        if self._received_bytes > MAX_REQUEST_BYTES >= self._received_bytes - len(data):
-            self.transport.resumeProducing()
-        self._received_bytes -= len(data)
+        data = received.popleft()
+        if self._backlog:
+            self._backlog -= len(data)
+            if self._backlog <= MAX_REQUEST_BYTES:
+                self.transport.resumeProducing()
         return data
 
     async def execute(self, statement: Statement) -> Outcome:
         try:
-            if isinstance(statement, TableStatement):
-                return await self.session.run(statement)
             result = await execute(self.session, statement)
         except UniformError as refusal:
             return refusal.with_traceback(None)
@@ -100,20 +101,23 @@ class Connection(protocol.Protocol):
         if self.gone or not data:
             return
         # Trying the socket at once saves a round of the reactor on nearly every reply.
-        sent = 0 if self.congested else self.transport.writeSomeData(data)
-        if sent != len(data):
-            self._unsent.append(memoryview(data)[sent if isinstance(sent, int) else 0 :])
+        try:
+            sent = 0 if self.congested else self._socket.send(data)
+        except OSError:
+            sent = 0  # The transport will meet the same trouble, and knows what to do about it.
+        if sent < len(data):
+            self._unsent.append(memoryview(data)[sent:])
             if not self.congested:
                 self.resumeProducing()
 
     async def drain(self) -> None:
         while self.congested and not self.gone:
-            await park()
+            await WAKEUP
 
     async def _give_way(self) -> None:
         turn = self._clock.callLater(0, self._task.wake)
         while turn.active():
-            await park()
+            await WAKEUP
 
     # For the catalog
 
@@ -153,6 +157,7 @@ class Connection(protocol.Protocol):
         self.number = self.session.link.number
         self._task = self.session.link.task
         self._active_at = monotonic()
+        self._socket: socket.socket = self.transport.getHandle()
         self.transport.setTcpNoDelay(True)
         self.transport.setTcpKeepAlive(True)
         self.transport.bufferSize = self.owner.options.buffer_size
@@ -166,11 +171,12 @@ class Connection(protocol.Protocol):
             return
         self._active_at = monotonic()
         self._received.append(data)
-        self._received_bytes += len(data)
-        # Reading goes on behind a paused reply, for many clients send a whole pipeline before
-        # they read anything.
-        if self._received_bytes > MAX_REQUEST_BYTES:
-            self.transport.pauseProducing()
+        if not self._reading:
+            # Reading goes on behind a paused reply, for many clients send a whole pipeline before
+            # they read anything.
+            self._backlog += len(data)
+            if self._backlog > MAX_REQUEST_BYTES:
+                self.transport.pauseProducing()
         self._task.wake()
 
     def resumeProducing(self) -> None:
@@ -224,7 +230,7 @@ class Connection(protocol.Protocol):
 
     def _poll(self, events: int) -> bool:
         poller = select.poll()
-        poller.register(self.transport.fileno(), events)
+        poller.register(self._socket, events)
         return bool(poller.poll(0))
 
     def _watch_idleness(self) -> None:

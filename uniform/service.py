@@ -1,5 +1,6 @@
 """The Uniform service, the same under `twistd uniform` and the `uniform` command."""
 
+import gc
 import time
 from collections.abc import Callable, Sequence
 from traceback import format_exc
@@ -46,6 +47,9 @@ class UniformService(Service):
         self.database.log.note(
             Level.CRIT, "uniform", f"Uniform {VERSION}; rows live in memory only"
         )
+        # Requests in flight outnumber the default threshold, yet almost none of them is a cycle.
+        gc.freeze()
+        gc.set_threshold(50_000)
         self._reactor.callWhenRunning(self._begin)
 
     def _begin(self) -> None:

@@ -7,7 +7,7 @@ from queue import SimpleQueue
 from threading import Event, Thread
 from typing import Any, TypeVar
 
-from uniform.actors.task import Task, park
+from uniform.actors.task import WAKEUP, Task
 
 Answer = TypeVar("Answer")
 
@@ -54,7 +54,7 @@ class Stream:
 
         self._jobs.put(in_thread)
         while not answers:
-            await park()
+            await WAKEUP
         if isinstance(answers[0], OSError):
             raise answers[0]
         return answers[0]

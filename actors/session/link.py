@@ -9,7 +9,7 @@ from thespian.actors import ActorAddress, DeadEnvelope
 from uniform.actors import messages as msg
 from uniform.actors.database import Database
 from uniform.actors.results import Outcome, Result, Rows
-from uniform.actors.task import Task, park
+from uniform.actors.task import WAKEUP, Task
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, internal_error, no_such
 
@@ -45,7 +45,7 @@ class Link:
 
     async def _reply(self) -> object:
         while not self._replies:
-            await park()
+            await WAKEUP
         return self._replies.popleft()[0]
 
     # The catalog
@@ -77,7 +77,7 @@ class Link:
             while True:
                 self._cell.actor_send(address, batch)
                 while not self._replies:
-                    await park()
+                    await WAKEUP
                 reply = self._replies.popleft()[0]
                 if type(reply) is list:
                     return reply
@@ -103,7 +103,7 @@ class Link:
         for address, batch in sent:
             self._cell.actor_send(address, batch)
         while len(self._replies) < len(sent):
-            await park()
+            await WAKEUP
         # Each table answers in order, but one table may overtake another.
         replies: dict[object, deque[object]] = {}
         while self._replies:
@@ -139,7 +139,7 @@ class Link:
             for _, address in asked:
                 self._cell.actor_send(address, msg.Withdraw(self.number))
         while len(self._replies) < len(asked):
-            await park()
+            await WAKEUP
         replies = [self._replies.popleft() for _ in asked]
         # Rows that were taken are delivered, whatever else went wrong.
         for reply, sender in replies:
@@ -158,7 +158,7 @@ class Link:
         self.waiting, self._time_is_up = True, False
         self._interrupted = not self._client_is_there()
         while not (self._time_is_up or self._replies or self._interrupted):
-            await park()
+            await WAKEUP
         self.waiting = False
         if timer and timer.active():
             timer.cancel()

@@ -4,8 +4,9 @@ Its owner runs one coroutine on `link.task` and awaits each call before the next
 effect, and are answered, in the order sent.
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from time import perf_counter
+from typing import TypeGuard
 
 from msgspec.structs import replace
 
@@ -18,6 +19,8 @@ from uniform.grammar import statements as st
 from uniform.grammar.errors import UniformError
 from uniform.grammar.options import ServerOptions
 from uniform.grammar.values import Fields, Value
+
+_DEBUG = Level.DEBUG
 
 
 class Session:
@@ -58,21 +61,29 @@ class Session:
         bounds = Bounds.of(force_limit, options.force_offset, options.max_scan_time_ms)
         self._bounds = UNBOUNDED if bounds == UNBOUNDED else bounds
         self._default_limit = None if most == NO_LIMIT else most
+        self._holds_selects = most != NO_LIMIT or options.force_select_sleep_ms > 0
         self.timeout_seconds = _number(variables.get("wait_timeout"), 0) or options.timeout_ms / 1e3
 
-    def is_prompt(self, statement: st.Statement) -> bool:
+    def is_prompt(self, statement: st.Statement) -> TypeGuard[st.TableStatement]:
         """Whether a statement can go straight to its table, in a batch with its neighbours."""
-        if isinstance(statement, st.Query):
-            limited = self._default_limit is not None
-            return not (statement.sleep_ms or limited or self.options.force_select_sleep_ms)
-        return isinstance(statement, st.TableStatement)
+        return statement.is_prompt and not (self._holds_selects and type(statement) is st.Select)
 
-    async def run_prompt(self, statements: list[st.TableStatement]) -> list[Outcome]:
+    def run_prompt(self, statements: list[st.TableStatement]) -> Awaitable[list[Outcome]]:
         """Run prompt statements on one table. There may be fewer outcomes, but never none."""
+        self.warnings = ()
+        batch = Batch(statements, self._bounds)
+        watched = self.options.latency_target_ms >= 0 or self.database.log.level is _DEBUG
+        if watched or self.in_transaction or not self.autocommit:
+            return self._run_watched(batch)
+        return self.link.apply(batch)
+
+    async def _run_watched(self, batch: Batch) -> list[Outcome]:
         started = perf_counter()
-        outcomes = await self.link.apply(Batch(statements, self._bounds))
-        if self.options.latency_target_ms >= 0 or self.database.log.level is Level.DEBUG:
-            self._observe(statements[: len(outcomes)], started)
+        outcomes = await self.link.apply(batch)
+        self._observe(batch.statements[: len(outcomes)], started)
+        if self.in_transaction or not self.autocommit:
+            self.in_transaction = True
+            self.changed_rows |= any(map(_changed_rows, batch.statements, outcomes))
         return outcomes
 
     async def run_together(self, statements: list[st.TableStatement]) -> list[Outcome]:
@@ -82,15 +93,11 @@ class Session:
         return outcomes
 
     async def run(self, statement: st.TableStatement) -> Result:
-        self.warnings = ()
-        if isinstance(statement, st.Query) and not self.is_prompt(statement):
+        if not self.is_prompt(statement) and isinstance(statement, st.Query):
             statement = await self._before_query(statement)
         [outcome] = await self.run_prompt([statement])
         if isinstance(outcome, UniformError):
             raise outcome
-        if self.in_transaction or not self.autocommit:
-            self.in_transaction = True
-            self.changed_rows |= _changed_rows(statement, outcome)
         return outcome
 
     async def wait_for_rows(
@@ -130,7 +137,7 @@ def _number(value: Value, default: int) -> int:
     return value if isinstance(value, int) else default
 
 
-def _changed_rows(statement: st.TableStatement, result: Result) -> bool:
+def _changed_rows(statement: st.TableStatement, result: Outcome) -> bool:
     if isinstance(statement, st.Select) and isinstance(result, Rows):
         return bool(result.rows) and not statement.peek
     return isinstance(result, (Stored, Affected)) and result.count > 0

@@ -47,7 +47,12 @@ class TableActor(Actor):
         self._quiet_until = 0
 
     def receiveMessage(self, message: object, sender: ActorAddress) -> None:
-        if type(message) is ActorExitRequest:
+        if type(message) is msg.Batch and self._offer is None:
+            self.send(sender, self._run(message))
+            if self._waiters.waiting:
+                self._serve_arrivals()
+            self._table.arrivals.clear()
+        elif type(message) is ActorExitRequest:
             self._close()
         elif self._offer is None:
             self._handle(message, sender)
@@ -58,8 +63,6 @@ class TableActor(Actor):
 
     def _handle(self, message: object, sender: ActorAddress) -> None:
         match message:
-            case msg.Batch():
-                self.send(sender, self._run(message))
             case msg.Wait():
                 self._begin_wait(Waiter(message, sender))
             case msg.Withdraw(number):
@@ -69,7 +72,6 @@ class TableActor(Actor):
                 self._table = Table(name, options)
                 self._waiters = Waiters(self._table)
                 self._clock, self._log = clock, log
-        self._serve_arrivals()
 
     def _now(self) -> int:
         return int(self._clock() * 1000)
@@ -91,7 +93,8 @@ class TableActor(Actor):
                 outcome = self._refusal(failure)
             outcomes.append(outcome)
             if type(outcome) is Rows:
-                reply_bytes += sum(map(len, outcome.rows))
+                for row in outcome.rows:
+                    reply_bytes += len(row)
                 if reply_bytes > MAX_UNREAD_REPLY_BYTES and not batch.whole:
                     break
             elif waiting and table.arrivals and not batch.whole:
@@ -139,11 +142,10 @@ class TableActor(Actor):
 
     def _serve_arrivals(self) -> None:
         if self._table.arrivals or self._all_look_again:
-            arrivals = None if self._all_look_again else self._table.arrivals
-            self._table.arrivals, self._all_look_again = [], False
-            if self._waiters.waiting:
-                self._next_in_line = self._waiters.worth_a_look(arrivals, self._now())
-                self._offer_to_next()
+            arrivals = None if self._all_look_again else self._table.arrivals.copy()
+            self._all_look_again = False
+            self._next_in_line = self._waiters.worth_a_look(arrivals, self._now())
+            self._offer_to_next()
 
     def _offer_to_next(self) -> None:
         for waiter in self._next_in_line:
@@ -174,7 +176,7 @@ class TableActor(Actor):
         self.send(waiter.address, outcome)
         self._offer_to_next()
         while self._postponed and self._offer is None:
-            self._handle(*self._postponed.popleft())
+            self.receiveMessage(*self._postponed.popleft())
 
     def _close(self) -> None:
         gone = no_such("Table", self._table.name, ())

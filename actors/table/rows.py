@@ -5,10 +5,10 @@ ignores and which tells a Redis pop to hand back the original bytes.
 """
 
 import os
+import struct
 from base64 import b64decode, b64encode
 from binascii import hexlify
-from collections.abc import Iterator
-from functools import lru_cache
+from itertools import chain
 
 import msgspec
 
@@ -21,46 +21,50 @@ from uniform.grammar.values import Fields, Value, from_json, to_json
 
 BARE = b" "
 
+_RESERVED = frozenset(("u_id", "u_created_at", "u_body"))
 _IDS_AT_ONCE = 256
 _VARIANT_DIGITS = bytes.maketrans(b"0123456789abcdef", b"89ab" * 4)
 
 
-def _random_uuids() -> Iterator[bytes]:
+def _random_uuids() -> tuple[bytes, ...]:
     """Version 4 UUIDs, made in bulk because `str(uuid4())` costs more than the rest of a push."""
-    while True:
-        text = bytearray(hexlify(os.urandom(18 * _IDS_AT_ONCE)))
-        for dash in (8, 13, 18, 23):
-            text[dash::36] = b"-" * _IDS_AT_ONCE
-        text[14::36] = b"4" * _IDS_AT_ONCE
-        text[19::36] = text[19::36].translate(_VARIANT_DIGITS)
-        ids = bytes(text)
-        yield from [ids[at : at + 36] for at in range(0, len(ids), 36)]
-
-
-@lru_cache(maxsize=1)
-def _stamp(now: int) -> bytes:
-    return format_timestamp(now).encode()
+    text = bytearray(hexlify(os.urandom(18 * _IDS_AT_ONCE)))
+    for dash in (8, 13, 18, 23):
+        text[dash::36] = b"-" * _IDS_AT_ONCE
+    text[14::36] = b"4" * _IDS_AT_ONCE
+    text[19::36] = text[19::36].translate(_VARIANT_DIGITS)
+    return struct.unpack("36s" * _IDS_AT_ONCE, text)
 
 
 class Intake:
     """Each table has its own, so that no pool of ids is ever shared by a fork."""
 
     def __init__(self) -> None:
-        self._uuids = _random_uuids()
+        self._uuids = chain.from_iterable(iter(_random_uuids, None))
+        self._now = -1
 
-    def admit(self, value: bytes, now: int) -> bytes:
-        if len(value) > MAX_ROW_BYTES:
-            cause = f"a row may have at most {MAX_ROW_BYTES} bytes; this one has {len(value)}"
-            raise UniformError(Code.TOO_LARGE, cause)
-        text = value.strip()
-        fields = _parse_object(value) if text[:1] == b"{" else None
-        if fields is None:
-            opening = b'%b{"u_body":"%b",' % (BARE, b64encode(value))
-        elif "u_id" in fields or "u_created_at" in fields or "u_body" in fields:
-            return self._complete(text, fields, now)
-        else:
-            opening = text[:-1] + b"," if fields else b"{"
-        return b'%b"u_id":"%b","u_created_at":"%b"}' % (opening, next(self._uuids), _stamp(now))
+    def admit(self, values: list[bytes], now: int) -> list[bytes]:
+        if now != self._now:
+            self._now = now
+            self._template = (
+                b'%%b"u_id":"%%b","u_created_at":"%b"}' % format_timestamp(now).encode()
+            )
+        rows = []
+        for value in values:
+            if len(value) > MAX_ROW_BYTES:
+                cause = f"a row may have at most {MAX_ROW_BYTES} bytes; this one has {len(value)}"
+                raise UniformError(Code.TOO_LARGE, cause)
+            text = value.strip()
+            fields = _parse_object(value) if text.startswith(b"{") else None
+            if fields is None:
+                opening = b'%b{"u_body":"%b",' % (BARE, b64encode(value))
+            elif _RESERVED.isdisjoint(fields):
+                opening = text[:-1] + b"," if fields else b"{"
+            else:
+                rows.append(self._complete(text, fields, now))
+                continue
+            rows.append(self._template % (opening, next(self._uuids)))
+        return rows
 
     def _complete(self, text: bytes, fields: Fields, now: int) -> bytes:
         """Check the reserved columns that were given, and fill in the others."""

@@ -2,44 +2,48 @@
 
 from collections.abc import Iterable
 
-from sortedcontainers import SortedList
-
 from uniform.actors.table.entries import HEADER_SIZE, Entry, fields_of, pack_header
 from uniform.actors.table.indexes import Index
+from uniform.actors.table.lane import Lane
 from uniform.actors.table.planner import choose_path
 from uniform.grammar.expressions import Condition
-from uniform.grammar.values import from_json
+from uniform.grammar.values import Fields, from_json
 
 
 class Store:
     def __init__(self) -> None:
         self.indexes: dict[str, Index] = {}
         self.held = 0
-        self._queue: SortedList[Entry] = SortedList()
+        self._lane = Lane()
         self._next_seq = 0
 
     def add(self, rows: list[bytes]) -> list[Entry]:
         """Append all the rows, or raise and append none."""
-        indexed = [from_json(row) for row in rows] if self.indexes else []
-        for index in self.indexes.values():
-            if index.options.unique:
-                index.check_free(fields.get(index.column) for fields in indexed)
+        indexed = self._check_unique(rows) if self.indexes else None
         entries = []
         for row in rows:
             entries.append(entry := pack_header(self._next_seq) + row)
             self._next_seq += 1
-            self._queue.add(entry)
+            self._lane.append(entry)
         self.held += len(rows)
-        for index in self.indexes.values():
-            for entry, fields in zip(entries, indexed, strict=True):
-                index.add(fields.get(index.column), entry)
-                if index.options.unique:
-                    index.reserve(fields.get(index.column))
+        if indexed:
+            for index in self.indexes.values():
+                for entry, fields in zip(entries, indexed):
+                    index.add(fields.get(index.column), entry)
+                    if index.options.unique:
+                        index.reserve(fields.get(index.column))
         return entries
+
+    def _check_unique(self, rows: list[bytes]) -> list[Fields]:
+        decoded = list(map(from_json, rows))
+        for index in self.indexes.values():
+            if index.options.unique:
+                index.check_free(fields.get(index.column) for fields in decoded)
+        return decoded
 
     def remove(self, entries: list[Entry]) -> None:
         for entry in entries:
-            self._queue.remove(entry)
+            self._lane.sorted().remove(entry)
             if self.indexes:
                 fields = fields_of(entry)
                 for index in self.indexes.values():
@@ -53,22 +57,22 @@ class Store:
         if not self.held:
             return None
         if self.indexes:
-            self.remove([entry := self._queue[0]])
+            self.remove([entry := self._lane.sorted()[0]])
         else:
-            entry = self._queue.pop(0)
+            entry = self._lane.pop_head()
             self.held -= 1
         return entry[HEADER_SIZE:]
 
     def clear(self) -> None:
-        self._queue.clear()
+        self._lane = Lane()
         self.indexes = {name: Index(name, index.options) for name, index in self.indexes.items()}
         self.held = 0
 
     def add_index(self, index: Index) -> None:
-        values = [fields_of(entry).get(index.column) for entry in self._queue]
+        values = [fields_of(entry).get(index.column) for entry in self._lane.sorted()]
         if index.options.unique:
             index.check_free(values)
-        for entry, value in zip(self._queue, values, strict=True):
+        for entry, value in zip(self._lane.sorted(), values, strict=True):
             index.add(value, entry)
             if index.options.unique:
                 index.reserve(value)
@@ -79,5 +83,6 @@ class Store:
         if offset >= self.held:
             return ()
         path = choose_path(where, self.indexes.values()) if self.indexes else None
-        start = self._queue[offset]
-        return path.candidates(self._queue, start) if path else self._queue.irange(start)
+        queue = self._lane.sorted()
+        start = queue[offset]
+        return path.candidates(queue, start) if path else queue.irange(start)

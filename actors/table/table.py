@@ -60,8 +60,7 @@ class Table:
         try:
             if store.held + len(values) > self.options.size:
                 raise self._full(len(values))
-            admit = self._intake.admit
-            self.arrivals += store.add([admit(value, now) for value in values])
+            self.arrivals += store.add(self._intake.admit(values, now))
         except UniformError:
             self.counters.refused += len(values)
             raise

@@ -1,5 +1,6 @@
 """Statements that store, take and look at rows."""
 
+from collections import Counter
 from typing import TypeAlias
 
 from msgspec.structs import replace
@@ -22,10 +23,18 @@ def insert(table: str, columns: tuple[str, ...], rows: list[list[Value]]) -> st.
     if len(columns) != len(rows[0]):
         cause = f"{len(columns)} columns are named, but a row has {len(rows[0])} values"
         raise UniformError(Code.BAD_VALUE, cause, "VALUES")
-    if len(set(columns)) != len(columns):
-        twice = next(name for at, name in enumerate(columns) if name in columns[:at])
-        raise UniformError(Code.BAD_VALUE, f"column {twice} is named twice", twice)
-    return st.Insert(table, [to_json(dict(zip(columns, row, strict=True))) for row in rows])
+    values = []
+    for row in rows:
+        values.append(to_json(dict(zip(columns, row))))
+    return st.Insert(table, values)
+
+
+@rule
+def names(*columns: str) -> tuple[str, ...]:
+    for name, times in Counter(columns).most_common(1):
+        if times > 1:
+            raise UniformError(Code.BAD_VALUE, f"column {name} is named twice", name)
+    return columns
 
 
 @rule

@@ -9,7 +9,7 @@ from typing import Any
 from uniform.grammar.limits import MAX_NAME_CHARS, MAX_RESULT_COLUMNS
 from uniform.grammar.values import Fields, Value, to_json, wrapped_bytes
 from uniform.protocols.mysql.handshake import UTF8MB4
-from uniform.protocols.mysql.packets import counted
+from uniform.protocols.mysql.packets import SHORT_LENGTHS, counted
 
 OVERFLOW_COLUMN = "u_more"
 
@@ -17,53 +17,60 @@ _BINARY = 63
 _LONGEST = 2**32 - 1
 
 
-def _as_text(value: Value) -> bytes:
-    return counted(value.encode() if type(value) is str else to_json(value))
-
-
-def _as_blob(value: Value) -> bytes:
-    data = wrapped_bytes(value)
-    return _as_text(value) if data is None else counted(data)
-
-
-def _as_digit(value: bool) -> bytes:
-    return b"\x011" if value else b"\x010"
+def as_text(value: Value) -> bytes:
+    """One cell of the text protocol, which is also how the binary one sends all but numbers."""
+    if type(value) is str:
+        data = value.encode()
+    elif type(value) is int:
+        data = b"%d" % value
+    elif value is None:
+        return b"\xfb"
+    elif type(value) is bool:
+        data = b"%d" % value
+    else:
+        data = wrapped_bytes(value) or to_json(value)
+    return SHORT_LENGTHS[len(data)] + data if len(data) < 0xFB else counted(data)
 
 
 class Kind:
-    """A column type: how it is announced, and how it encodes a value in each protocol."""
+    """A column type: how it is announced, and how the binary protocol sends its values."""
 
     def __init__(
         self,
         code: int,
         width: int,
-        text: Callable[[Any], bytes] = _as_text,
-        binary: Callable[[Any], bytes] | None = None,
+        binary: Callable[[Any], bytes] = as_text,
         charset: int = _BINARY,
         flags: int = 0,
         decimals: int = 0,
     ) -> None:
-        self.text = text
-        self.binary = binary or text
+        self.binary = binary
         self._description = pack("<BHIBHB2x", 12, charset, width, code, flags, decimals)
 
     def definition(self, name: str) -> bytes:
         return b"\x03def\0\0\0" + counted(name.encode()) * 2 + self._description
 
 
-BOOLEAN = Kind(1, 1, _as_digit, Struct("<b").pack)
+BOOLEAN = Kind(1, 1, Struct("<b").pack)
 INTEGER = Kind(8, 20, binary=Struct("<q").pack)
 DOUBLE = Kind(5, 22, binary=Struct("<d").pack, decimals=31)
 DECIMAL = Kind(246, 67, decimals=30)
 TEXT = Kind(253, 4 * 65535, charset=UTF8MB4)
 JSON = Kind(245, _LONGEST, charset=UTF8MB4)
-BLOB = Kind(252, _LONGEST, _as_blob, flags=0x90)
+BLOB = Kind(252, _LONGEST, flags=0x90)
 
 
-def kind_of_one(value: Value) -> Kind:
-    if type(value) is str:
-        return TEXT
-    return INTEGER if type(value) is int and -(2**63) <= value < 2**63 else kind_of([value])
+def kinds_in_row(values: list[Value]) -> tuple[Kind, ...]:
+    """`kind_of` for each column of a result with one row, which most results are."""
+    kinds = []
+    for value in values:
+        if type(value) is str:
+            kinds.append(TEXT)
+        elif type(value) is int and value.bit_length() < 64:
+            kinds.append(INTEGER)
+        else:
+            kinds.append(kind_of([value]))
+    return tuple(kinds)
 
 
 def kind_of(values: Sequence[Any]) -> Kind:

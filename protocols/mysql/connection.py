@@ -36,7 +36,7 @@ class Command(IntEnum):
     RESET_CONNECTION = 0x1F
 
 
-_QUERY = bytes([Command.QUERY])
+_QUERY = int(Command.QUERY)
 
 
 class _Ended(Exception):
@@ -53,27 +53,41 @@ class MysqlConnection(Connection):
             login = handshake.read_login(await self._receive(MAX_INLINE_BYTES))
             self._multi_statements = bool(login.capabilities & Capability.MULTI_STATEMENTS)
             await self._log_in(login)
-            while not self.finishing:
-                self._sequence = 0
-                payload = await self._receive(MAX_REQUEST_BYTES)
-                self.commands += 1
-                if payload[:1] == _QUERY:
-                    await self._query(_text(payload[1:]))
-                else:
-                    await self._other_command(Cursor(payload))
-                if self.congested:
-                    await self.drain()
+            await self._serve()
         except _Ended:
             pass
         except UniformError as fault:
             self._sequence = self._packets.reply_sequence
             self._send(replies.error(fault))
 
+    async def _serve(self) -> None:
+        session, packets, parse = self.session, self._packets, self.session.database.plans.parse
+        while not self.finishing:
+            while not packets.pending or (payload := packets.next(0, MAX_REQUEST_BYTES)) is None:
+                packets.pending += (data := await self.read())
+                if not data:
+                    return
+            self._sequence = packets.reply_sequence
+            self.commands += 1
+            try:
+                if not payload or payload[0] != _QUERY:
+                    await self._other_command(Cursor(payload))
+                elif ";" in (text := _text(payload[1:])) and self._multi_statements:
+                    await self._run_each(split_at_semicolons(text))
+                elif session.is_prompt(statement := parse(text)):
+                    self._reply((await session.run_prompt([statement]))[0])
+                else:
+                    self._reply(await self.execute(statement))
+            except UniformError as refusal:
+                self._reply(refusal)
+            if self.congested:
+                await self.drain()
+
     async def _receive(self, most: int) -> bytes:
         while (payload := self._packets.next(self._sequence, most)) is None:
             if not (data := await self.read()):
                 raise _Ended
-            self._packets.feed(data)
+            self._packets.pending += data
         self._sequence = self._packets.reply_sequence
         return payload
 
@@ -101,37 +115,31 @@ class MysqlConnection(Connection):
         self._prepared = PreparedStatements(self.session.database.plans)
         self._send(replies.ok(self._status()))
 
-    async def _query(self, text: str) -> None:
-        parse = self.session.database.plans.parse
-        pieces = split_at_semicolons(text) if self._multi_statements and ";" in text else [text]
-        left = len(pieces)
-        for piece in pieces:
-            left -= 1
-            outcome: Outcome
-            try:
-                outcome = await self.execute(parse(piece))
-            except UniformError as refusal:
-                outcome = refusal
-            more = left > 0 and not self.finishing and type(outcome) is not UniformError
-            self._reply(outcome, more=more)
-            if not more:
+    async def _run_each(self, texts: list[str]) -> None:
+        for number, text in enumerate(texts, start=1):
+            outcome = await self.execute(self.session.database.plans.parse(text))
+            last = number == len(texts) or self.finishing or isinstance(outcome, UniformError)
+            self._reply(outcome, more=not last)
+            if last:
                 return
             await self.drain()
 
     def _reply(self, outcome: Outcome, binary: bool = False, more: bool = False) -> None:
-        status = self._status() | replies.MORE_RESULTS * more
+        status = self._status() | replies.MORE_RESULTS if more else self._status()
         if type(outcome) is Scalar:
             outcome = outcome.as_rows()
         if type(outcome) is Rows:
-            data, self._sequence = replies.result_set(
+            framed = replies.result_set(
                 outcome.rows, outcome.columns, binary, status, self._sequence
             )
-            self.write(data)
+        elif type(outcome) is Stored or type(outcome) is Affected:
+            framed = replies.framed_ok(status, outcome.count, 0, self._sequence)
         elif type(outcome) is UniformError:
-            self._send(replies.error(outcome))
+            framed = frame([replies.error(outcome)], self._sequence)
         else:
-            affected = outcome.count if isinstance(outcome, (Stored, Affected)) else 0
-            self._send(replies.ok(status, affected, len(self.session.warnings)))
+            framed = replies.framed_ok(status, 0, len(self.session.warnings), self._sequence)
+        data, self._sequence = framed
+        self.write(data)
 
     async def _other_command(self, fields: Cursor) -> None:
         command = fields.integer(1)
@@ -143,10 +151,7 @@ class MysqlConnection(Connection):
                 closing = command == Command.STMT_CLOSE
                 (self._prepared.close if closing else self._prepared.add_long_data)(fields)
         else:
-            try:
-                await self._answer(command, fields)
-            except UniformError as refusal:
-                self._send(replies.error(refusal))
+            await self._answer(command, fields)
 
     async def _answer(self, command: int, fields: Cursor) -> None:
         match command:
@@ -187,4 +192,4 @@ class MysqlConnection(Connection):
 
 def _text(data: bytes) -> str:
     """Not strictly UTF-8, because some drivers put raw bytes between quotes."""
-    return data.decode(errors="surrogateescape")
+    return data.decode("utf-8", "surrogateescape")

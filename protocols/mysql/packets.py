@@ -10,7 +10,7 @@ FULL_PACKET = 0xFFFFFF
 
 _HEADER = Struct("<I")
 _WIDTHS = {0xFC: 2, 0xFD: 3, 0xFE: 8}
-_SHORT_LENGTHS = [bytes([length]) for length in range(0xFB)]
+SHORT_LENGTHS = [bytes([length]) for length in range(0xFB)]
 
 
 def malformed(cause: str) -> UniformError:
@@ -18,16 +18,15 @@ def malformed(cause: str) -> UniformError:
 
 
 class PacketReader:
+    """Add what arrives to `pending`, then call `next` until it gives None."""
+
     def __init__(self) -> None:
         self.reply_sequence = 0
-        self._buffer = bytearray()
-
-    def feed(self, data: bytes) -> None:
-        self._buffer += data
+        self.pending = bytearray()
 
     def next(self, sequence: int, most: int) -> bytes | None:
         """The payload that starts with this sequence number, or None if more must come."""
-        buffer = self._buffer
+        buffer = self.pending
         pieces: list[slice] = []
         end = total = 0
         while len(buffer) >= end + 4:
@@ -39,10 +38,13 @@ class PacketReader:
                 raise malformed("packets out of order")
             if total > most:
                 raise UniformError(Code.TOO_LARGE, f"a packet may have at most {most} bytes")
-            pieces.append(slice(end + 4, end := end + 4 + size))
-            sequence = self.reply_sequence
-            if size < FULL_PACKET and len(buffer) >= end:
-                payload = b"".join(map(buffer.__getitem__, pieces))
+            start, end, sequence = end + 4, end + 4 + size, self.reply_sequence
+            if size == FULL_PACKET:
+                pieces.append(slice(start, end))
+            elif len(buffer) >= end:
+                payload = bytes(buffer[start:end])
+                if pieces:
+                    payload = b"".join([*map(buffer.__getitem__, pieces), payload])
                 del buffer[:end]
                 return payload
         return None
@@ -55,7 +57,7 @@ def frame(payloads: Iterable[bytes], sequence: int) -> tuple[bytes, int]:
         while len(payload) >= FULL_PACKET:
             parts += [_HEADER.pack(FULL_PACKET | sequence << 24), payload[:FULL_PACKET]]
             payload, sequence = payload[FULL_PACKET:], (sequence + 1) & 0xFF
-        parts += [_HEADER.pack(len(payload) | sequence << 24), payload]
+        parts.append(_HEADER.pack(len(payload) | sequence << 24) + payload)
         sequence = (sequence + 1) & 0xFF
     return b"".join(parts), sequence
 
@@ -63,15 +65,14 @@ def frame(payloads: Iterable[bytes], sequence: int) -> tuple[bytes, int]:
 def length(number: int) -> bytes:
     """A length-encoded integer."""
     if number < 0xFB:
-        return _SHORT_LENGTHS[number]
+        return SHORT_LENGTHS[number]
     mark, width = next(pair for pair in _WIDTHS.items() if number < 1 << 8 * pair[1])
     return bytes([mark]) + number.to_bytes(width, "little")
 
 
 def counted(data: bytes) -> bytes:
     """A length-encoded string."""
-    size = len(data)
-    return (_SHORT_LENGTHS[size] if size < 0xFB else length(size)) + data
+    return length(len(data)) + data
 
 
 class Cursor:

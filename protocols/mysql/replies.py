@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import repeat
 from struct import pack
 
 from uniform.grammar.errors import Code, UniformError
-from uniform.grammar.values import Fields, from_json
-from uniform.protocols.mysql.columns import TEXT, Kind, column_names, kind_of, kind_of_one
+from uniform.grammar.values import Fields, Value, from_json
+from uniform.protocols.mysql.columns import TEXT, Kind, as_text, column_names, kind_of, kinds_in_row
 from uniform.protocols.mysql.packets import frame, length
 
 IN_TRANSACTION, AUTOCOMMIT, MORE_RESULTS = 1, 2, 8
@@ -37,6 +38,12 @@ def ok(status: int, affected: int = 0, warnings: int = 0) -> bytes:
     return b"\0%b\0%b" % (length(affected), pack("<HH", status, warnings))
 
 
+@lru_cache(maxsize=64)
+def framed_ok(status: int, affected: int, warnings: int, sequence: int) -> tuple[bytes, int]:
+    return frame([ok(status, affected, warnings)], sequence)
+
+
+@lru_cache
 def end(status: int) -> bytes:
     return pack("<BHH", 0xFE, 0, status)
 
@@ -64,13 +71,17 @@ def result_set(
     """Framed, with the next sequence number. Even an empty one has a column, or it reads as OK."""
     records: list[Fields] = list(map(from_json, rows))
     names = columns or (column_names(records) if records else ("u_id",))
-    if len(records) == 1:
-        kinds = tuple(map(kind_of_one, map(records[0].get, names)))
+    table = []
+    for record in records:
+        table.append(list(map(record.get, names)))
+    if len(table) == 1:
+        kinds = kinds_in_row(table[0])
     else:
-        kinds = tuple(kind_of([record.get(name) for record in records]) for name in names)
+        kinds = tuple(map(kind_of, zip(*table))) or (TEXT,) * len(names)
     head, sequence = _head(names, kinds, status, sequence)
-    encode = _binary_row if binary else _text_row
-    body, sequence = frame([*[encode(r, names, kinds) for r in records], end(status)], sequence)
+    payloads = list(map(_binary_row, table, repeat(kinds)) if binary else map(_text_row, table))
+    payloads.append(end(status))
+    body, sequence = frame(payloads, sequence)
     return head + body, sequence
 
 
@@ -81,14 +92,11 @@ def _head(
     return frame([length(len(names)), *map(Kind.definition, kinds, names), end(status)], sequence)
 
 
-def _text_row(record: Fields, names: tuple[str, ...], kinds: tuple[Kind, ...]) -> bytes:
-    cells = zip(kinds, map(record.get, names), strict=True)
-    return b"".join([b"\xfb" if value is None else kind.text(value) for kind, value in cells])
+def _text_row(values: list[Value]) -> bytes:
+    return b"".join(map(as_text, values))
 
 
-def _binary_row(record: Fields, names: tuple[str, ...], kinds: tuple[Kind, ...]) -> bytes:
-    values = list(map(record.get, names))
+def _binary_row(values: list[Value], kinds: tuple[Kind, ...]) -> bytes:
     nulls = sum(4 << at for at, value in enumerate(values) if value is None)
-    cells = zip(kinds, values, strict=True)
-    encoded = [kind.binary(value) for kind, value in cells if value is not None]
-    return b"".join([b"\0", nulls.to_bytes((len(names) + 9) // 8, "little"), *encoded])
+    encoded = [kind.binary(value) for kind, value in zip(kinds, values) if value is not None]
+    return b"".join([b"\0", nulls.to_bytes((len(values) + 9) // 8, "little"), *encoded])

@@ -119,14 +119,16 @@ def _read_plain_requests(data: bytes, requests: list[Request]) -> bytes:
     Nearly all traffic is like that, and one split does most of the work of parsing it.
     """
     lines = data.split(b"\r\n")
-    at, last = 0, len(lines) - 1
+    at, last, size_in = 0, len(lines) - 1, _BULK_SIZES.get
     while count := _ARRAY_SIZES.get(lines[at]):
         end = at + 1 + 2 * count
         if end > last:
             break
-        for header in range(at + 1, end, 2):
-            if _BULK_SIZES.get(lines[header]) != len(lines[header + 1]):
-                return b"\r\n".join(lines[at:])
+        header = at + 1
+        while header < end and size_in(lines[header]) == len(lines[header + 1]):
+            header += 2
+        if header < end:
+            break
         requests.append(lines[at + 2 : end : 2])
         at = end
     return lines[at] if at == last else b"\r\n".join(lines[at:])

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from uniform.actors.results import Scalar
 from uniform.grammar import expressions as ex
@@ -29,7 +30,7 @@ _DATABASE_SWITCH = re.compile(r"\s*SELECT\s+\d+\s*", re.IGNORECASE)
 
 
 def _text(word: bytes) -> str:
-    return word.decode(errors="surrogateescape")
+    return word.decode("utf-8", "surrogateescape")
 
 
 def _integer(word: bytes, what: str, least: int = 0) -> int:
@@ -203,7 +204,7 @@ def _unknown_subcommand(words: Request) -> UniformError:
     return UniformError(Code.UNSUPPORTED, cause)
 
 
-class Command(NamedTuple):
+class Command(Struct, frozen=True):
     """The counts of words include the command's name."""
 
     step: Callable[[Request], Step]

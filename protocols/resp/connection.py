@@ -68,7 +68,8 @@ class RespConnection(Connection):
                     await self._run_batch(batch)
                 batch.append(step)
                 continue
-            await self._run_batch(batch)
+            if batch:
+                await self._run_batch(batch)
             if self.finishing:
                 break
             if self._transaction and type(step) is not Control:
