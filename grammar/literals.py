@@ -66,7 +66,8 @@ def sql_value(literal: Literal) -> Value:
         return _hexadecimal(literal)
     if literal == PLACEHOLDER:
         raise UniformError(Code.SYNTAX, "? stands for a value only in a prepared statement", "?")
-    return int(literal) if literal[1:].isdigit() and len(literal) < 19 else Decimal(literal)
+    whole = len(literal) < 19 and literal.lstrip("+-").isdigit()
+    return int(literal) if whole else Decimal(literal)
 
 
 def option_value(literal: Literal) -> Value:

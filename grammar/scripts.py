@@ -27,8 +27,8 @@ _UNDECODABLE = re.compile("[\udc80-\udcff]")
 
 def split_at_semicolons(text: str) -> list[str]:
     """The statements of one query from a client, in which line ends mean nothing."""
-    if ";" not in text.rstrip("; \t\r\n"):
-        return [text.rstrip("; \t\r\n")]
+    if ";" not in text.rstrip().removesuffix(";"):
+        return [text]
     pieces, start, empty = [], 0, True
     for token in _TOKEN.finditer(text):
         if token.lastgroup == "semicolon":
@@ -88,7 +88,7 @@ class ScriptSplitter:
         # Someone may be waiting for the answer to a statement that nothing could extend.
         if self._tokens and not self._depth and not self._unscanned:
             following = what_may_follow("".join(self._tokens))
-            if following == {"$END", "SEMICOLON"}:
+            if following - {"DOT"} == {"$END", "SEMICOLON"}:
                 yield from self._cut()
 
     def finish(self) -> Iterator[Passage]:

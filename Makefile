@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/installed
+
+.PHONY: run test lint format bench node-clients clean
+
+run: $(READY)
+	$(BIN)/twistd --nodaemon --pidfile= uniform -c playbooks/quickstart.uniform
+
+test: $(READY)
+	$(BIN)/pytest
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(READY)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks $(PARTS)
+
+node-clients:
+	npm install --prefix tests/clients --no-package-lock --no-audit --no-fund
+
+clean:
+	rm -rf .venv dist tests/clients/node_modules
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,39 @@
+"""Drives a table on one of Thespian's own bases, and prints what it answered."""
+
+import json
+import sys
+import time
+
+from thespian.actors import ActorSystem
+
+from uniform.actors import messages as msg
+from uniform.actors.table.actor import TableActor
+from uniform.grammar.options import IndexOptions, TableOptions
+from uniform.grammar.parser import parse
+
+
+def converse(system):
+    table = system.createActor(TableActor)
+    system.tell(table, msg.OpenTable("t", TableOptions(size=2), time.time))
+    statements = [
+        msg.AddIndex("t", "i", IndexOptions(table="t", key="n")),
+        parse("INSERT INTO t (n) VALUES (1), (2)"),
+        parse("INSERT INTO t (n) VALUES (3)"),
+        parse("SELECT n FROM t WHERE n > 1"),
+    ]
+    *_, refused, popped = system.ask(table, msg.Batch(statements), 20)
+    assert system.ask(table, msg.Wait(1, parse("SELECT n FROM t")), 20) == msg.Offer()
+    waited = system.ask(table, msg.Claim(accepted=True), 20)
+    return {
+        "popped": list(map(json.loads, popped.rows)),
+        "refused": refused.code.name,
+        "waited": list(map(json.loads, waited.rows)),
+    }
+
+
+if __name__ == "__main__":
+    stock = ActorSystem(sys.argv[1])
+    try:
+        print(json.dumps(converse(stock)))
+    finally:
+        stock.shutdown()

@@ -1,0 +1,45 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.local import Local
+from tests.support.process import Server
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def db():
+    """An in-process database with one empty table, t."""
+    local = Local()
+    local.run("CREATE TABLE t")
+    return local
+
+
+@pytest.fixture(scope="session")
+def shared_server(tmp_path_factory):
+    server = Server(tmp_path_factory.mktemp("server"))
+    yield server
+    assert server.stop() == 0
+
+
+@pytest.fixture
+def server(shared_server):
+    """For tests that keep to tables of their own."""
+    yield shared_server
+    shared_server.close_clients()
+
+
+@pytest.fixture
+def own_server(tmp_path):
+    """For tests that change the server itself."""
+    server = Server(tmp_path)
+    yield server
+    assert server.stop() == 0
+
+
+@pytest.fixture
+def table(server):
+    return server.table(Size=1_000_000)

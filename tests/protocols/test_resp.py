@@ -1,0 +1,89 @@
+"""The exact bytes that a Redis server would send."""
+
+import re
+
+import pytest
+
+from tests.support.process import read_to_end
+from tests.support.wire import expect, resp
+
+
+def conversation(server, data, version=2):
+    connection = server.socket()
+    connection.sendall(resp("HELLO", version) + resp("ECHO", "start") + data + resp("QUIT"))
+    return read_to_end(connection).partition(b"start\r\n")[2].removesuffix(b"+OK\r\n")
+
+
+@pytest.mark.parametrize(
+    ("version", "nulls"), [(2, b"$-1\r\n*-1\r\n*-1\r\n*-1\r\n"), (3, b"_\r\n" * 4)]
+)
+def test_empty_pops(server, table, version, nulls):
+    pops = f"LPOP {table}\nLPOP {table} 2\nLPOP {table} 0\nBLPOP {table} 0.01\n"
+    assert conversation(server, pops.encode(), version) == nulls
+
+
+@pytest.mark.parametrize(
+    ("lines", "replies"),
+    [
+        ("LPOP t 0|LLEN t", "*0|:3"),
+        ("lpush t d|rpop t|LPOP t 9", ":4|$1|a|*3|$1|b|$1|c|$1|d"),
+        ("LRANGE t -2 99|LRANGE t 2 1|LRANGE t -9 0|LLEN t", "*2|$1|b|$1|c|*0|*1|$1|a|:3"),
+        ("SELECT 1|PING|PING 'a b'|AUTH x", "+OK|+PONG|$3|a b|+OK"),
+        ("CLIENT SETNAME me|CLIENT GETNAME|CONFIG GET s*", "+OK|$2|me|*2|$4|save|$0|"),
+        (
+            "INSERT INTO t (a) VALUES('x  y')|SELECT a FROM t WHERE a='x  y'",
+            ':1|*1|$12|{"a":"x  y"}',
+        ),
+        ("DELETE FROM t LIMIT 2|SELECT COUNT(*) FROM t", ':2|*1|$14|{"COUNT(*)":1}'),
+        ("MULTI|RPOP t|PING|LLEN t|EXEC", "+OK|+QUEUED|+QUEUED|+QUEUED|*3|$1|a|+PONG|:2"),
+        ("MULTI|TRUNCATE t|BLPOP t 0|EXEC", "+OK|+QUEUED|+QUEUED|*2|:3|*-1"),
+        ("MULTI|RPOP t|DISCARD|LLEN t|EXEC", "+OK|+QUEUED|+OK|:3|-ERR EXEC without MULTI"),
+        ("MULTI|LLEN zzz|LLEN t|EXEC", "+OK|+QUEUED|+QUEUED|*2|-ERR Table 'zzz' doesn't exist|:3"),
+        (
+            "MULTI|RPOP t|ZZZ|EXEC|LLEN t",
+            "+OK|+QUEUED|-ERR unknown command 'ZZZ'"
+            "|-EXECABORT Transaction discarded because of previous errors.|:3",
+        ),
+        ("HELLO 4", "-NOPROTO unsupported protocol version"),
+        ("RPUSH t", "-ERR wrong number of arguments for 'rpush' command"),
+        ("LPOP t -1", "-ERR the count must be a whole number of 0 or more, not -1"),
+        (
+            "BLPOP t -1|BLPOP t x",
+            "-ERR timeout is negative|-ERR timeout is not a float or out of range",
+        ),
+        ("BLPOP t zzz 1|LLEN t", "-ERR Table 'zzz' doesn't exist|:3"),
+    ],
+)
+def test_replies(server, table, lines, replies):
+    server.redis().rpush(table, "a", "b", "c")
+    sent = re.sub(r"\bt\b", table, lines).replace("|", "\r\n") + "\r\n"
+    assert conversation(server, sent.encode()).decode() == replies.replace("|", "\r\n") + "\r\n"
+
+
+def test_a_word_that_lost_its_quotes_pops_nothing(server, table):
+    server.run(f"INSERT INTO {table} (kind, mail) VALUES ('mail', 1)")
+    words = ("SELECT", "*", "FROM", table, "WHERE", "kind", "!=", "mail")
+    assert b"lost its quotes" in conversation(server, resp(*words))
+    assert server.status(table)["Ready"] == 1
+
+
+def test_replies_before_a_blocking_pop_are_not_held_back_and_those_after_it_are(server, table):
+    connection = server.socket()
+    connection.sendall(resp("LLEN", table) + resp("BLPOP", table, 0) + resp("PING"))
+    expect(connection, b":0\r\n")
+    server.redis().rpush(table, "x")
+    expect(connection, resp(table, "x") + b"+PONG\r\n")
+
+
+def test_a_pipelined_pop_does_not_overtake_a_waiter(server, table):
+    waiter = server.socket()
+    waiter.sendall(resp("BLPOP", table, 0))
+    server.await_waiters(table, 1)
+    assert conversation(server, resp("RPUSH", table, "x") + resp("RPOP", table)) == b":1\r\n$-1\r\n"
+    expect(waiter, resp(table, "x"))
+
+
+def test_a_post_from_a_web_page_runs_nothing(server, table):
+    connection = server.socket()
+    connection.sendall(f"POST / HTTP/1.1\r\nHost: x\r\n\r\nRPUSH {table} x\r\n".encode())
+    assert (read_to_end(connection), server.status(table)["Ready"]) == (b"", 0)

@@ -1,0 +1,82 @@
+"""Servers and connections, changed while they run."""
+
+import pytest
+import redis
+
+from tests.support.process import eventually, read_to_end
+from tests.support.wire import expect, resp
+
+
+@pytest.fixture
+def extra(server, table):
+    """Makes a Redis server, named as the table is, and gives its port."""
+
+    def create(options=""):
+        server.run(f'CREATE SERVER REDIS {table} ({{"Bind": "127.0.0.1:0", {options}}})')
+        [shown] = server.run(f"SHOW SERVERS LIKE '{table}'")
+        return int(shown["Address"].partition(":")[2])
+
+    yield create
+    server.run(f"DROP SERVER IF EXISTS {table}")
+
+
+def test_alter_reaches_connections_that_are_already_open(server, table, extra):
+    client = redis.Redis("127.0.0.1", extra('"BufferSize": 3'))
+    client.rpush(table, *"abcde")
+    server.run(f'ALTER SERVER {table} ({{"Key": "ForceLimit", "Value": "2"}})')
+    assert client.lpop(table, 5) == [b"a", b"b"]
+    with pytest.raises(redis.ResponseError, match="Bind cannot be changed"):
+        server.run(f'ALTER SERVER {table} ({{"Bind": "127.0.0.1:1"}})')
+
+
+def test_the_timeout_closes_an_idle_client_and_spares_a_waiting_one(server, table, extra):
+    port = extra('"TimeoutMs": 200')
+    waiting = server.socket(port)
+    waiting.sendall(resp("BLPOP", table, 0))
+    for _ in range(2):
+        assert read_to_end(server.socket(port)) == b""
+    server.redis().rpush(table, "x")
+    expect(waiting, resp(table, "x"))
+
+
+def test_dropping_a_server_releases_its_waiters_and_at_once_its_port(server, table, extra):
+    port = extra()
+    waiting = server.socket(port)
+    waiting.sendall(resp("BLPOP", table, 0))
+    server.await_waiters(table, 1)
+    create = f'CREATE SERVER MYSQL {table} ({{"Bind": "127.0.0.1:{port}"}})'
+    with pytest.raises(redis.ResponseError, match="Address already in use"):
+        server.run(create.replace(table, "another"))
+    admin = server.socket()
+    admin.sendall(resp(f"DROP SERVER {table}") + resp(create))
+    expect(admin, b"+OK\r\n+OK\r\n")
+    assert b"interrupted" in read_to_end(waiting)
+
+
+def test_drop_connection_takes_the_address_that_show_gives(server):
+    victim = server.socket()
+    victim.sendall(resp("CLIENT", "SETNAME", "victim"))
+    expect(victim, b"+OK\r\n")
+    [shown] = [row for row in server.run("SHOW CONNECTIONS") if row.get("Name") == "victim"]
+    server.run(f"DROP CONNECTION {shown['Address']}")
+    assert read_to_end(victim) == b""
+
+
+def test_debug_lines_go_to_stdout_and_the_rest_to_stderr_with_the_role(own_server):
+    table = own_server.table(Size=1)
+    own_server.run("SET ROLE 'standby'")
+    own_server.run("SET LOG_LEVEL 'debug'")
+    with pytest.raises(redis.ResponseError):
+        own_server.redis().rpush(table, "a", "b")
+    eventually(lambda: f"INSERT on {table}" in own_server.stdout)
+    eventually(lambda: f"[standby] table {table}: Table full" in own_server.stderr)
+    assert "INSERT" not in own_server.stderr
+
+
+def test_shutdown_answers_what_is_in_hand_and_exits_cleanly(own_server):
+    table, waiting = own_server.table(), own_server.socket()
+    waiting.sendall(resp("BLPOP", table, 0))
+    own_server.await_waiters(table, 1)
+    own_server.redis().shutdown()
+    assert own_server.process.wait(20) == 0
+    assert b"interrupted" in read_to_end(waiting)

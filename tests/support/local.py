@@ -1,0 +1,104 @@
+"""A database in the test's own process, on a fake clock."""
+
+import json
+
+from twisted.internet.task import Clock
+
+from uniform.actors.database import Database
+from uniform.actors.results import Done, Rows, Scalar
+from uniform.actors.session.execute import execute
+from uniform.actors.session.session import Session
+from uniform.grammar.errors import UniformError
+
+START = 1_700_000_000
+
+
+class Job:
+    """A coroutine that may still be waiting."""
+
+    def __init__(self, session, coroutine):
+        self.session = session
+        self.outcomes = []
+        session.link.task.start(self._run(coroutine))
+
+    async def _run(self, coroutine):
+        try:
+            self.outcomes.append(await coroutine)
+        except UniformError as refusal:
+            self.outcomes.append(refusal)
+
+    @property
+    def done(self):
+        return bool(self.outcomes)
+
+    @property
+    def value(self):
+        [outcome] = self.outcomes
+        if isinstance(outcome, UniformError):
+            raise outcome
+        if isinstance(outcome, tuple):
+            return outcome[0], plain(outcome[1])
+        return plain(outcome)
+
+
+def plain(result):
+    if isinstance(result, Rows):
+        return list(map(json.loads, result.rows))
+    if isinstance(result, Scalar):
+        return result.value
+    return None if isinstance(result, Done) else result.count
+
+
+class Local:
+    def __init__(self):
+        self.clock = Clock()
+        self.notes = []
+        self._ms = 0
+        # Half a millisecond in, so that rounding never decides a test.
+        self.database = Database(self.clock, self, lambda: START + (self._ms + 0.5) / 1000)
+        self.session = self.new_session()
+
+    def write_log(self, note):
+        self.notes.append(note)
+
+    def new_session(self, client_is_there=lambda: True):
+        return Session(self.database, "test", client_is_there)
+
+    def advance(self, ms=0):
+        """Moves time on, stopping at each timer on the way."""
+        end = self._ms + ms
+        while True:
+            self.clock.advance(0)
+            due = [round(call.getTime() * 1000) for call in self.clock.getDelayedCalls()]
+            if self._ms == end:
+                return
+            self._ms = max(min([end, *due]), self._ms + 1)
+            self.clock.advance((self._ms + 0.001) / 1000 - self.clock.seconds())
+
+    def start(self, text, session=None):
+        session = session or self.new_session()
+        job = Job(session, execute(session, self.database.plans.parse(text)))
+        self.advance()
+        return job
+
+    def blocking_pop(self, *selects, seconds=None, session=None):
+        session = session or self.new_session()
+        parsed = list(map(self.database.plans.parse, selects))
+        job = Job(session, session.wait_for_rows(parsed, seconds))
+        self.advance()
+        return job
+
+    def run(self, *texts):
+        """The last statement's rows, value or count."""
+        return [self.start(text, self.session).value for text in texts][-1]
+
+    def push(self, table, *rows):
+        quoted = (json.dumps(row).replace("\\", "\\\\").replace("'", "''") for row in rows)
+        return self.run(f"RPUSH {table} " + " ".join(f"'{text}'" for text in quoted))
+
+    def column(self, text, name="n"):
+        return [row.get(name) for row in self.run(text)]
+
+    def status(self, table):
+        [row] = self.run(f"SHOW TABLES LIKE '{table}'")
+        return row

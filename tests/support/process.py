@@ -1,0 +1,124 @@
+"""A real server process on loopback."""
+
+import json
+import re
+import socket
+import subprocess
+import sys
+import time
+from itertools import count
+from pathlib import Path
+
+import pymysql
+import redis
+
+ROOT = Path(__file__).parents[2]
+UNIFORM = str(Path(sys.executable).with_name("uniform"))
+TWISTD = str(Path(sys.executable).with_name("twistd"))
+SERVERS = """
+CREATE SERVER REDIS r ({"Bind": "127.0.0.1:0"});
+CREATE SERVER MYSQL m ({"Bind": "127.0.0.1:0"});
+"""
+
+
+def eventually(check, seconds=20):
+    """The first true value of `check`, for things that another process does in its own time."""
+    deadline = time.monotonic() + seconds
+    while not (value := check()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def read_to_end(connection):
+    return b"".join(iter(lambda: connection.recv(1 << 20), b""))
+
+
+class Server:
+    def __init__(self, folder, playbook=SERVERS, command=(UNIFORM,)):
+        self.folder = folder
+        self._names = count()
+        self._clients = []
+        (folder / "test.uniform").write_text(playbook)
+        with (folder / "stdout").open("w") as out, (folder / "stderr").open("w") as err:
+            arguments = [*command, "-c", "test.uniform"]
+            self.process = subprocess.Popen(arguments, cwd=folder, stdout=out, stderr=err)
+        self.resp_port, self.mysql_port = self._port("REDIS"), self._port("MYSQL")
+        self._admin = self.redis()
+
+    @classmethod
+    def of_example(cls, folder, name):
+        """One of playbooks/, moved to free ports."""
+        text = (ROOT / "playbooks" / name).read_text()
+        return cls(folder, re.sub(r"127\.0\.0\.1:\d+", "127.0.0.1:0", text))
+
+    def _port(self, protocol):
+        def announced():
+            assert self.process.poll() is None, self.stderr
+            return re.search(rf"{protocol} listening on \S+:(\d+)\n", self.stderr)
+
+        return int(eventually(announced)[1])
+
+    @property
+    def stderr(self):
+        return (self.folder / "stderr").read_text()
+
+    @property
+    def stdout(self):
+        return (self.folder / "stdout").read_text()
+
+    @property
+    def resident_bytes(self):
+        return 1024 * int(
+            subprocess.check_output(["ps", "-o", "rss=", "-p", f"{self.process.pid}"])
+        )
+
+    def redis(self, **options):
+        return self._kept(redis.Redis("127.0.0.1", self.resp_port, **options))
+
+    def mysql(self, **options):
+        connection = pymysql.connect(host="127.0.0.1", port=self.mysql_port, user="test", **options)
+        return self._kept(connection)
+
+    def socket(self, port=None):
+        return self._kept(socket.create_connection(("127.0.0.1", port or self.resp_port), 20))
+
+    def _kept(self, client):
+        self._clients.append(client)
+        return client
+
+    def run(self, statement):
+        """A statement's rows, as dictionaries, or else its count."""
+        # redis-py cuts its first argument into words, so that is left to a comment.
+        reply = self._admin.execute_command("/**/", statement)
+        return list(map(json.loads, reply)) if isinstance(reply, list) else reply
+
+    def table(self, **options):
+        name = f"t{next(self._names)}"
+        self.run(f"CREATE TABLE {name} ({json.dumps(options)})")
+        return name
+
+    def status(self, table):
+        [row] = self.run(f"SHOW TABLES LIKE '{table}'")
+        return row
+
+    def await_waiters(self, table, number):
+        eventually(lambda: self.status(table)["Waiting"] == number)
+
+    def close_clients(self):
+        while self._clients:
+            client = self._clients.pop()
+            if getattr(client, "open", True):
+                client.close()
+
+    def stop(self):
+        self.close_clients()
+        self.process.terminate()
+        status = self.process.wait(20)
+        assert "Traceback" not in self.stderr, self.stderr
+        return status
