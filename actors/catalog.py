@@ -86,7 +86,7 @@ class Catalog(Actor):
                 self._create_table(request)
             case st.AlterTable(name, changes):
                 options = self._table(name).options.altered(changes)
-                await self._ask(msg.Configure(name, options))
+                await self._ask(msg.Configure(name, options, self._dead_letters(name, options)))
                 self._tables[name].options = options
             case st.DropTable(name) if _is_known("Table", request, self._tables):
                 self._drop_table(name)
@@ -131,10 +131,19 @@ class Catalog(Actor):
 
     def _create_table(self, create: st.CreateTable) -> None:
         if _is_new("Table", create, self._tables):
+            name, options = create.name, create.options
+            dead_letters = self._dead_letters(name, options)
             address = self.createActor(TableActor)
-            opening = msg.OpenTable(create.name, create.options, self._clock, self._log.address)
-            self.send(address, opening)
-            self._tables[create.name] = _Table(address, create.options)
+            self.send(
+                address, msg.OpenTable(name, options, self._clock, self._log.address, dead_letters)
+            )
+            self._tables[name] = _Table(address, options)
+
+    def _dead_letters(self, name: str, options: TableOptions) -> ActorAddress | None:
+        if options.dead_letter_table == name:
+            cause = "a table cannot be its own DeadLetterTable"
+            raise UniformError(Code.BAD_OPTION, cause, "DeadLetterTable")
+        return self._table(options.dead_letter_table).address if options.max_attempts else None
 
     def _drop_table(self, name: str) -> None:
         if user := next(self._users_of(name), None):
@@ -145,6 +154,9 @@ class Catalog(Actor):
     def _users_of(self, table: str) -> Iterator[str]:
         if self._log.table == table:
             yield "LOG_DEST"
+        for name, other in self._tables.items():
+            if other.options.dead_letter_table == table:
+                yield f"the DeadLetterTable of '{name}'"
 
     # Servers
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from thespian.actors import ActorAddress
 
 from uniform.grammar.options import IndexOptions, TableOptions
-from uniform.grammar.statements import Select, TableStatement
+from uniform.grammar.statements import Query, Select, TableStatement
 
 
 class Bounds(Struct, frozen=True):
@@ -47,6 +47,7 @@ class OpenTable(Struct, frozen=True):
     options: TableOptions
     clock: Callable[[], float]
     log: ActorAddress | None = None
+    dead_letters: ActorAddress | None = None
 
 
 class Batch(Struct, gc=False):
@@ -83,11 +84,44 @@ class Claim(Struct, frozen=True):
     accepted: bool
 
 
+# Between a table and its dead-letter table.
+
+
+class DeadRows(Struct, frozen=True):
+    """Answered with Moved and, if any row was refused, later with Room."""
+
+    rows: list[bytes]
+
+
+class Room(Struct, frozen=True):
+    """Rows have left, or an index has, so what was refused may now be accepted."""
+
+
+# From a session that moves rows, sent in a batch like any statement.
+
+
+class Lend(TableStatement, frozen=True):
+    """Hide the rows that match and return them, until the same mover settles."""
+
+    query: Query
+    mover: int
+
+
+class MoveIn(TableStatement, frozen=True):
+    rows: list[bytes]
+
+
+class Settle(TableStatement, frozen=True):
+    mover: int
+    moved: list[bool]
+
+
 # From the catalog to a table, sent in a batch like any statement.
 
 
 class Configure(TableStatement, frozen=True):
     options: TableOptions
+    dead_letters: ActorAddress | None = None
 
 
 class AddIndex(TableStatement, frozen=True):

@@ -33,11 +33,17 @@ class Affected(Struct, gc=False):
     count: int
 
 
+class Moved(Struct):
+    """For each row offered by another table, why it was refused, or None."""
+
+    refusals: list[UniformError | None]
+
+
 class Done(Struct, gc=False):
     pass
 
 
-Result: TypeAlias = Rows | Scalar | Stored | Affected | Done
+Result: TypeAlias = Rows | Scalar | Stored | Affected | Moved | Done
 Outcome: TypeAlias = Result | UniformError
 
 

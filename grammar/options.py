@@ -22,6 +22,7 @@ Threshold = Annotated[float, Meta(ge=-1, description="milliseconds, or -1 for of
 ReadSize = Annotated[int, Meta(ge=1, le=16 * MIB, description="a number of bytes up to 16 MiB")]
 Flag = Annotated[bool, Meta(description="true or false")]
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_CHARS, description="a name in quotes")]
+NameOrNone = Annotated[str, Meta(max_length=MAX_NAME_CHARS, description='a name in quotes, or ""')]
 Address = Annotated[str, Meta(description='an address such as "127.0.0.1:6400"')]
 
 
@@ -90,6 +91,16 @@ class TableOptions(Options, frozen=True, kw_only=True):
     max_scan_time_ms: Duration = 0
     long_poll_max_clients: Natural = 200
     silent: Flag = False
+    aging_ms: Duration = 60_000
+    retention_ms: Duration = 0
+    max_attempts: Natural = 0
+    dead_letter_table: NameOrNone = ""
+
+    def __post_init__(self) -> None:
+        if bool(self.max_attempts) != bool(self.dead_letter_table):
+            cause = "MaxAttempts and DeadLetterTable go together: set or clear both at once"
+            about = "MaxAttempts" if self.max_attempts else "DeadLetterTable"
+            raise UniformError(Code.BAD_OPTION, cause, about)
 
 
 class IndexOptions(Options, frozen=True, kw_only=True):

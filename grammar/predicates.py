@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from math import floor
 from random import randint
 from typing import TypeAlias, assert_never
 
@@ -146,6 +147,21 @@ def _reader(operand: ex.Operand, now: int) -> Reader:
         case ex.AgeMs():
             return lambda row: now - created_at(row)
     raise TypeError(f"{operand} cannot be part of a condition")
+
+
+def ages_that_matter(condition: ex.Condition | None) -> set[int]:
+    """The ages, in milliseconds, at which a row may begin to satisfy the condition."""
+    limits: list[Value] = []
+    for test in ex.leaves(condition):
+        match test:
+            case ex.Compare(_, ex.AgeMs(), ex.Constant(value)):
+                limits.append(value)
+            case ex.Between(ex.AgeMs(), ex.Constant(low), ex.Constant(high)):
+                limits += low, high
+            case ex.In(ex.AgeMs(), values):
+                limits += values
+    numbers = (number for number in map(to_number, limits) if number is not None)
+    return {floor(n) + step for n in numbers if -(2**62) < n < 2**62 for step in (0, 1)}
 
 
 def created_at(row: Fields) -> int:

@@ -49,6 +49,12 @@ class Select(Query, frozen=True):
 
     columns: tuple[tuple[str, Column], ...] = ()
     peek: bool = False
+    lease_ms: int = 0
+    wait_ms: int = 0
+
+    @property
+    def is_prompt(self) -> bool:
+        return not (self.sleep_ms or self.wait_ms)
 
 
 class Count(Query, frozen=True):
@@ -57,6 +63,30 @@ class Count(Query, frozen=True):
 
 class Delete(Query, frozen=True):
     pass
+
+
+class Redrive(Query, frozen=True):
+    """Without `to`, each row goes to the table in its u_source."""
+
+    to: str | None = None
+
+    @property
+    def is_prompt(self) -> bool:
+        return False
+
+
+class Ack(TableStatement, frozen=True):
+    receipts: list[bytes]
+
+
+class Nack(TableStatement, frozen=True):
+    receipts: list[bytes]
+    delay_ms: int = 0
+
+
+class Extend(TableStatement, frozen=True):
+    receipts: list[bytes]
+    ms: int
 
 
 class Range(TableStatement, frozen=True):
@@ -79,6 +109,10 @@ class Describe(TableStatement, frozen=True):
 
 
 class ShowCreateTable(TableStatement, frozen=True):
+    pass
+
+
+class ShowLanes(TableStatement, frozen=True):
     pass
 
 

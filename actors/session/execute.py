@@ -3,6 +3,7 @@
 from uniform.actors.messages import Level
 from uniform.actors.results import Done, Result, Rows, Scalar, report
 from uniform.actors.session import settings
+from uniform.actors.session.redrive import redrive
 from uniform.actors.session.session import Session
 from uniform.grammar import statements as st
 from uniform.grammar.like import like_matcher
@@ -14,6 +15,8 @@ _NOT_ROLLED_BACK = (1196, "Some non-transactional changed tables couldn't be rol
 
 async def execute(session: Session, statement: st.Statement) -> Result:
     """Raises UniformError for a refusal."""
+    if isinstance(statement, st.Redrive):
+        return await redrive(session, statement)
     if isinstance(statement, st.TableStatement):
         return await session.run(statement)
     if statement != st.Show("WARNINGS"):
@@ -71,6 +74,8 @@ async def _show(session: Session, show: st.Show) -> Result:
                 ({"Level": "Warning", "Code": n, "Message": text} for n, text in session.warnings),
                 columns=("Level", "Code", "Message"),
             )
+        case "LANES" if show.table:
+            return await session.run(st.ShowLanes(show.table))
         case "COLUMNS" if show.table:
             return await session.run(st.Describe(show.table))
     return await session.link.ask_catalog(show)

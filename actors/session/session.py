@@ -11,7 +11,7 @@ from typing import TypeGuard
 from msgspec.structs import replace
 
 from uniform.actors.database import Database
-from uniform.actors.messages import UNBOUNDED, Batch, Bounds, Level
+from uniform.actors.messages import UNBOUNDED, Batch, Bounds, Level, Settle
 from uniform.actors.results import Affected, Outcome, Result, Rows, Stored
 from uniform.actors.session.link import Link
 from uniform.actors.session.variables import NO_LIMIT
@@ -33,6 +33,7 @@ class Session:
         self.user = ""
         self.schema = "uniform"
         self.quit = self._abandoned = False
+        self.may_wait = True
         self.options = ServerOptions()
         self.reset()
 
@@ -95,6 +96,11 @@ class Session:
     async def run(self, statement: st.TableStatement) -> Result:
         if not self.is_prompt(statement) and isinstance(statement, st.Query):
             statement = await self._before_query(statement)
+            if isinstance(statement, st.Select) and statement.wait_ms and statement.limit != 0:
+                return await self._long_poll(statement)
+        return await self._run_now(statement)
+
+    async def _run_now(self, statement: st.TableStatement) -> Result:
         [outcome] = await self.run_prompt([statement])
         if isinstance(outcome, UniformError):
             raise outcome
@@ -109,9 +115,18 @@ class Session:
             await self.link.route(select.table)
         for select in selects:
             found = await self.run(select)
-            if isinstance(found, Rows) and (found.rows or (seconds == 0 and select is selects[-1])):
+            if isinstance(found, Rows) and found.rows:
                 return select.table, found
+        if not self.may_wait:
+            return "", Rows([])
         return await self.link.wait_for_rows(selects, self._bounds, seconds)
+
+    async def _long_poll(self, select: st.Select) -> Result:
+        found = await self._run_now(select)
+        if isinstance(found, Rows) and not found.rows and self.may_wait:
+            _, found = await self.link.wait_for_rows([select], self._bounds, select.wait_ms / 1000)
+            self.changed_rows |= self.in_transaction and _changed_rows(select, found)
+        return found
 
     async def _before_query(self, query: st.Query) -> st.Query:
         # Sleeping first means that a client who gives up meanwhile has taken nothing.
@@ -140,4 +155,6 @@ def _number(value: Value, default: int) -> int:
 def _changed_rows(statement: st.TableStatement, result: Outcome) -> bool:
     if isinstance(statement, st.Select) and isinstance(result, Rows):
         return bool(result.rows) and not statement.peek
+    if isinstance(statement, Settle):
+        return any(statement.moved)
     return isinstance(result, (Stored, Affected)) and result.count > 0

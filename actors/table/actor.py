@@ -1,16 +1,24 @@
 """The table actor. It handles one message at a time, and that is all the locking a pop needs."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from traceback import format_exc
 from typing import Any
 
-from thespian.actors import Actor, ActorAddress, ActorExitRequest, DeadEnvelope, PoisonMessage
+from thespian.actors import (
+    Actor,
+    ActorAddress,
+    ActorExitRequest,
+    DeadEnvelope,
+    PoisonMessage,
+    WakeupMessage,
+)
 
 from uniform.actors import messages as msg
-from uniform.actors.results import Done, Outcome, Result, Rows
-from uniform.actors.table import reports
-from uniform.actors.table.entries import Entry
+from uniform.actors.results import Done, Moved, Outcome, Result, Rows
+from uniform.actors.table import leases, reports, transfers
+from uniform.actors.table.dead_letters import DeadLetters
+from uniform.actors.table.holds import NEVER
 from uniform.actors.table.indexes import Index
 from uniform.actors.table.table import Table
 from uniform.actors.table.waiters import Waiter, Waiters
@@ -27,77 +35,140 @@ HANDLERS: dict[type, Callable[[Table, Any, msg.Bounds, int], Result]] = {
     st.Range: Table.range,
     st.Delete: Table.delete,
     st.Truncate: Table.truncate,
+    st.Ack: leases.ack,
+    st.Nack: leases.nack,
+    st.Extend: leases.extend,
     st.Explain: reports.explain,
     st.Describe: reports.describe,
     st.ShowCreateTable: reports.show_create_table,
+    st.ShowLanes: reports.show_lanes,
     msg.IndexStatus: reports.index_status,
+    msg.Lend: transfers.lend,
+    msg.MoveIn: transfers.move_in,
+    msg.Settle: transfers.settle,
 }
 
 
 class TableActor(Actor):
-    _table: Table
-    _waiters: Waiters
-
     def __init__(self) -> None:
         super().__init__()
-        self._offer: tuple[Waiter, list[Entry]] | None = None
-        self._next_in_line: Iterator[Waiter] = iter(())
+        self._opened = False
+        # What came while an offer was out.
         self._postponed: deque[tuple[object, ActorAddress]] = deque()
-        self._all_look_again = False
+        # Thespian cannot cancel a wakeup, so another is asked for only if it is sooner than these.
+        self._wakeups = [NEVER]
+        # Tables whose dead letters were refused, and how many rows had left this one by then.
+        self._wanting_room: list[ActorAddress] = []
+        self._departed_at_refusal = 0
         self._quiet_until = 0
 
     def receiveMessage(self, message: object, sender: ActorAddress) -> None:
-        if type(message) is msg.Batch and self._offer is None:
-            self.send(sender, self._run(message))
-            if self._waiters.waiting:
-                self._serve_arrivals()
-            self._table.arrivals.clear()
-        elif type(message) is ActorExitRequest:
+        if not self._opened:
+            assert isinstance(message, msg.OpenTable)
+            self._open(message)
+            return
+        now, store, waiters = int(self._clock() * 1000), self._store, self._waiters
+        if type(message) is msg.Batch and store.due > now and waiters.offered is None:
+            self.send(sender, self._run(message, now))
+            self._follow_up(now)
+            return
+        if type(message) is ActorExitRequest:
             self._close()
-        elif self._offer is None:
-            self._handle(message, sender)
-        elif sender == self._offer[0].address and (accepted := _answer_in(message)) is not None:
-            self._settle_offer(*self._offer, accepted)
+            return
+        offered = waiters.offered
+        if offered and sender == offered.address and (accepted := _answer_in(message)) is not None:
+            waiters.settle(offered, accepted, now)
         else:
             self._postponed.append((message, sender))
+        # What fell due goes first, to the waiters, as it would have had the timer been exact.
+        self._follow_up(now)
+        while self._postponed and waiters.offered is None:
+            self._handle(*self._postponed.popleft(), now)
+            self._follow_up(now)
 
-    def _handle(self, message: object, sender: ActorAddress) -> None:
+    def _open(self, opening: msg.OpenTable) -> None:
+        self._opened = True
+        self._clock, self._log = opening.clock, opening.log
+        self._table = Table(opening.name, opening.options)
+        self._store = self._table.store
+        self._waiters = Waiters(self._table, self.send, self._refusal)
+        self._dead_letters = DeadLetters(self._table, self.send)
+        self._dead_letters.aim_at(opening.dead_letters, 0)
+
+    def _close(self) -> None:
+        self._waiters.refuse_all(no_such("Table", self._table.name, ()))
+        for message, sender in self._postponed:
+            self.send(sender, DeadEnvelope(self.myAddress, message))
+
+    def _handle(self, message: object, sender: ActorAddress, now: int) -> None:
         match message:
+            case msg.Batch():
+                self.send(sender, self._run(message, now))
             case msg.Wait():
-                self._begin_wait(Waiter(message, sender))
+                self._waiters.begin(Waiter(message, sender), now)
             case msg.Withdraw(number):
-                if waiter := self._waiters.waiting.pop(number, None):
-                    self.send(waiter.address, self._table.take(waiter.wait.select, []))
-            case msg.OpenTable(name, options, clock, log):
-                self._table = Table(name, options)
-                self._waiters = Waiters(self._table)
-                self._clock, self._log = clock, log
+                self._waiters.withdraw(number, now)
+            case WakeupMessage(payload=moment):
+                self._wakeups.remove(moment)
+            case msg.DeadRows(rows):
+                self._take_dead_rows(rows, sender, now)
+            case msg.Room():
+                self._dead_letters.try_again()
+            case (
+                Moved()
+                | DeadEnvelope(deadMessage=msg.DeadRows())
+                | PoisonMessage(poisonMessage=msg.DeadRows())
+            ):
+                moved = message if isinstance(message, Moved) else None
+                if refusal := self._dead_letters.settle(moved, now):
+                    self._complain(f"exhausted rows stay here for now: {refusal.code.name}")
 
-    def _now(self) -> int:
-        return int(self._clock() * 1000)
+    def _follow_up(self, now: int) -> None:
+        """Everything that a change, or the passing of time, sets in motion."""
+        store, waiters = self._store, self._waiters
+        if waiters.offered is not None:
+            return
+        if store.due <= now:
+            self._table.advance(now)
+        if store.exhausted:
+            self._dead_letters.dispatch()
+        if self._wanting_room and self._table.departed != self._departed_at_refusal:
+            self._announce_room()
+        due = store.due
+        if waiters.waiting:
+            arrivals, store.arrivals = store.arrivals, []
+            waiters.serve(arrivals, now)
+            due = min(due, waiters.due)
+        elif store.arrivals:
+            store.arrivals.clear()
+        if due < self._wakeups[-1]:
+            self._wakeups.append(due)
+            self.wakeupAfter(max(due - now, 0) / 1000, due)
 
     # Statements
 
-    def _run(self, batch: msg.Batch) -> list[Outcome]:
-        table, waiting, bounds, now = self._table, self._waiters.waiting, batch.bounds, self._now()
+    def _run(self, batch: msg.Batch, now: int) -> list[Outcome]:
+        table, store, waiting = self._table, self._store, self._waiters.waiting
         outcomes: list[Outcome] = []
         reply_bytes = 0
         for statement in batch.statements:
             outcome: Outcome
             try:
                 if handler := HANDLERS.get(type(statement)):
-                    outcome = handler(table, statement, bounds, now)
+                    outcome = handler(table, statement, batch.bounds, now)
                 else:
                     outcome = self._administer(statement, now)
             except Exception as failure:
                 outcome = self._refusal(failure)
             outcomes.append(outcome)
+            if store.due <= now:
+                table.advance(now)
             if type(outcome) is Rows:
                 for row in outcome.rows:
                     reply_bytes += len(row)
                 if reply_bytes > MAX_UNREAD_REPLY_BYTES and not batch.whole:
                     break
-            elif waiting and table.arrivals and not batch.whole:
+            elif waiting and store.arrivals and not batch.whole:
                 break
         return outcomes
 
@@ -106,84 +177,51 @@ class TableActor(Actor):
             case msg.TableStatus():
                 return reports.table_status(self._table, len(self._waiters.waiting))
             case msg.AddIndex(_, name, options):
-                self._table.store.add_index(Index(name, options))
+                self._store.add_index(Index(name, options))
             case msg.RemoveIndex(_, name):
-                del self._table.store.indexes[name]
-            case msg.Configure(_, options):
+                self._store.remove_index(name)
+                self._announce_room()
+            case msg.Configure(_, options, dead_letters):
                 self._table.configure(options)
-                # A lower ForceOffset, say, can bring rows into a waiter's view.
-                self._all_look_again = True
+                self._dead_letters.aim_at(dead_letters, now)
+                # New options can expire rows, or bring them into a waiter's view.
+                self._store.due = self._waiters.due = now
             case _:
                 raise TypeError(f"a table cannot run {type(statement).__name__}")
         return Done()
+
+    # Being a dead-letter table
+
+    def _take_dead_rows(self, rows: list[bytes], source: ActorAddress, now: int) -> None:
+        moved = transfers.accept(self._table, rows, now)
+        self.send(source, moved)
+        if any(moved.refusals) and source not in self._wanting_room:
+            self._wanting_room.append(source)
+            self._departed_at_refusal = self._table.departed
+
+    def _announce_room(self) -> None:
+        for source in self._wanting_room:
+            self.send(source, msg.Room())
+        self._wanting_room.clear()
+
+    # The log
 
     def _refusal(self, failure: Exception) -> UniformError:
         if not isinstance(failure, UniformError):
             self._note(msg.Level.CRIT, format_exc())
             return internal_error()
-        if failure.code is Code.TABLE_FULL and self._now() >= self._quiet_until:
-            self._quiet_until = self._now() + _COMPLAINT_INTERVAL_MS
-            self._note(msg.Level.ERROR, failure.cause)
+        if failure.code is Code.TABLE_FULL:
+            self._complain(failure.cause)
         return failure.with_traceback(None)
+
+    def _complain(self, text: str) -> None:
+        if (now := int(self._clock() * 1000)) >= self._quiet_until:
+            self._quiet_until = now + _COMPLAINT_INTERVAL_MS
+            self._note(msg.Level.ERROR, text)
 
     def _note(self, level: msg.Level, text: str) -> None:
         if self._log is not None and not self._table.options.silent:
             self.send(self._log, msg.Note(level, f"table {self._table.name}", text))
-
-    # Waiters. Rows leave only after the waiter has said that it is still there and still wants
-    # them, so one that hung up, or that another table served first, takes nothing.
-
-    def _begin_wait(self, waiter: Waiter) -> None:
-        if not self._try_offer(waiter):
-            try:
-                self._waiters.add(waiter)
-            except UniformError as refusal:
-                self.send(waiter.address, refusal)
-
-    def _serve_arrivals(self) -> None:
-        if self._table.arrivals or self._all_look_again:
-            arrivals = None if self._all_look_again else self._table.arrivals.copy()
-            self._all_look_again = False
-            self._next_in_line = self._waiters.worth_a_look(arrivals, self._now())
-            self._offer_to_next()
-
-    def _offer_to_next(self) -> None:
-        for waiter in self._next_in_line:
-            if self._try_offer(waiter):
-                del self._waiters.waiting[waiter.wait.waiter]
-                if self._offer:
-                    return
-
-    def _try_offer(self, waiter: Waiter) -> bool:
-        """Whether the waiter is dealt with, by an offer or by an error."""
-        try:
-            found = self._table.find(waiter.wait.select, waiter.wait.bounds, self._now())
-        except Exception as failure:
-            self.send(waiter.address, self._refusal(failure))
-            return True
-        if found:
-            self._offer = waiter, found
-            self.send(waiter.address, msg.Offer())
-        return bool(found)
-
-    def _settle_offer(self, waiter: Waiter, found: list[Entry], accepted: bool) -> None:
-        self._offer = None
-        outcome: Outcome
-        try:
-            outcome = self._table.take(waiter.wait.select, found if accepted else [])
-        except Exception as failure:
-            outcome = self._refusal(failure)
-        self.send(waiter.address, outcome)
-        self._offer_to_next()
-        while self._postponed and self._offer is None:
-            self.receiveMessage(*self._postponed.popleft())
-
-    def _close(self) -> None:
-        gone = no_such("Table", self._table.name, ())
-        for waiter in [*self._waiters.waiting.values(), *(self._offer or ())[:1]]:
-            self.send(waiter.address, gone)
-        for message, sender in self._postponed:
-            self.send(sender, DeadEnvelope(self.myAddress, message))
 
 
 def _answer_in(message: object) -> bool | None:

@@ -1,7 +1,9 @@
 """A stored row: one bytes object, a header and then the row's JSON.
 
-The header sorts in queue order, so entries go into sorted lists as they are, and a million of
-them give the garbage collector nothing to walk.
+The header is the row's priority, its ticket and its number in its lane. A ticket is the millisecond
+at which the row became ready, with a counter in the low bits, so it orders rows across lanes.
+Entries therefore sort in lane order as they are, and a million of them give the garbage collector
+nothing to walk.
 """
 
 from struct import Struct
@@ -11,13 +13,15 @@ from uniform.grammar.values import Fields, from_json
 
 Entry: TypeAlias = bytes
 
-_HEADER = Struct(">Q")
+_HEADER = Struct(">BQQ")
 HEADER_SIZE = _HEADER.size
+TICKET_SHIFT = 20
 pack_header = _HEADER.pack
+read_header = _HEADER.unpack_from
 
 # Sort before and after every entry.
 FIRST: Entry = b""
-LAST: Entry = b"\xff" * (HEADER_SIZE + 1)
+LAST: Entry = b"\xff"
 
 
 def row_of(entry: Entry) -> bytes:
@@ -27,3 +31,8 @@ def row_of(entry: Entry) -> bytes:
 def fields_of(entry: Entry) -> Fields:
     fields: Fields = from_json(entry[HEADER_SIZE:])
     return fields
+
+
+def ready_since(entry: Entry) -> int:
+    ticket: int = read_header(entry)[1]
+    return ticket >> TICKET_SHIFT

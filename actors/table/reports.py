@@ -20,9 +20,30 @@ _TEXT = "longtext"
 
 
 def table_status(table: Table, waiting: int) -> Rows:
-    counters = msgspec.to_builtins(table.counters)
-    depth = {"Name": table.name, "Ready": table.store.held, "Waiting": waiting}
-    return report([depth | counters | table.options.shown()])
+    store = table.store
+    stuck = len(store.exhausted) + len(store.clashing)
+    depth = {
+        "Name": table.name,
+        "Ready": store.ready,
+        "Leased": len(store.holds.leases) + sum(map(len, store.in_transit.values())),
+        "Delayed": store.holds.delayed + stuck,
+        "Stuck": stuck,
+        "Waiting": waiting,
+    }
+    return report([depth | msgspec.to_builtins(table.counters) | table.options.shown()])
+
+
+def show_lanes(table: Table, show: st.ShowLanes, bounds: Bounds, now: int) -> Rows:
+    return report(
+        {
+            "Priority": lane.priority,
+            "NextSeq": lane.next_seq,
+            "ClaimSeq": lane.claim_seq,
+            "Available": max(lane.next_seq - lane.claim_seq, 0),
+            "Ready": lane.size,
+        }
+        for lane in table.store.lanes.values()
+    )
 
 
 def index_status(table: Table, status: IndexStatus, bounds: Bounds, now: int) -> Rows:
@@ -36,7 +57,7 @@ def explain(table: Table, explain: st.Explain, bounds: Bounds, now: int) -> Rows
     path = choose_path(query.where, table.store.indexes.values())
     action = type(query).__name__.lower()
     if isinstance(query, st.Select):
-        action = "peek" if query.peek else "pop"
+        action = "peek" if query.peek else "lease" if query.lease_ms else "pop"
     access = "head" if query.where is None else "scan"
     if path:
         access = "index lookup" if isinstance(path, Lookup) else "index range"
@@ -45,7 +66,7 @@ def explain(table: Table, explain: st.Explain, bounds: Bounds, now: int) -> Rows
         "Action": action,
         "Access": access,
         "Index": path.index.name if path else None,
-        "Candidates": path.estimate() if path else table.store.held,
+        "Candidates": path.estimate() if path else table.store.ready,
         "Offset": max(query.offset, forced.offset),
         "Limit": least(query.limit, forced.limit),
     }
@@ -81,7 +102,7 @@ def show_create_table(table: Table, show: st.ShowCreateTable, bounds: Bounds, no
 def _column_types(table: Table, now: int) -> dict[str, str]:
     """A table has no schema, so this is what its first rows and its indexes show."""
     seen: dict[str, set[str]] = {}
-    for entry in islice(table.store.candidates(None, 0), _ROWS_SAMPLED):
+    for entry in islice(table.store.candidates(None, 0, now), _ROWS_SAMPLED):
         for name, value in islice(fields_of(entry).items(), MAX_RESULT_COLUMNS):
             kinds = seen.setdefault(name, set())
             if value is not None:

@@ -5,23 +5,28 @@ ignores and which tells a Redis pop to hand back the original bytes.
 """
 
 import os
+import re
 import struct
 from base64 import b64decode, b64encode
 from binascii import hexlify
 from itertools import chain
+from typing import TypeAlias
 
 import msgspec
+from msgspec import Struct
 
+from uniform.actors.table.lanes import PRIORITIES, USUAL_PRIORITY
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.expressions import Column
 from uniform.grammar.limits import MAX_NESTING, MAX_ROW_BYTES
 from uniform.grammar.predicates import read_column
+from uniform.grammar.receipts import RECEIPT_PREFIX
 from uniform.grammar.times import format_timestamp, parse_timestamp
-from uniform.grammar.values import Fields, Value, from_json, to_json
+from uniform.grammar.values import Fields, Value, duration_ms, from_json, to_json, whole_number
 
 BARE = b" "
 
-_RESERVED = frozenset(("u_id", "u_created_at", "u_body"))
+_RESERVED = frozenset(("u_id", "u_created_at", "u_body", "u_priority", "u_run_at", "u_delay_ms"))
 _IDS_AT_ONCE = 256
 _VARIANT_DIGITS = bytes.maketrans(b"0123456789abcdef", b"89ab" * 4)
 
@@ -36,6 +41,17 @@ def _random_uuids() -> tuple[bytes, ...]:
     return struct.unpack("36s" * _IDS_AT_ONCE, text)
 
 
+class Placed(Struct, gc=False):
+    """A row with a priority or a time of its own."""
+
+    row: bytes
+    priority: int
+    due: int = 0
+
+
+Admitted: TypeAlias = bytes | Placed
+
+
 class Intake:
     """Each table has its own, so that no pool of ids is ever shared by a fork."""
 
@@ -43,13 +59,13 @@ class Intake:
         self._uuids = chain.from_iterable(iter(_random_uuids, None))
         self._now = -1
 
-    def admit(self, values: list[bytes], now: int) -> list[bytes]:
+    def admit(self, values: list[bytes], now: int) -> list[Admitted]:
         if now != self._now:
             self._now = now
             self._template = (
                 b'%%b"u_id":"%%b","u_created_at":"%b"}' % format_timestamp(now).encode()
             )
-        rows = []
+        rows: list[Admitted] = []
         for value in values:
             if len(value) > MAX_ROW_BYTES:
                 cause = f"a row may have at most {MAX_ROW_BYTES} bytes; this one has {len(value)}"
@@ -66,7 +82,10 @@ class Intake:
             rows.append(self._template % (opening, next(self._uuids)))
         return rows
 
-    def _complete(self, text: bytes, fields: Fields, now: int) -> bytes:
+    def new_receipt(self) -> bytes:
+        return RECEIPT_PREFIX + next(self._uuids)
+
+    def _complete(self, text: bytes, fields: Fields, now: int) -> Placed:
         """Check the reserved columns that were given, and fill in the others."""
         added: Fields = {}
         if fields.get("u_id") is None:
@@ -77,7 +96,29 @@ class Intake:
             parse_timestamp(fields["u_created_at"], "u_created_at")
         if fields.get("u_body") is not None and not _is_base64(fields["u_body"]):
             raise UniformError(Code.BAD_VALUE, "u_body must be valid base64", "u_body")
-        return with_columns(text, added) if added else text
+        row = with_columns(text, added) if added else text
+        return Placed(row, _priority(fields), _due(fields, now))
+
+
+def readmit(row: bytes) -> Placed:
+    """A row from another table keeps its priority. Any delay that it had is long over."""
+    return Placed(row, _priority(from_json(row)))
+
+
+def _priority(fields: Fields) -> int:
+    given = fields.get("u_priority")
+    if given is None:
+        return USUAL_PRIORITY
+    return whole_number(given, "u_priority", PRIORITIES[0], PRIORITIES[-1])
+
+
+def _due(fields: Fields, now: int) -> int:
+    run_at, delay = fields.get("u_run_at"), fields.get("u_delay_ms")
+    if run_at is None:
+        return now if delay is None else now + duration_ms(delay, "u_delay_ms")
+    if delay is not None:
+        raise UniformError(Code.BAD_VALUE, "give u_run_at or u_delay_ms, not both", "u_delay_ms")
+    return parse_timestamp(run_at, "u_run_at")
 
 
 def _parse_object(value: bytes) -> Fields | None:
@@ -114,12 +155,27 @@ def _is_base64(value: Value) -> bool:
         return False
 
 
+_has_lease_columns = re.compile(rb'"u_(?:receipt|attempt)"').search
 _split_columns = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def with_columns(row: bytes, added: Fields) -> bytes:
     """The row with these columns set, and every other value spelt as it was."""
-    return (BARE if row[:1] == BARE else b"") + to_json({**_split_columns(row), **added})
+    return _rebuilt(row, {**_split_columns(row), **added})
+
+
+def without_columns(row: bytes, *names: str) -> bytes:
+    return _rebuilt(row, {k: v for k, v in _split_columns(row).items() if k not in names})
+
+
+def _rebuilt(row: bytes, columns: object) -> bytes:
+    return (BARE if row.startswith(BARE) else b"") + to_json(columns)
+
+
+def as_leased(row: bytes, receipt: bytes, attempt: int) -> bytes:
+    if _has_lease_columns(row):
+        return with_columns(row, {"u_receipt": receipt.decode(), "u_attempt": attempt})
+    return b'%b,"u_receipt":"%b","u_attempt":%d}' % (row[:-1], receipt, attempt)
 
 
 def project(row: bytes, columns: tuple[tuple[str, Column], ...]) -> bytes:

@@ -1,88 +1,239 @@
-"""The rows of one table and the indexes over them. Every change to either is a method here."""
+"""The rows of one table and the indexes over them.
 
-from collections.abc import Iterable
+A row is ready, in a lane and in the indexes, or it is out: on a hold, or on its way to another
+table. Either way it is held, counts against the size and keeps its unique keys. Rows change state
+only through `add`, `withdraw`, `restore` and `forget`.
+"""
 
-from uniform.actors.table.entries import HEADER_SIZE, Entry, fields_of, pack_header
+from collections import deque
+from collections.abc import Iterable, Iterator
+from heapq import merge
+from itertools import chain
+
+from uniform.actors.table.entries import (
+    HEADER_SIZE,
+    TICKET_SHIFT,
+    Entry,
+    fields_of,
+    pack_header,
+    ready_since,
+    row_of,
+)
+from uniform.actors.table.holds import NEVER, Hold, Holds
 from uniform.actors.table.indexes import Index
-from uniform.actors.table.lane import Lane
+from uniform.actors.table.lanes import PRIORITIES, USUAL_PRIORITY, Lane, ranking, skipped_in_each
 from uniform.actors.table.planner import choose_path
+from uniform.actors.table.rows import Admitted
 from uniform.grammar.expressions import Condition
-from uniform.grammar.values import Fields, from_json
+from uniform.grammar.options import TableOptions
+from uniform.grammar.values import from_json
+
+# So that a crowd of rows falling due together does not keep everyone else waiting.
+_MOST_RELEASED_AT_ONCE = 2000
 
 
 class Store:
-    def __init__(self) -> None:
+    def __init__(self, options: TableOptions) -> None:
+        self.options = options
+        self.lanes = {priority: Lane(priority) for priority in PRIORITIES}
         self.indexes: dict[str, Index] = {}
-        self.held = 0
-        self._lane = Lane()
-        self._next_seq = 0
+        self.holds = Holds()
+        # Out of attempts, and waiting to leave for the dead-letter table.
+        self.exhausted: deque[Hold] = deque()
+        # Those of them that it refused for a duplicate key.
+        self.clashing: list[Hold] = []
+        # Being offered to another table, by the number of whoever is moving them.
+        self.in_transit: dict[int, list[Hold]] = {}
+        self.held = self.ready = 0
+        # Rows that became ready since the waiters last looked.
+        self.arrivals: list[Entry] = []
+        # Nothing falls due before this.
+        self.due = NEVER
+        self._usual_lane = self.lanes[USUAL_PRIORITY]
+        self._unique: list[Index] = []
+        # How often a ready row was delivered before, by its header. Most rows never were.
+        self._attempts: dict[bytes, int] = {}
+        self._ticket = 0
 
-    def add(self, rows: list[bytes]) -> list[Entry]:
-        """Append all the rows, or raise and append none."""
-        indexed = self._check_unique(rows) if self.indexes else None
-        entries = []
-        for row in rows:
-            entries.append(entry := pack_header(self._next_seq) + row)
-            self._next_seq += 1
-            self._lane.append(entry)
+    # Changes of state
+
+    def add(self, rows: list[Admitted], now: int) -> None:
+        """Accept all the rows, or raise and accept none."""
+        if self._unique:
+            self._reserve_keys(rows)
         self.held += len(rows)
-        if indexed:
-            for index in self.indexes.values():
-                for entry, fields in zip(entries, indexed):
-                    index.add(fields.get(index.column), entry)
-                    if index.options.unique:
-                        index.reserve(fields.get(index.column))
-        return entries
+        for row in rows:
+            if isinstance(row, bytes):
+                self._append(self._usual_lane, row, now)
+            elif row.due <= now:
+                self._append(self.lanes[row.priority], row.row, now)
+            else:
+                self.hold(Hold(pack_header(row.priority, 0, 0) + row.row), row.due)
 
-    def _check_unique(self, rows: list[bytes]) -> list[Fields]:
-        decoded = list(map(from_json, rows))
-        for index in self.indexes.values():
-            if index.options.unique:
-                index.check_free(fields.get(index.column) for fields in decoded)
-        return decoded
+    def withdraw(self, entry: Entry) -> Hold:
+        self.lanes[entry[0]].remove(entry)
+        return Hold(entry, self._left_lane(entry))
 
-    def remove(self, entries: list[Entry]) -> None:
+    def withdraw_first(self, now: int) -> Hold:
+        entry = self._first_lane(now).pop_head()
+        return Hold(entry, self._left_lane(entry))
+
+    def restore(self, hold: Hold) -> None:
+        """Back to its old place."""
+        entry = hold.entry
+        self.lanes[entry[0]].put_back(entry)
+        if hold.attempts:
+            self._attempts[entry[:HEADER_SIZE]] = hold.attempts
+        self._entered_lane(entry)
+
+    def forget(self, entry: Entry) -> None:
+        self.held -= 1
+        if self._unique:
+            fields = fields_of(entry)
+            for index in self._unique:
+                index.release(fields.get(index.column))
+
+    def remove(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
-            self._lane.sorted().remove(entry)
-            if self.indexes:
-                fields = fields_of(entry)
-                for index in self.indexes.values():
-                    index.remove(fields.get(index.column), entry)
-                    if index.options.unique:
-                        index.release(fields.get(index.column))
-        self.held -= len(entries)
+            self.forget(self.withdraw(entry).entry)
 
-    def pop_head(self) -> bytes | None:
-        """A shorter way to find and remove the first row, for the commonest statement of all."""
-        if not self.held:
-            return None
-        if self.indexes:
-            self.remove([entry := self._lane.sorted()[0]])
-        else:
-            entry = self._lane.pop_head()
-            self.held -= 1
-        return entry[HEADER_SIZE:]
+    def pop_first(self, now: int) -> bytes:
+        """`withdraw_first` and `forget` at once, for the commonest statement of all."""
+        if self._usual_lane.size != self.ready or self.indexes or self._attempts:
+            self.forget(entry := self.withdraw_first(now).entry)
+            return row_of(entry)
+        self.ready -= 1
+        self.held -= 1
+        return self._usual_lane.pop_head()[HEADER_SIZE:]
 
     def clear(self) -> None:
-        self._lane = Lane()
-        self.indexes = {name: Index(name, index.options) for name, index in self.indexes.items()}
-        self.held = 0
+        """Rows in transit stay: another table may have them already."""
+        for lane in self.lanes.values():
+            lane.clear()
+        self.holds, self.ready = Holds(), 0
+        self.exhausted.clear()
+        self.clashing.clear()
+        self._attempts.clear()
+        self.held = sum(map(len, self.in_transit.values()))
+        for index in list(self.indexes.values()):
+            self.remove_index(index.name)
+            self.add_index(Index(index.name, index.options))
+
+    def _append(self, lane: Lane, row: bytes, now: int) -> None:
+        ticket = now << TICKET_SHIFT
+        self._ticket = ticket = ticket if ticket > self._ticket else self._ticket + 1
+        self._entered_lane(lane.append(ticket, row))
+
+    def _entered_lane(self, entry: Entry) -> None:
+        self.ready += 1
+        self.arrivals.append(entry)
+        if self.indexes:
+            fields = fields_of(entry)
+            for index in self.indexes.values():
+                index.add(fields.get(index.column), entry)
+        if self.options.retention_ms:
+            self.due = min(self.due, ready_since(entry) + self.options.retention_ms)
+
+    def _left_lane(self, entry: Entry) -> int:
+        self.ready -= 1
+        if self.indexes:
+            fields = fields_of(entry)
+            for index in self.indexes.values():
+                index.remove(fields.get(index.column), entry)
+        return self._attempts.pop(entry[:HEADER_SIZE], 0) if self._attempts else 0
+
+    # Time
+
+    def hold(self, hold: Hold, due: int) -> None:
+        self.holds.add(hold, due)
+        if due < self.due:
+            self.due = due
+
+    def release(self, hold: Hold, due: int, now: int) -> None:
+        """A delivery failed: the row returns at `due`, unless that was its last attempt."""
+        if 0 < self.options.max_attempts <= hold.attempts:
+            self.exhausted.append(hold)
+        elif due > now:
+            self.hold(hold, due)
+        else:
+            self.restore(hold)
+
+    def advance(self, now: int) -> int:
+        """Do what has fallen due, and say how many rows expired."""
+        for _ in range(_MOST_RELEASED_AT_ONCE):
+            if (due := self.holds.next_due()) > now:
+                break
+            hold = self.holds.pop_next()
+            if hold.attempts:
+                self.release(hold, due, now)
+            else:
+                self._append(self.lanes[hold.entry[0]], row_of(hold.entry), due)
+        self.due, held, retention = self.holds.next_due(), self.held, self.options.retention_ms
+        for lane in self.lanes.values() if retention else ():
+            while lane.size and (expiry := ready_since(lane.head()) + retention) <= now:
+                self._left_lane(entry := lane.pop_head())
+                self.forget(entry)
+            if lane.size:
+                self.due = min(self.due, expiry)
+        return held - self.held
+
+    # Indexes
 
     def add_index(self, index: Index) -> None:
-        values = [fields_of(entry).get(index.column) for entry in self._lane.sorted()]
+        ready = list(self.ready_entries())
+        entries = chain(ready, self._out_of_lanes() if index.options.unique else ())
+        values = [fields_of(entry).get(index.column) for entry in entries]
         if index.options.unique:
             index.check_free(values)
-        for entry, value in zip(self._lane.sorted(), values, strict=True):
-            index.add(value, entry)
-            if index.options.unique:
+            for value in values:
                 index.reserve(value)
+            self._unique.append(index)
+        for entry, value in zip(ready, values):
+            index.add(value, entry)
         self.indexes[index.name] = index
 
-    def candidates(self, where: Condition | None, offset: int) -> Iterable[Entry]:
-        """From position `offset` on and in queue order, at least the rows that match."""
-        if offset >= self.held:
-            return ()
+    def remove_index(self, name: str) -> None:
+        del self.indexes[name]
+        self._unique = [index for index in self._unique if index.name != name]
+
+    def _out_of_lanes(self) -> Iterator[Entry]:
+        yield from self.holds
+        for hold in chain(self.exhausted, self.clashing, *self.in_transit.values()):
+            yield hold.entry
+
+    def _reserve_keys(self, rows: list[Admitted]) -> None:
+        decoded = [from_json(row if isinstance(row, bytes) else row.row) for row in rows]
+        for index in self._unique:
+            index.check_free(fields.get(index.column) for fields in decoded)
+        for index in self._unique:
+            for fields in decoded:
+                index.reserve(fields.get(index.column))
+
+    # Order
+
+    def _first_lane(self, now: int) -> Lane:
+        if self._usual_lane.size == self.ready:
+            return self._usual_lane
+        rank = ranking(now, self.options.aging_ms)
+        return min(
+            (each for each in self.lanes.values() if each.size), key=lambda lane: rank(lane.head())
+        )
+
+    def candidates(self, where: Condition | None, offset: int, now: int) -> Iterable[Entry]:
+        """From position `offset` on and in the order of leaving, at least the rows that match."""
         path = choose_path(where, self.indexes.values()) if self.indexes else None
-        queue = self._lane.sorted()
-        start = queue[offset]
-        return path.candidates(queue, start) if path else queue.irange(start)
+        lanes = [lane.sorted() for lane in self.lanes.values() if lane.size]
+        rank = ranking(now, self.options.aging_ms)
+        runs = [
+            path.candidates(lane, lane[skipped]) if path else lane.irange(lane[skipped])
+            for lane, skipped in zip(lanes, skipped_in_each(lanes, offset, rank))
+            if skipped < len(lane)
+        ]
+        return runs[0] if len(runs) == 1 else merge(*runs, key=rank)
+
+    def ready_entries(self) -> Iterator[Entry]:
+        """In no particular order."""
+        return chain.from_iterable(lane.sorted() for lane in self.lanes.values())
+
+    def attempts_of(self, entry: Entry) -> int:
+        return self._attempts.get(entry[:HEADER_SIZE], 0)

@@ -13,7 +13,8 @@ from msgspec import Struct
 from uniform.actors.messages import UNBOUNDED, Bounds, least
 from uniform.actors.results import Affected, Rows, Scalar, Stored
 from uniform.actors.table.entries import Entry, fields_of, row_of
-from uniform.actors.table.rows import Intake, project
+from uniform.actors.table.holds import Hold
+from uniform.actors.table.rows import Intake, as_leased, project
 from uniform.actors.table.store import Store
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
@@ -26,7 +27,11 @@ _LONGEST = 2**62
 class Counters(Struct, rename="pascal"):
     inserted: int = 0
     popped: int = 0
+    acked: int = 0
     deleted: int = 0
+    expired: int = 0
+    dead_lettered: int = 0
+    redriven: int = 0
     refused: int = 0
 
 
@@ -39,18 +44,23 @@ class Table:
         self, name: str, options: TableOptions, stopwatch: Callable[[], float] = perf_counter
     ) -> None:
         self.name = name
-        self.store = Store()
+        self.store = Store(options)
         self.counters = Counters()
         self._intake = Intake()
         self._stopwatch = stopwatch
-        # Rows that became ready since the waiters last looked.
-        self.arrivals: list[Entry] = []
         self.configure(options)
 
     def configure(self, options: TableOptions) -> None:
-        self.options = options
+        self.options = self.store.options = options
         bounds = Bounds.of(options.force_limit, options.force_offset, options.max_scan_time_ms)
         self._bounds = UNBOUNDED if bounds == UNBOUNDED else bounds
+
+    @property
+    def departed(self) -> int:
+        return self.counters.inserted - self.store.held
+
+    def advance(self, now: int) -> None:
+        self.counters.expired += self.store.advance(now)
 
     def bounds_with(self, imposed: Bounds) -> Bounds:
         return imposed if self._bounds is UNBOUNDED else imposed.within(self._bounds)
@@ -59,56 +69,71 @@ class Table:
         store, values = self.store, insert.values
         try:
             if store.held + len(values) > self.options.size:
-                raise self._full(len(values))
-            self.arrivals += store.add(self._intake.admit(values, now))
+                raise self.full(len(values))
+            store.add(self._intake.admit(values, now), now)
         except UniformError:
             self.counters.refused += len(values)
             raise
         self.counters.inserted += len(values)
-        return Stored(len(values), store.held)
+        return Stored(len(values), store.ready)
 
     def select(self, select: st.Select, bounds: Bounds, now: int) -> Rows:
+        store = self.store
         plain = select.where is None and not (select.offset or select.columns or select.peek)
-        if plain and select.limit == 1 and bounds is self._bounds is UNBOUNDED:
-            if (row := self.store.pop_head()) is None:
-                return Rows([])
+        if not (
+            plain and select.limit == 1 and store.ready and bounds is self._bounds is UNBOUNDED
+        ):
+            return self.take(select, self.search(select, bounds, now), now)
+        if not select.lease_ms:
             self.counters.popped += 1
-            return Rows([row])
-        return self.take(select, self.find(select, bounds, now))
+            return Rows([store.pop_first(now)])
+        hold = store.withdraw_first(now)
+        hold.attempts, hold.receipt = hold.attempts + 1, self._intake.new_receipt()
+        store.hold(hold, now + select.lease_ms)
+        return Rows([as_leased(row_of(hold.entry), hold.receipt, hold.attempts)])
 
-    def find(self, select: st.Select, bounds: Bounds, now: int) -> list[Entry]:
-        bounds = self.bounds_with(bounds)
-        offset, limit = max(select.offset, bounds.offset), least(select.limit, bounds.limit)
-        return self._gather(self._matches(select, offset, bounds.scan_ms, now), limit)
+    def search(self, query: st.Query, bounds: Bounds, now: int) -> list[Entry]:
+        """The rows that a query is after, still in the table."""
+        if not self.store.ready:
+            return []
+        bounds, offset, limit = self.bounds_with(bounds), query.offset, query.limit
+        if type(query) is st.Select:
+            offset, limit = max(offset, bounds.offset), least(limit, bounds.limit)
+        return self._gather(self._matches(query, offset, bounds.scan_ms, now), limit)
 
-    def take(self, select: st.Select, found: list[Entry]) -> Rows:
-        rows = list(map(row_of, found))
+    def take(self, select: st.Select, found: list[Entry], now: int) -> Rows:
+        store, rows, leases = self.store, list(map(row_of, found)), []
+        if select.lease_ms:
+            leases = [Hold(e, store.attempts_of(e) + 1, self._intake.new_receipt()) for e in found]
+            rows = [as_leased(row, each.receipt, each.attempts) for row, each in zip(rows, leases)]
         if select.columns:
             rows = [project(row, select.columns) for row in rows]
-        if not select.peek:
-            self.store.remove(found)
+        for lease in leases:
+            store.withdraw(lease.entry)
+            store.hold(lease, now + select.lease_ms)
+        if not (select.peek or leases):
+            store.remove(found)
             self.counters.popped += len(found)
         return Rows(rows, tuple([label for label, _ in select.columns]))
 
     def delete(self, delete: st.Delete, bounds: Bounds, now: int) -> Affected:
-        matches = self._matches(delete, delete.offset, self.bounds_with(bounds).scan_ms, now)
-        found = self._gather(matches, delete.limit)
+        found = self.search(delete, bounds, now)
         self.store.remove(found)
         self.counters.deleted += len(found)
         return Affected(len(found))
 
     def truncate(self, truncate: st.Truncate, bounds: Bounds, now: int) -> Affected:
-        count = self.store.held
+        before = self.store.held
         self.store.clear()
-        self.counters.deleted += count
-        return Affected(count)
+        self.counters.deleted += before - self.store.held
+        return Affected(before - self.store.held)
 
     def count(self, count: st.Count, bounds: Bounds, now: int) -> Scalar | Rows:
         # As in SQL, LIMIT applies to the one row of the answer.
         if count.limit == 0 or count.offset:
             return Rows([], (count.label,))
         if count.where is None:
-            return Scalar(count.label, self.store.held)
+            return Scalar(count.label, self.store.ready)
         matches = self._matches(count, 0, self.bounds_with(bounds).scan_ms, now)
         try:
             return Scalar(count.label, sum(1 for _ in matches))
@@ -117,16 +142,16 @@ class Table:
             raise UniformError(Code.INTERRUPTED, cause) from None
 
     def range(self, positions: st.Range, bounds: Bounds, now: int) -> Rows:
-        ready = self.store.held
+        ready = self.store.ready
         first, last = (at + ready if at < 0 else at for at in (positions.first, positions.last))
         first = max(first, 0)
-        found = self._gather(self.store.candidates(None, first), max(last + 1 - first, 0))
+        found = self._gather(self.store.candidates(None, first, now), max(last + 1 - first, 0))
         return Rows(list(map(row_of, found)))
 
     def _matches(
         self, query: st.Query, offset: int, scan_ms: int | None, now: int
     ) -> Iterable[Entry]:
-        entries = self.store.candidates(query.where, offset)
+        entries = self.store.candidates(query.where, offset, now)
         if scan_ms is not None:
             entries = self._until(self._stopwatch() + scan_ms / 1000, entries)
         if query.where is None:
@@ -150,7 +175,7 @@ class Table:
             pass
         return found
 
-    def _full(self, wanted: int) -> UniformError:
+    def full(self, wanted: int) -> UniformError:
         held, size = self.store.held, self.options.size
         cause = (
             f"Table full: '{self.name}' holds {held} of {size} rows and cannot take {wanted} more"

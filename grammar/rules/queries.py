@@ -9,12 +9,16 @@ from uniform.grammar import expressions as ex
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.rules.registry import rule
-from uniform.grammar.values import Value, to_json, to_text, whole_number
+from uniform.grammar.values import Value, duration_ms, to_json, to_text, whole_number
 
 Item: TypeAlias = tuple[str, ex.Operand]
+# A limit and an offset.
 Window: TypeAlias = tuple[int | None, int]
+# How long to lease for, and how long to wait.
+Timing: TypeAlias = tuple[int, int]
 
-_EVERYTHING: Window = (None, 0)
+EVERYTHING: Window = (None, 0)
+_LEASE_COLUMNS = tuple((name, ex.Column(name)) for name in ("u_receipt", "u_attempt"))
 _ALL_COLUMNS = (("*", ex.Star()),)
 
 
@@ -44,34 +48,58 @@ def push(table: str, *values: bytes) -> st.Insert:
 
 @rule
 def select(
-    items: tuple[Item, ...], table: str | None, where: ex.Condition | None, window: Window | None
+    items: tuple[Item, ...],
+    table: str | None,
+    where: ex.Condition | None,
+    window: Window | None,
+    timing: Timing | None,
 ) -> st.Statement:
-    limit, offset = window or _EVERYTHING
+    limit, offset = window or EVERYTHING
     if table is None or table == "DUAL":
-        if where is not None:
-            raise UniformError(Code.SYNTAX, "WHERE needs a FROM before it", "WHERE")
+        if where or timing:
+            raise UniformError(Code.SYNTAX, "WHERE, LEASE and WAIT need a FROM before them")
         return st.Evaluate(_distinct(items), empty=limit == 0 or offset > 0)
-    pause = _sleep_ms(where)
+    pause, (lease_ms, wait_ms) = sleep_ms(where), timing or (0, 0)
     if items == _ALL_COLUMNS:
-        return st.Select(table, where, limit, offset, pause)
+        return st.Select(table, where, limit, offset, pause, (), False, lease_ms, wait_ms)
     match items:
         case [(label, ex.Call(name, (ex.Star() | ex.Constant(1),)))] if name.upper() == "COUNT":
+            if timing:
+                raise UniformError(Code.UNSUPPORTED, "a count takes no LEASE or WAIT", name)
             return st.Count(table, where, limit, offset, pause, label)
+    if lease_ms:
+        items += tuple(item for item in _LEASE_COLUMNS if item not in items)
     columns = tuple(_projected(*item) for item in _distinct(items))
-    return st.Select(table, where, limit, offset, pause, columns)
+    return st.Select(table, where, limit, offset, pause, columns, False, lease_ms, wait_ms)
 
 
 @rule
 def peek(
-    items: tuple[Item, ...], table: str, where: ex.Condition | None, window: Window | None
+    items: tuple[Item, ...],
+    table: str,
+    where: ex.Condition | None,
+    window: Window | None,
+    timing: Timing | None,
 ) -> st.Statement:
-    statement = select(items, table, where, window)
+    if timing and timing[0]:
+        raise UniformError(Code.UNSUPPORTED, "PEEK takes no rows, so it cannot lease any", "LEASE")
+    statement = select(items, table, where, window, timing)
     return replace(statement, peek=True) if isinstance(statement, st.Select) else statement
 
 
 @rule
+def lease_and_wait(lease: Value, wait: Value = 0) -> Timing:
+    return duration_ms(lease, "LEASE", least=1), duration_ms(wait, "WAIT")
+
+
+@rule
+def wait_and_lease(wait: Value, *lease: Value) -> Timing:
+    return lease_and_wait(lease[0], wait) if lease else (0, duration_ms(wait, "WAIT"))
+
+
+@rule
 def delete(table: str, where: ex.Condition | None, window: Window | None) -> st.Delete:
-    return st.Delete(table, where, *(window or _EVERYTHING), _sleep_ms(where))
+    return st.Delete(table, where, *(window or EVERYTHING), sleep_ms(where))
 
 
 @rule
@@ -151,7 +179,7 @@ def _projected(label: str, operand: ex.Operand) -> tuple[str, ex.Column]:
     return label, operand
 
 
-def _sleep_ms(where: ex.Condition | None) -> int:
+def sleep_ms(where: ex.Condition | None) -> int:
     if where is None or isinstance(where, ex.Compare):
         return 0
     return sum(test.ms for test in ex.leaves(where) if isinstance(test, ex.Sleep))

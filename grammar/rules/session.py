@@ -13,7 +13,7 @@ from uniform.grammar.values import Fields, Value, duration_ms, whole_number
 Assignment: TypeAlias = tuple[str, ex.Operand | None]
 
 _TOPICS = (
-    *("TABLES", "FULL TABLES", "INDEXES", "COLUMNS", "SERVERS", "CONNECTIONS"),
+    *("TABLES", "FULL TABLES", "INDEXES", "COLUMNS", "LANES", "SERVERS", "CONNECTIONS"),
     *("VARIABLES", "METADATA", "STATUS", "DATABASES", "WARNINGS"),
 )
 _SYNONYMS = {
@@ -36,9 +36,9 @@ def show(*children: Value) -> st.Statement:
     if topic not in _TOPICS:
         advice = hint(topic, _TOPICS) or f"; use one of {', '.join(_TOPICS)}"
         raise UniformError(Code.SYNTAX, f"cannot show {brief(typed)}{advice}", str(words[0]))
-    if topic == "COLUMNS" and table is None:
+    if topic in ("COLUMNS", "LANES") and table is None:
         raise UniformError(Code.SYNTAX, f"SHOW {topic} needs FROM and a table")
-    if table is not None and topic not in ("COLUMNS", "INDEXES", "TABLES", "FULL TABLES"):
+    if table is not None and topic not in ("COLUMNS", "LANES", "INDEXES", "TABLES", "FULL TABLES"):
         raise UniformError(Code.SYNTAX, f"SHOW {topic} takes no FROM", "FROM")
     pattern = None if like is None else text_of(like, "a LIKE pattern")
     # After TABLES, FROM names a database, and every database holds the same tables.

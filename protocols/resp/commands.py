@@ -12,8 +12,9 @@ from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief, hint
 from uniform.grammar.limits import MAX_DURATION_MS, MAX_NAME_CHARS, MAX_PATTERN_CHARS
 from uniform.grammar.plans import PlanCache
+from uniform.grammar.receipts import checked_receipt
 from uniform.grammar.syntax import FIRST_WORDS, REFUSED_FIRST_WORDS
-from uniform.grammar.values import to_number, whole_number
+from uniform.grammar.values import duration_ms, to_number, whole_number
 from uniform.grammar.version import VERSION
 from uniform.protocols.resp import codec, steps
 from uniform.protocols.resp.codec import Request
@@ -26,6 +27,7 @@ _ANY_NUMBER = 2**31
 
 _STATEMENT_WORDS = "|".join(FIRST_WORDS | REFUSED_FIRST_WORDS).encode()
 _STATEMENT = re.compile(rb"\s*(?:(?:%b)\b|/\*|--|#|//)" % _STATEMENT_WORDS, re.IGNORECASE)
+_QUOTE = re.compile(b"['\"]")
 _DATABASE_SWITCH = re.compile(r"\s*SELECT\s+\d+\s*", re.IGNORECASE)
 
 
@@ -35,6 +37,10 @@ def _text(word: bytes) -> str:
 
 def _integer(word: bytes, what: str, least: int = 0) -> int:
     return whole_number(word.decode(errors="replace"), what, least, 2**63 - 1)
+
+
+def _milliseconds(word: bytes, what: str) -> int:
+    return duration_ms(word.decode(errors="replace"), what)
 
 
 def _push(words: Request) -> Step:
@@ -71,6 +77,27 @@ def _length(words: Request) -> Step:
 def _range(words: Request) -> Step:
     first, last = (_integer(word, "a position", -(2**63)) for word in words[2:])
     return Run(st.Range(_text(words[1]), first, last), steps.values)
+
+
+def _ack(words: Request) -> Step:
+    return Run(st.Ack(_text(words[1]), list(map(checked_receipt, words[2:]))), steps.affected)
+
+
+def _nack(words: Request) -> Step:
+    receipts, delay = words[2:], 0
+    if len(receipts) > 2 and receipts[-2].upper() == b"DELAY":
+        receipts, delay = receipts[:-2], _milliseconds(receipts[-1], "DELAY")
+    return Run(
+        st.Nack(_text(words[1]), list(map(checked_receipt, receipts)), delay), steps.affected
+    )
+
+
+def _extend(words: Request) -> Step:
+    receipts, ms = (
+        list(map(checked_receipt, words[2:-1])),
+        _milliseconds(words[-1], "EXTEND's time"),
+    )
+    return Run(st.Extend(_text(words[1]), receipts, ms), steps.affected)
 
 
 def _ping(words: Request) -> Step:
@@ -194,7 +221,7 @@ def _command(words: Request) -> Step:
 def _describe(name: bytes, command: "Command") -> bytes:
     arity = command.fewest if command.fewest == command.most else -command.fewest
     last_key = -2 if command.step is _blocking_pop else 1
-    has_keys = command.step in (_push, _pop, _blocking_pop, _length, _range)
+    has_keys = command.step in (_push, _pop, _blocking_pop, _length, _range, _ack, _nack, _extend)
     keys = map(codec.integer, (1, last_key, 1) if has_keys else (0, 0, 0))
     return codec.array([codec.bulk(name.lower()), codec.integer(arity), codec.array([]), *keys])
 
@@ -210,6 +237,8 @@ class Command(Struct, frozen=True):
     step: Callable[[Request], Step]
     fewest: int
     most: int = _ANY_NUMBER
+    # With quotes in it, it is the statement of the same name.
+    bare_words_only: bool = False
 
 
 COMMANDS = {
@@ -221,6 +250,9 @@ COMMANDS = {
     b"BLPOP": Command(_blocking_pop, 3),
     b"LLEN": Command(_length, 2, 2),
     b"LRANGE": Command(_range, 4, 4),
+    b"ACK": Command(_ack, 3, bare_words_only=True),
+    b"NACK": Command(_nack, 3, bare_words_only=True),
+    b"EXTEND": Command(_extend, 4, bare_words_only=True),
     b"PING": Command(_ping, 1, 2),
     b"ECHO": Command(_echo, 2, 2),
     b"HELLO": Command(_hello, 1, 7),
@@ -238,13 +270,16 @@ COMMANDS = {
 
 def is_statement(line: bytes) -> bool:
     """Whether an inline request is to keep its quotes, and be parsed as a statement."""
-    return line.split(None, 1)[0].upper() not in COMMANDS and bool(_STATEMENT.match(line))
+    command = COMMANDS.get(line.split(None, 1)[0].upper())
+    if command is None:
+        return bool(_STATEMENT.match(line))
+    return command.bare_words_only and bool(_QUOTE.search(line))
 
 
 def translate(words: Request, plans: PlanCache) -> Step:
     command = COMMANDS.get(words[0]) or COMMANDS.get(words[0][:16].upper())
     try:
-        if command is None:
+        if command is None or (command.bare_words_only and _QUOTE.search(b"".join(words))):
             return _statement(words, plans)
         if command.fewest <= len(words) <= command.most:
             return command.step(words)

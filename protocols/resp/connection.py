@@ -102,13 +102,13 @@ class RespConnection(Connection):
             return codec.error(outcome)
         return step.shape(outcome, self.version)
 
-    async def _run_alone(self, step: Step, may_block: bool = True) -> bytes:
+    async def _run_alone(self, step: Step) -> bytes:
         match step:
             case Run(statement):
                 return self._shaped(step, await self.execute(statement))
             case Block(selects, seconds):
                 try:
-                    found = await self.session.wait_for_rows(selects, seconds if may_block else 0)
+                    found = await self.session.wait_for_rows(selects, seconds)
                 except UniformError as refusal:
                     return codec.error(refusal)
                 return steps.table_and_value(*found, self.version)
@@ -134,7 +134,10 @@ class RespConnection(Connection):
             return codec.OK
         if transaction.spoilt:
             return codec.error("Transaction discarded because of previous errors.", "EXECABORT")
-        return codec.array(await self._run_transaction(transaction.steps))
+        self.session.may_wait = False
+        replies = await self._run_transaction(transaction.steps)
+        self.session.may_wait = True
+        return codec.array(replies)
 
     async def _run_transaction(self, queued: list[Step]) -> list[bytes]:
         def is_prompt(step: Step) -> bool:
@@ -147,7 +150,7 @@ class RespConnection(Connection):
                 outcomes = await self.session.run_together([step.statement for step in runs])
                 replies += map(self._shaped, runs, outcomes)
             else:
-                replies += [await self._run_alone(step, may_block=False) for step in group]
+                replies += [await self._run_alone(step) for step in group]
         return replies
 
 

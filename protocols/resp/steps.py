@@ -57,6 +57,10 @@ def new_length(stored: Stored, version: int) -> bytes:
     return b":%d\r\n" % stored.length
 
 
+def affected(result: Affected, version: int) -> bytes:
+    return b":%d\r\n" % result.count
+
+
 def number(scalar: Scalar, version: int) -> bytes:
     return codec.integer(int(scalar.value))
 

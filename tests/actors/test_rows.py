@@ -11,7 +11,8 @@ from uniform.grammar.limits import MAX_ROW_BYTES
 
 
 def admit(value):
-    return Intake().admit([value], 0)[0]
+    [admitted] = Intake().admit([value], 0)
+    return getattr(admitted, "row", admitted)
 
 
 def test_a_row_gains_an_id_and_a_time(db):

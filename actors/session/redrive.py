@@ -1,0 +1,55 @@
+"""REDRIVE: the session carries rows from a dead-letter table back to where they belong."""
+
+from uniform.actors import messages as msg
+from uniform.actors.results import Affected, Moved, Rows
+from uniform.actors.session.session import Session
+from uniform.actors.table.rows import without_columns
+from uniform.grammar import statements as st
+from uniform.grammar.errors import Code, UniformError, internal_error
+from uniform.grammar.values import from_json
+
+
+async def redrive(session: Session, statement: st.Redrive) -> Affected:
+    if statement.to is not None:
+        await session.link.locate(statement.to)
+    if statement.sleep_ms:
+        await session.link.sleep(statement.sleep_ms / 1000)
+    lent = await session.run(msg.Lend(statement.table, statement, session.link.number))
+    rows = lent.rows if isinstance(lent, Rows) else []
+    refusals: list[UniformError | None] = [internal_error()] * len(rows)
+    try:
+        for table, positions in _by_destination(rows, statement).items():
+            answers = await _deliver(session, statement, table, [rows[at] for at in positions])
+            for at, refusal in zip(positions, answers):
+                refusals[at] = refusal
+    finally:
+        moved = [refusal is None for refusal in refusals]
+        await session.run(msg.Settle(statement.table, session.link.number, moved))
+    if refusal := next(filter(None, refusals), None):
+        tally = f"{sum(moved)} of {len(rows)} rows were moved, and the rest stay"
+        raise UniformError(refusal.code, f"{refusal.cause}; {tally}", refusal.about)
+    return Affected(len(rows))
+
+
+def _by_destination(rows: list[bytes], statement: st.Redrive) -> dict[str | None, list[int]]:
+    positions: dict[str | None, list[int]] = {}
+    for at, row in enumerate(rows):
+        table = statement.to or from_json(row).get("u_source")
+        positions.setdefault(table if isinstance(table, str) else None, []).append(at)
+    return positions
+
+
+async def _deliver(
+    session: Session, statement: st.Redrive, table: str | None, rows: list[bytes]
+) -> list[UniformError | None]:
+    try:
+        if table is None or table == statement.table:
+            cause = "a row's u_source names no other table; say where it should go with TO"
+            raise UniformError(Code.BAD_VALUE, cause)
+        cleaned = [without_columns(row, "u_error", "u_source") for row in rows]
+        answer = await session.run(msg.MoveIn(table, cleaned))
+        if not isinstance(answer, Moved):
+            raise internal_error()
+    except UniformError as refusal:
+        return [refusal] * len(rows)
+    return answer.refusals

@@ -1,0 +1,64 @@
+"""Rows that are hidden until a deadline: the leased and the delayed."""
+
+from collections.abc import Iterator
+from heapq import heapify, heappop, heappush
+
+from msgspec import Struct
+
+from uniform.actors.table.entries import Entry
+
+NEVER = 2**62
+
+_SPARE_DEADLINES = 1024
+
+
+class Hold(Struct, gc=False):
+    """A lease if it has a receipt. `attempts` is 0 for a new row, which has no place yet."""
+
+    entry: Entry
+    attempts: int = 0
+    receipt: bytes = b""
+
+
+class Holds:
+    def __init__(self) -> None:
+        self.leases: dict[bytes, Hold] = {}
+        self.delayed = 0
+        # A lease that ends early stays here, emptied, as a heap cannot remove from its middle.
+        self._deadlines: list[tuple[int, int, Hold]] = []
+        self._added = 0
+
+    def __iter__(self) -> Iterator[Entry]:
+        return (hold.entry for _, _, hold in self._deadlines if hold.entry)
+
+    def add(self, hold: Hold, due: int) -> None:
+        self._added += 1
+        heappush(self._deadlines, (due, self._added, hold))
+        if hold.receipt:
+            self.leases[hold.receipt] = hold
+        else:
+            self.delayed += 1
+
+    def end_lease(self, receipt: bytes) -> Hold | None:
+        hold = self.leases.pop(receipt, None)
+        if hold is None:
+            return None
+        ended, hold.entry = Hold(hold.entry, hold.attempts), b""
+        if len(self._deadlines) > 2 * (len(self.leases) + self.delayed) + _SPARE_DEADLINES:
+            self._deadlines = [each for each in self._deadlines if each[2].entry]
+            heapify(self._deadlines)
+        return ended
+
+    def next_due(self) -> int:
+        while self._deadlines and not self._deadlines[0][2].entry:
+            heappop(self._deadlines)
+        return self._deadlines[0][0] if self._deadlines else NEVER
+
+    def pop_next(self) -> Hold:
+        """Call `next_due` first."""
+        hold = heappop(self._deadlines)[2]
+        if hold.receipt:
+            del self.leases[hold.receipt]
+        else:
+            self.delayed -= 1
+        return hold
