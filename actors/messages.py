@@ -16,6 +16,7 @@ class Bounds(Struct, frozen=True):
     limit: int | None = None
     offset: int = 0
     scan_ms: int | None = None
+    hung_up: bool = False
 
     @classmethod
     def of(cls, force_limit: int, force_offset: int, max_scan_time_ms: int) -> "Bounds":
@@ -27,6 +28,7 @@ class Bounds(Struct, frozen=True):
             least(self.limit, other.limit),
             max(self.offset, other.offset),
             least(self.scan_ms, other.scan_ms),
+            self.hung_up or other.hung_up,
         )
 
 

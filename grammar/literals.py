@@ -89,9 +89,14 @@ def pushed_value(literal: Literal) -> bytes:
     if value is None:
         raise UniformError(Code.BAD_VALUE, "NULL cannot be pushed")
     text = to_text(value)
-    if isinstance(literal, str) and "\\" in literal and not _is_object(text):
-        as_typed = literal[1:-1].replace("''", "'")
-        text = as_typed if _is_object(as_typed) else text
+    escaped = isinstance(literal, str) and isinstance(value, str) and "\\" in literal
+    as_typed = str(literal)[1:-1].replace("''", "'") if escaped else text
+    if as_typed != text and _is_object(as_typed):
+        if _is_object(text):
+            cause = "this JSON reads one way with SQL's escapes and another without them"
+            advice = "write a backslash as \\u005c, or escape the double quotes too"
+            raise UniformError(Code.BAD_VALUE, f"{cause}; {advice}", str(literal))
+        text = as_typed
     return wrapped_bytes(value) or text.encode()
 
 

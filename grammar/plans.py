@@ -9,18 +9,16 @@ from uniform.grammar.limits import MAX_CACHED_PLANS, MAX_CACHED_SHAPE_CHARS, MAX
 from uniform.grammar.literals import PLACEHOLDER, Bound, Literal
 from uniform.grammar.parser import Plan, make_plan
 from uniform.grammar.statements import Insert, Statement
-from uniform.grammar.syntax import locate, pattern_of
+from uniform.grammar.syntax import UNCLOSED, locate, pattern_of
 from uniform.grammar.values import Value
 
 # The text before, between and after a statement's literals.
 Shape: TypeAlias = tuple[str, ...]
 
 _LITERAL = pattern_of("LITERAL")
-_NOT_A_LITERAL = "|".join(map(pattern_of, ("COMMENT", "QUOTED_NAME", "_METADATA", "_VERSIONED")))
-# A quote or comment that never closes swallows the rest, so that no text is scanned twice.
-_UNCLOSED = r"""(?:['"`]|/\*)[\s\S]*"""
+_NOT_A_LITERAL = "|".join(map(pattern_of, ("COMMENT", "QUOTED_NAME", "_VERSIONED")))
 _split = re.compile(
-    rf"((?:[\s(),=*]++|(?!{_LITERAL})(?:{pattern_of('NAME')}|{_NOT_A_LITERAL}|{_UNCLOSED}|\w++|.))*+)"
+    rf"((?:[\s(),=*]++|(?!{_LITERAL})(?:{pattern_of('NAME')}|{_NOT_A_LITERAL}|{UNCLOSED}|\w++|.))*+)"
     rf"({_LITERAL}|\Z)"
 ).split
 # Five times as fast, for it finds only unsigned numbers and single-quoted strings that stand clear

@@ -16,6 +16,7 @@ from uniform.grammar.values import (
     comparable,
     equal,
     from_json,
+    number_key,
     to_number,
     to_text,
 )
@@ -100,8 +101,8 @@ def _between(read: Reader, low: Reader, high: Reader) -> Predicate:
 def _member(read: Reader, values: tuple[Value, ...]) -> Predicate:
     # Sets keep a long list from multiplying the cost of a scan.
     texts = {value for value in values if isinstance(value, str)}
-    numbers = {to_number(value) for value in values if not isinstance(value, str)} - {None}
-    numbers_or_spelt = (numbers | {to_number(text) for text in texts}) - {None}
+    numbers = {_as_key(value) for value in values if not isinstance(value, str)} - {None}
+    numbers_or_spelt = (numbers | set(map(_as_key, texts))) - {None}
     otherwise = None if None in values else False
 
     def member(row: Fields) -> bool | None:
@@ -111,12 +112,17 @@ def _member(read: Reader, values: tuple[Value, ...]) -> Predicate:
         if isinstance(value, (bool, list, dict)) or value in ("true", "false"):
             found = any(equal(value, other) for other in values)
         elif isinstance(value, str):
-            found = value in texts or to_number(value) in numbers
+            found = value in texts or _as_key(value) in numbers
         else:
-            found = value in numbers_or_spelt
+            found = _as_key(value) in numbers_or_spelt
         return found or otherwise
 
     return member
+
+
+def _as_key(value: Value) -> str | None:
+    number = to_number(value)
+    return None if number is None else number_key(number)
 
 
 def _like(read: Reader, pattern: str | None, escape: str) -> Predicate:

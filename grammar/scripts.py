@@ -14,31 +14,30 @@ from uniform.grammar.syntax import (
     what_may_follow,
 )
 
-_LITERAL = pattern_of("LITERAL")
+_LITERAL, _COMMENT, _QUOTED_NAME = map(pattern_of, ("LITERAL", "COMMENT", "QUOTED_NAME"))
+_STRING = rf"""(?=['"]){_LITERAL}"""
+_METADATA = rf"""{pattern_of("_METADATA")}(?:{_STRING}|[^*'"]|\*(?!/))*+\*/"""
+_VERSIONED = pattern_of("_VERSIONED")
 _TOKEN = re.compile(
-    rf"(?P<blank>[^\S\n]++|{pattern_of('COMMENT')})|(?P<newline>\n)|(?P<semicolon>;)"
-    rf"|(?P<metadata>{pattern_of('_METADATA')}(?:{_LITERAL}|[^*]|\*(?!/))*+\*/)"
-    rf"|{_LITERAL}|{pattern_of('QUOTED_NAME')}|{pattern_of('_VERSIONED')}"
+    rf"(?P<blank>[^\S\n]++|{_COMMENT})|(?P<newline>\n)|(?P<semicolon>;)|(?P<metadata>{_METADATA})"
+    rf"|{_LITERAL}|{_QUOTED_NAME}|{_VERSIONED}"
     rf"|(?P<word>{pattern_of('NAME')})|(?P<open>[(\[{{])|(?P<close>[)\]}}])"
     r"""|(?P<unclosed>['"`]|/\*)|\w++|."""
 )
+_UP_TO_SEMICOLON = re.compile(
+    rf"""(?:[\s;]++|{_COMMENT})*+((?:[^;'"`/#-]++|{_COMMENT}|{_METADATA}|{_STRING}|{_QUOTED_NAME}"""
+    rf"""|{_VERSIONED}|(?:['"`]|/\*)[\s\S]*|[^;])*+)"""
+)
 _UNDECODABLE = re.compile("[\udc80-\udcff]")
+# LOCK is left out because LOCK IN SHARE MODE continues a SELECT, which must then not run alone.
+_STARTERS = FIRST_WORDS | REFUSED_FIRST_WORDS - {"LOCK"}
 
 
-def split_at_semicolons(text: str) -> list[str]:
-    """The statements of one query from a client, in which line ends mean nothing."""
-    if ";" not in text.rstrip().removesuffix(";"):
-        return [text]
-    pieces, start, empty = [], 0, True
-    for token in _TOKEN.finditer(text):
-        if token.lastgroup == "semicolon":
-            pieces += [] if empty else [text[start : token.start()]]
-            start, empty = token.end(), True
-        elif token.lastgroup not in ("blank", "newline"):
-            empty = False
-            if token.lastgroup == "unclosed":
-                break
-    return pieces if empty and pieces else [*pieces, text[start:]]
+def split_at_semicolons(text: str) -> Iterator[str]:
+    """The statements of one query from a client, in which line ends mean nothing. At least one."""
+    pieces = filter(None, (piece[1] for piece in _UP_TO_SEMICOLON.finditer(text)))
+    yield next(pieces, "")
+    yield from pieces
 
 
 class Passage(Struct, frozen=True):
@@ -131,7 +130,7 @@ class ScriptSplitter:
         if not self._tokens or self._depth > 0:
             return False
         word = token.upper()
-        if kind != "metadata" and word not in FIRST_WORDS and word not in REFUSED_FIRST_WORDS:
+        if kind != "metadata" and word not in _STARTERS:
             return False
         # After EXPLAIN, a comma or AND, even a word such as SELECT continues the statement.
         following = what_may_follow("".join(self._tokens))

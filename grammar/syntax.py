@@ -72,8 +72,11 @@ def _keywords(terminals: Iterable[str]) -> list[str]:
 
 FIRST_WORDS = frozenset(_keywords(_lark.parse_interactive("").accepts()))
 REFUSED_FIRST_WORDS = frozenset(("UPDATE", "REPLACE", "LOCK", "UNLOCK"))
-_COMMENT_OR_QUOTED = re.compile(
-    rf"({pattern_of('COMMENT')})|{pattern_of('LITERAL')}|{pattern_of('QUOTED_NAME')}"
+# A quote or comment that never closes swallows the rest, so that no text is scanned twice.
+UNCLOSED = rf"""(?!{pattern_of("_METADATA")}|{pattern_of("_VERSIONED")})(?:['"`]|/\*)[\s\S]*"""
+WORD = re.compile(
+    rf"(?P<comment>{pattern_of('COMMENT')})|(?P<literal>{pattern_of('LITERAL')})"
+    rf"|{pattern_of('QUOTED_NAME')}|{pattern_of('NAME')}|\w++|{UNCLOSED}"
 )
 
 
@@ -102,7 +105,7 @@ def locate(error: UniformError, text: str) -> UniformError:
     if error.position is not None:
         return error
     if error.about and len(text) <= MAX_TOKENS:
-        code = _COMMENT_OR_QUOTED.sub(lambda m: " " * len(m[0]) if m[1] else m[0], text)
+        code = WORD.sub(lambda word: " " * len(word[0]) if word["comment"] else word[0], text)
         word = re.escape(error.about)
         for pattern in (rf"""(["']){word}\1(?=\s*:)""", rf"(?<!\w){word}(?!\w)"):
             if found := re.search(pattern, code) or re.search(pattern, code, re.IGNORECASE):

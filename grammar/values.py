@@ -3,7 +3,7 @@
 import re
 from base64 import b64decode, b64encode
 from collections.abc import Callable
-from decimal import Decimal
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from typing import Any, TypeAlias
 
 import msgspec
@@ -21,6 +21,7 @@ to_json: Callable[[object], bytes] = msgspec.json.Encoder(decimal_format="number
 UNREADABLE_JSON = (ValueError, ArithmeticError, RecursionError)
 
 _NUMERIC = re.compile(r"[+-]?(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][+-]?\d{1,9})?", re.ASCII)
+_EXACT = Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[])
 _BINARY_KEY = "$base64"
 BOOLEAN_WORDS = {"true": True, "false": False}
 
@@ -32,6 +33,11 @@ def to_number(value: Value) -> Number | None:
             return int(value)
         return Decimal(value) if _NUMERIC.fullmatch(value) else None
     return value if isinstance(value, (int, Decimal)) else None
+
+
+def number_key(number: Number) -> str:
+    """The same for equal numbers. Unlike a number's, its hash cannot be made to collide."""
+    return str(Decimal(number or 0).normalize(_EXACT))
 
 
 def to_text(value: Value) -> str:

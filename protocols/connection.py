@@ -9,8 +9,9 @@ from traceback import format_exc
 from typing import Any, Protocol
 
 from twisted.internet import protocol
-from twisted.internet.interfaces import IDelayedCall
+from twisted.internet.interfaces import IDelayedCall, IHalfCloseableProtocol
 from twisted.python.failure import Failure
+from zope.interface import implementer
 
 from uniform.actors.database import Database
 from uniform.actors.messages import Level
@@ -26,6 +27,9 @@ from uniform.grammar.values import Fields
 
 # How long a closing connection may take to deliver its last reply.
 GRACE_SECONDS = 5
+
+# How many commands of one request may run before other clients get a turn.
+STEPS_PER_TURN = 200
 
 _WRITE_BYTES = 256 * 1024
 _HANGUP = getattr(select, "POLLRDHUP", 0) | select.POLLHUP
@@ -43,6 +47,7 @@ class Owner(Protocol):
     def closed(self, connection: "Connection") -> None: ...
 
 
+@implementer(IHalfCloseableProtocol)
 class Connection(protocol.Protocol):
     """A subclass writes `converse` as a loop: `read`, run statements, `write`, `drain`."""
 
@@ -57,7 +62,7 @@ class Connection(protocol.Protocol):
         self._received: deque[bytes] = deque()
         self._backlog = 0
         self._unsent: deque[memoryview] = deque()
-        self._reading = self._over = False
+        self._reading = self._over = self._input_ended = False
         self.congested = False
         self._timer: IDelayedCall | None = None
 
@@ -70,8 +75,8 @@ class Connection(protocol.Protocol):
         """The next bytes from the client; none once the conversation is to end."""
         received = self._received
         if received:
-            await self._give_way()
-        while not (received or self.gone or self.finishing):
+            await self.give_way()
+        while not (received or self._input_ended or self.finishing):
             self._reading = True
             await WAKEUP
             self._reading = False
@@ -114,7 +119,7 @@ class Connection(protocol.Protocol):
         while self.congested and not self.gone:
             await WAKEUP
 
-    async def _give_way(self) -> None:
+    async def give_way(self) -> None:
         turn = self._clock.callLater(0, self._task.wake)
         while turn.active():
             await WAKEUP
@@ -183,19 +188,30 @@ class Connection(protocol.Protocol):
         """The transport has sent all that it was given."""
         self.congested = bool(self._unsent)
         if self._unsent:
-            self._active_at = monotonic()
             data = self._unsent.popleft()
             if len(data) > _WRITE_BYTES:
                 self._unsent.appendleft(data[_WRITE_BYTES:])
             self.transport.write(bytes(data[:_WRITE_BYTES]))
         else:
+            self._active_at = monotonic()
             self._task.wake()
 
     def stopProducing(self) -> None:
         """connectionLost follows."""
 
+    def readConnectionLost(self) -> None:
+        """The client may still be reading, as `nc -N` is, so the replies in hand are delivered."""
+        self._input_ended = True
+        self.session.abandon()
+        self._task.wake()
+        if self._over and not self.congested:
+            self.transport.loseConnection()
+
+    def writeConnectionLost(self) -> None:
+        """The client's own close, or the grace timer, ends the connection."""
+
     def connectionLost(self, reason: Failure = protocol.connectionDone) -> None:
-        self.gone = True
+        self.gone = self._input_ended = True
         self._unsent.clear()
         self._cancel_timer()
         self.owner.closed(self)
@@ -215,7 +231,8 @@ class Connection(protocol.Protocol):
         if self.gone:
             return
         self.transport.unregisterProducer()
-        if self.finishing and not self._received and not self._poll(select.POLLIN):
+        unread = self._received or self._poll(select.POLLIN)
+        if self._input_ended or (self.finishing and not unread):
             self.transport.loseConnection()
             return
         # Closing on unread input resets the connection, which can destroy the last reply.
@@ -226,7 +243,7 @@ class Connection(protocol.Protocol):
 
     def _client_is_there(self) -> bool:
         """Asks the socket, since the reactor may not have seen a hangup yet."""
-        return not (self.gone or self.finishing or self._poll(_HANGUP))
+        return not (self._input_ended or self.finishing or self._poll(_HANGUP))
 
     def _poll(self, events: int) -> bool:
         poller = select.poll()
@@ -237,7 +254,8 @@ class Connection(protocol.Protocol):
         if self.finishing or self.gone:
             return
         self._cancel_timer()
-        if self.session.link.waiting:
+        # A reply on its way may hold popped rows, and a slow reader looks just like a stalled one.
+        if self.session.link.waiting or self.congested:
             self._active_at = monotonic()
         if timeout := self.session.timeout_seconds:
             left = self._active_at + timeout - monotonic()

@@ -1,8 +1,9 @@
 """A session's line to the actors: it sends requests and suspends until they are answered."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
-from itertools import groupby
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import repeat
 
 from thespian.actors import ActorAddress, DeadEnvelope
 
@@ -91,35 +92,35 @@ class Link:
         self, statements: list[st.TableStatement], bounds: msg.Bounds
     ) -> list[Outcome]:
         """Run statements on any tables, sent all at once so that no other client's come between."""
-        targets: dict[str, ActorAddress | UniformError] = {}
-        for table in {statement.table for statement in statements}:
-            try:
-                targets[table] = await self.route(table)
-            except UniformError as refusal:
-                targets[table] = refusal
-        runs = [(name, list(run)) for name, run in groupby(statements, lambda each: each.table)]
-        batches = [(name, msg.Batch(run, bounds, whole=True)) for name, run in runs]
-        sent = [(to, b) for name, b in batches if isinstance(to := targets[name], ActorAddress)]
-        for address, batch in sent:
-            self._cell.actor_send(address, batch)
-        while len(self._replies) < len(sent):
+        batches: dict[str, msg.Batch] = {}
+        for statement in statements:
+            batch = batches.setdefault(statement.table, msg.Batch([], bounds, whole=True))
+            batch.statements.append(statement)
+        addresses = {}
+        for table in batches:
+            with suppress(UniformError):
+                addresses[table] = await self.route(table)
+        for table, address in addresses.items():
+            self._cell.actor_send(address, batches[table])
+        while len(self._replies) < len(addresses):
             await WAKEUP
-        # Each table answers in order, but one table may overtake another.
-        replies: dict[object, deque[object]] = {}
-        while self._replies:
-            reply, sender = self._replies.popleft()
-            replies.setdefault(sender.addressDetails, deque()).append(reply)
-        outcomes: list[Outcome] = []
-        for name, batch in batches:
-            to = targets[name]
-            reply = to if isinstance(to, UniformError) else replies[to.addressDetails].popleft()
-            if isinstance(reply, DeadEnvelope):
+        replies = {sender.addressDetails: reply for reply, sender in self._replies}
+        self._replies.clear()
+        outcomes: dict[str, Iterator[Outcome]] = {}
+        for table, batch in batches.items():
+            reply = replies[addresses[table].addressDetails] if table in addresses else None
+            # Where the table was missing or just dropped, the usual way finds out why.
+            if reply is None or isinstance(reply, DeadEnvelope):
                 reply = await self.apply(batch)
-            count = len(batch.statements)
-            outcomes += reply if isinstance(reply, list) else [_failure_in(reply)] * count
-        return outcomes
+            outcomes[table] = iter(reply) if isinstance(reply, list) else repeat(_failure_in(reply))
+        return [next(outcomes[statement.table]) for statement in statements]
 
     # Waiting
+
+    def check_client(self) -> None:
+        """Clients give up on a wait as a matter of course, perhaps before it was even read."""
+        self._interrupted = not self._client_is_there()
+        self._raise_if_interrupted()
 
     async def sleep(self, seconds: float) -> None:
         await self._wait(seconds)

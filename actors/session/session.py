@@ -48,7 +48,7 @@ class Session:
         self.set_variables(self.variables)
 
     def abandon(self) -> None:
-        """The client has gone. What it sent is still stored, but its pops now take nothing."""
+        """The client has gone. What it sent is still stored, but its pops are refused."""
         self._abandoned = True
         self.set_variables(self.variables)
         self.link.interrupt()
@@ -58,8 +58,8 @@ class Session:
         self.variables = variables
         self.autocommit = variables.get("autocommit", 1) == 1
         options, most = self.options, _number(variables.get("sql_select_limit"), NO_LIMIT)
-        force_limit = 0 if self._abandoned else options.force_limit
-        bounds = Bounds.of(force_limit, options.force_offset, options.max_scan_time_ms)
+        bounds = Bounds.of(options.force_limit, options.force_offset, options.max_scan_time_ms)
+        bounds = replace(bounds, hung_up=self._abandoned)
         self._bounds = UNBOUNDED if bounds == UNBOUNDED else bounds
         self._default_limit = None if most == NO_LIMIT else most
         self._holds_selects = most != NO_LIMIT or options.force_select_sleep_ms > 0
@@ -110,6 +110,7 @@ class Session:
         self, selects: list[st.Select], seconds: float | None
     ) -> tuple[str, Rows]:
         """Pop from the first of these tables that has a row, now or within the time."""
+        self.link.check_client()
         # A misspelt name is an error even while an earlier table has rows.
         for select in selects[1:]:
             await self.link.route(select.table)
@@ -122,6 +123,7 @@ class Session:
         return await self.link.wait_for_rows(selects, self._bounds, seconds)
 
     async def _long_poll(self, select: st.Select) -> Result:
+        self.link.check_client()
         found = await self._run_now(select)
         if isinstance(found, Rows) and not found.rows and self.may_wait:
             _, found = await self.link.wait_for_rows([select], self._bounds, select.wait_ms / 1000)

@@ -57,9 +57,11 @@ _SETTABLE: dict[str, tuple[Value, Check]] = {
     "character_set_client": ("utf8mb4", _charset),
     "character_set_connection": ("utf8mb4", _charset),
     "character_set_results": ("utf8mb4", _charset),
+    "character_set_server": ("utf8mb4", _charset),
     # The rest govern things that Uniform does not have, so any value holds.
     "sql_mode": ("STRICT_TRANS_TABLES", _sql_mode),
     "collation_connection": ("utf8mb4_bin", _text),
+    "collation_server": ("utf8mb4_bin", _text),
     "time_zone": ("+00:00", _text),
     "transaction_isolation": ("READ-COMMITTED", _text),
     "foreign_key_checks": (1, switch),
@@ -70,9 +72,7 @@ _SETTABLE: dict[str, tuple[Value, Check]] = {
 _FIXED: Fields = {
     "auto_increment_increment": 1,
     "character_set_database": "utf8mb4",
-    "character_set_server": "utf8mb4",
     "collation_database": "utf8mb4_bin",
-    "collation_server": "utf8mb4_bin",
     "default_storage_engine": "MEMORY",
     "init_connect": "",
     "interactive_timeout": _YEAR_SECONDS,

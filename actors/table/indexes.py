@@ -5,7 +5,6 @@ files values in families, each with a plain order, and a lookup visits every fam
 hold a match.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from enum import IntEnum
@@ -17,7 +16,7 @@ from sortedcontainers import SortedList
 from uniform.actors.table.entries import FIRST, LAST, Entry
 from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.options import IndexOptions
-from uniform.grammar.values import BOOLEAN_WORDS, Value, to_number, to_text
+from uniform.grammar.values import BOOLEAN_WORDS, Value, number_key, to_number, to_text
 
 
 class Family(IntEnum):
@@ -30,6 +29,7 @@ class Family(IntEnum):
 Key: TypeAlias = tuple[Family, Any]
 
 _NUMBERS, _TEXTS, _SPELT_NUMBERS, _NESTED = Family
+_sorted_json = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
 
 
 class Span(NamedTuple):
@@ -47,7 +47,7 @@ def keys_of(value: Value) -> list[Key]:
         return [(_TEXTS, value)] if number is None else [(_TEXTS, value), (_SPELT_NUMBERS, number)]
     if isinstance(value, (int, Decimal)):
         return [(_NUMBERS, value)]
-    return [] if value is None else [(_NESTED, msgspec.json.encode(value, order="sorted"))]
+    return [] if value is None else [(_NESTED, _sorted_json(value))]
 
 
 def keys_equal_to(value: Value) -> list[Key]:
@@ -69,6 +69,11 @@ def keys_to_search(value: Value) -> list[Key]:
     return keys_equal_to(value)
 
 
+def _hashable(key: Key) -> Key:
+    family, value = key
+    return (family, number_key(value)) if family in (_NUMBERS, _SPELT_NUMBERS) else key
+
+
 class Index:
     """The ready rows by one column's value and, for equal values, in queue order."""
 
@@ -78,7 +83,7 @@ class Index:
         self.column = options.key
         self._families: list[SortedList[tuple[Any, Entry]]] = [SortedList() for _ in Family]
         # Apart from the families, since a row that is not ready still holds its unique key.
-        self._reserved: list[Counter[Any]] = [Counter() for _ in Family]
+        self._reserved: dict[Key, int] = {}
 
     def __len__(self) -> int:
         return sum(map(len, self._families)) - len(self._families[_SPELT_NUMBERS])
@@ -95,21 +100,20 @@ class Index:
         """Refuse values that equal a reserved one, or each other."""
         seen: set[Key] = set()
         for value in values:
-            for family, key in keys_equal_to(value):
-                if key in self._reserved[family] or (family, key) in seen:
+            for key in map(_hashable, keys_equal_to(value)):
+                if key in self._reserved or key in seen:
                     cause = f"Duplicate key '{brief(to_text(value))}' for index '{self.name}'"
                     raise UniformError(Code.DUPLICATE_KEY, cause)
-            seen.update(keys_of(value))
+            seen.update(map(_hashable, keys_of(value)))
 
     def reserve(self, value: Value) -> None:
-        for family, key in keys_of(value):
-            self._reserved[family][key] += 1
+        for key in map(_hashable, keys_of(value)):
+            self._reserved[key] = self._reserved.get(key, 0) + 1
 
     def release(self, value: Value) -> None:
-        for family, key in keys_of(value):
-            reserved = self._reserved[family]
-            if (left := reserved.pop(key) - 1) > 0:
-                reserved[key] = left
+        for key in map(_hashable, keys_of(value)):
+            if (left := self._reserved.pop(key) - 1) > 0:
+                self._reserved[key] = left
 
     def holds(self, family: Family) -> bool:
         return bool(self._families[family])

@@ -79,7 +79,7 @@ def _paths(index: Index, terms: list[ex.Condition]) -> Iterator[Path]:
     bounds: list[tuple[str, Value]] = []
     for term in terms:
         if (values := _allowed_values(column, term)) is not None:
-            keys = {key for value in values for key in keys_to_search(value)}
+            keys = chain.from_iterable(map(keys_to_search, values))
             yield Lookup(index, [key for key in keys if index.holds(key[0])])
         match term:
             case ex.Compare("<" | "<=" | ">" | ">=" as symbol, left, ex.Constant(value)):

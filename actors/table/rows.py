@@ -18,7 +18,7 @@ from msgspec import Struct
 from uniform.actors.table.lanes import PRIORITIES, USUAL_PRIORITY
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.expressions import Column
-from uniform.grammar.limits import MAX_NESTING, MAX_ROW_BYTES
+from uniform.grammar.limits import MAX_NESTING, MAX_REQUEST_BYTES, MAX_ROW_BYTES
 from uniform.grammar.predicates import read_column
 from uniform.grammar.receipts import RECEIPT_PREFIX
 from uniform.grammar.times import format_timestamp, parse_timestamp
@@ -179,8 +179,17 @@ def as_leased(row: bytes, receipt: bytes, attempt: int) -> bytes:
 
 
 def project(row: bytes, columns: tuple[tuple[str, Column], ...]) -> bytes:
-    fields = from_json(row)
-    return to_json({label: read_column(column, fields) for label, column in columns})
+    fields, cells, size = from_json(row), {}, 0
+    for label, column in columns:
+        cells[label] = cell = msgspec.Raw(to_json(read_column(column, fields)))
+        if (size := size + len(cell)) > MAX_REQUEST_BYTES:
+            raise UniformError(
+                Code.TOO_LARGE, f"a row's columns come to over {MAX_REQUEST_BYTES} bytes"
+            )
+    projected = to_json(cells)
+    # What came out of JSON text was never checked, and a protocol must not fail on a popped row.
+    _parse_object(projected)
+    return projected
 
 
 def as_pushed(row: bytes) -> bytes:

@@ -96,6 +96,8 @@ class Table:
         """The rows that a query is after, still in the table."""
         if not self.store.ready:
             return []
+        if bounds.hung_up and type(query) is st.Select and not query.peek:
+            raise UniformError(Code.INTERRUPTED, "no rows are given to a client that has hung up")
         bounds, offset, limit = self.bounds_with(bounds), query.offset, query.limit
         if type(query) is st.Select:
             offset, limit = max(offset, bounds.offset), least(limit, bounds.limit)

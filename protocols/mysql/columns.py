@@ -7,12 +7,14 @@ from struct import Struct, pack
 from typing import Any
 
 from uniform.grammar.limits import MAX_NAME_CHARS, MAX_RESULT_COLUMNS
-from uniform.grammar.values import Fields, Value, to_json, wrapped_bytes
+from uniform.grammar.values import Fields, Value, to_json, to_text, wrapped_bytes
 from uniform.protocols.mysql.handshake import UTF8MB4
 from uniform.protocols.mysql.packets import SHORT_LENGTHS, counted
 
 OVERFLOW_COLUMN = "u_more"
 
+_ALWAYS_FIT = 64
+_SPARE_CELLS = 2**20
 _BINARY = 63
 _LONGEST = 2**32 - 1
 
@@ -91,14 +93,30 @@ def kind_of(values: Sequence[Any]) -> Kind:
     return JSON if types <= {dict, list} else TEXT
 
 
+def typed_columns(table: list[list[Value]]) -> tuple[Kind, ...]:
+    """The kind of each column. Among other types a boolean is spelt out, in place, so that it is
+    not taken for a number."""
+    kinds = tuple(map(kind_of, zip(*table)))
+    for at, kind in enumerate(kinds):
+        for row in table if kind in (TEXT, BLOB) else ():
+            if type(row[at]) is bool:
+                row[at] = to_text(row[at])
+    return kinds
+
+
 def column_names(records: list[Fields]) -> tuple[str, ...]:
     """Every column that the rows have. They are popped already, so any that a client could not
     take are not dropped: they move, in `records`, into one JSON column."""
     names = records[0] if len(records) == 1 else dict.fromkeys(chain.from_iterable(records))
-    if len(names) <= MAX_RESULT_COLUMNS and max(map(len, names)) <= MAX_NAME_CHARS:
+    most = MAX_RESULT_COLUMNS
+    if len(names) > _ALWAYS_FIT:
+        # Rows that share few columns would otherwise become a vast table of NULLs.
+        affordable = (_SPARE_CELLS + 4 * sum(map(len, records))) // len(records)
+        most = min(most, max(_ALWAYS_FIT, affordable))
+    if len(names) <= most and max(map(len, names)) <= MAX_NAME_CHARS:
         return tuple(names)
     fit = (name for name in names if len(name) <= MAX_NAME_CHARS and name != OVERFLOW_COLUMN)
-    kept = dict.fromkeys(islice(fit, MAX_RESULT_COLUMNS - 1))
+    kept = dict.fromkeys(islice(fit, most - 1))
     for record in records:
         record[OVERFLOW_COLUMN] = {key: record[key] for key in record if key not in kept} or None
     return (*kept, OVERFLOW_COLUMN)

@@ -1,7 +1,9 @@
 """A MySQL client's connection: the login, then one command at a time."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from enum import IntEnum
+from itertools import chain, pairwise
 
 from uniform.actors.results import Affected, Outcome, Rows, Scalar, Stored
 from uniform.actors.session.variables import MYSQL_VERSION
@@ -10,7 +12,7 @@ from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.limits import MAX_INLINE_BYTES, MAX_REQUEST_BYTES
 from uniform.grammar.scripts import split_at_semicolons
 from uniform.grammar.values import from_json
-from uniform.protocols.connection import Connection
+from uniform.protocols.connection import STEPS_PER_TURN, Connection
 from uniform.protocols.mysql import handshake, replies
 from uniform.protocols.mysql.handshake import Capability, Login
 from uniform.protocols.mysql.packets import Cursor, PacketReader, frame
@@ -52,6 +54,7 @@ class MysqlConnection(Connection):
         try:
             login = handshake.read_login(await self._receive(MAX_INLINE_BYTES))
             self._multi_statements = bool(login.capabilities & Capability.MULTI_STATEMENTS)
+            self._library = login.library
             await self._log_in(login)
             await self._serve()
         except _Ended:
@@ -112,17 +115,19 @@ class MysqlConnection(Connection):
 
     def _start_afresh(self) -> None:
         self.session.reset()
-        self._prepared = PreparedStatements(self.session.database.plans)
+        self._prepared = PreparedStatements(self.session.database.plans, self._library)
         self._send(replies.ok(self._status()))
 
-    async def _run_each(self, texts: list[str]) -> None:
-        for number, text in enumerate(texts, start=1):
-            outcome = await self.execute(self.session.database.plans.parse(text))
-            last = number == len(texts) or self.finishing or isinstance(outcome, UniformError)
+    async def _run_each(self, texts: Iterator[str]) -> None:
+        for number, (text, following) in enumerate(pairwise(chain(texts, [None])), start=1):
+            outcome = await self.execute(self.session.database.plans.parse(text or ""))
+            last = following is None or self.finishing or isinstance(outcome, UniformError)
             self._reply(outcome, more=not last)
             if last:
                 return
             await self.drain()
+            if number % STEPS_PER_TURN == 0:
+                await self.give_way()
 
     def _reply(self, outcome: Outcome, binary: bool = False, more: bool = False) -> None:
         status = self._status() | replies.MORE_RESULTS if more else self._status()

@@ -31,6 +31,7 @@ class Capability(IntFlag):
     MULTI_RESULTS = 1 << 17
     PS_MULTI_RESULTS = 1 << 18
     PLUGIN_AUTH = 1 << 19
+    CONNECT_ATTRS = 1 << 20
     LONG_AUTH_DATA = 1 << 21
 
 
@@ -40,6 +41,7 @@ class Login(Struct, frozen=True):
     database: str
     plugin: str
     capabilities: int = 0
+    library: bytes = b""
 
 
 def new_salt() -> bytes:
@@ -76,7 +78,13 @@ def read_login(payload: bytes) -> Login:
     proof = fields.counted() if long_proof else fields.take(fields.integer(1))
     database = fields.terminated() if wanted & Capability.CONNECT_WITH_DB else ""
     named = wanted & Capability.PLUGIN_AUTH and not fields.at_end
-    return Login(user, proof, database, fields.terminated() if named else NATIVE, wanted)
+    plugin = fields.terminated() if named else NATIVE
+    described = wanted & Capability.CONNECT_ATTRS and not fields.at_end
+    pairs, attributes = Cursor(fields.counted() if described else b""), {}
+    while not pairs.at_end:
+        name = pairs.counted()
+        attributes[name] = pairs.counted()
+    return Login(user, proof, database, plugin, wanted, attributes.get(b"_client_name", b""))
 
 
 def read_change_user(payload: bytes) -> Login:

@@ -7,24 +7,28 @@ from msgspec import Struct
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import MAX_PREPARED_STATEMENTS, MAX_REQUEST_BYTES
 from uniform.grammar.plans import PlanCache, Prepared
-from uniform.grammar.statements import Statement
+from uniform.grammar.statements import Select, Statement, WithMetadata
 from uniform.protocols.mysql.packets import Cursor
 from uniform.protocols.mysql.parameters import Parameters
 
 _MOST_PARAMETERS = 0xFFFF
+# These keep a statement's first columns, and throw away a later result that has others.
+_FIXED_COLUMN_LIBRARIES = (b"libmariadb", b"libmysql")
 
 
 class _Handle(Struct):
     prepared: Prepared
     parameters: Parameters
     text_size: int
+    executed: bool = False
     long_data_size: int = 0
     # Long data gets no reply, so a fault in it waits for the next execution.
     fault: UniformError | None = None
 
 
 class PreparedStatements:
-    def __init__(self, plans: PlanCache) -> None:
+    def __init__(self, plans: PlanCache, library: bytes) -> None:
+        self._fixes_columns = library in _FIXED_COLUMN_LIBRARIES
         self._plans = plans
         self._handles: dict[int, _Handle] = {}
         self._numbers = count(1)
@@ -48,9 +52,15 @@ class PreparedStatements:
             if handle.fault:
                 raise handle.fault
             fields.take(5)  # Cursor flags and an iteration count: results always come whole.
-            return handle.prepared.bind(handle.parameters.read(fields))
+            statement = handle.prepared.bind(handle.parameters.read(fields))
         finally:
             self._forget_long_data(handle)
+        if self._fixes_columns and handle.executed and _pops_any_columns(statement):
+            cause = "this client would drop rows whose columns differ from its first result's"
+            advice = "name the columns in place of *, or prepare the statement again"
+            raise UniformError(Code.UNSUPPORTED, f"{cause}; {advice}")
+        handle.executed = True
+        return statement
 
     def add_long_data(self, fields: Cursor) -> None:
         handle, position, data = self._find(fields), fields.integer(2), fields.rest()
@@ -83,3 +93,8 @@ class PreparedStatements:
     def _forget_long_data(self, handle: _Handle) -> None:
         self._bytes_held -= handle.long_data_size
         handle.long_data_size, handle.fault, handle.parameters.long_data = 0, None, {}
+
+
+def _pops_any_columns(statement: Statement) -> bool:
+    inner = statement.statement if isinstance(statement, WithMetadata) else statement
+    return isinstance(inner, Select) and not (inner.columns or inner.peek)

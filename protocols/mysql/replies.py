@@ -7,7 +7,14 @@ from struct import pack
 
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.values import Fields, Value, from_json
-from uniform.protocols.mysql.columns import TEXT, Kind, as_text, column_names, kind_of, kinds_in_row
+from uniform.protocols.mysql.columns import (
+    TEXT,
+    Kind,
+    as_text,
+    column_names,
+    kinds_in_row,
+    typed_columns,
+)
 from uniform.protocols.mysql.packets import frame, length
 
 IN_TRANSACTION, AUTOCOMMIT, MORE_RESULTS = 1, 2, 8
@@ -77,7 +84,7 @@ def result_set(
     if len(table) == 1:
         kinds = kinds_in_row(table[0])
     else:
-        kinds = tuple(map(kind_of, zip(*table))) or (TEXT,) * len(names)
+        kinds = typed_columns(table) or (TEXT,) * len(names)
     head, sequence = _head(names, kinds, status, sequence)
     payloads = list(map(_binary_row, table, repeat(kinds)) if binary else map(_text_row, table))
     payloads.append(end(status))

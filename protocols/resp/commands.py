@@ -10,10 +10,10 @@ from uniform.actors.results import Scalar
 from uniform.grammar import expressions as ex
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief, hint
-from uniform.grammar.limits import MAX_DURATION_MS, MAX_NAME_CHARS, MAX_PATTERN_CHARS
+from uniform.grammar.limits import MAX_DURATION_MS, MAX_NAME_CHARS
 from uniform.grammar.plans import PlanCache
 from uniform.grammar.receipts import checked_receipt
-from uniform.grammar.syntax import FIRST_WORDS, REFUSED_FIRST_WORDS
+from uniform.grammar.syntax import FIRST_WORDS, REFUSED_FIRST_WORDS, WORD
 from uniform.grammar.values import duration_ms, to_number, whole_number
 from uniform.grammar.version import VERSION
 from uniform.protocols.resp import codec, steps
@@ -23,11 +23,13 @@ from uniform.protocols.resp.steps import Block, Control, Local, Peer, Run, Step
 # Clients choose features by this; it is the oldest Redis whose list replies ours match.
 _REDIS_VERSION = "7.0.0"
 _CONFIG = {"save": b"", "appendonly": b"no"}
+_LONGEST_CONFIG_PATTERN = 64
 _ANY_NUMBER = 2**31
 
 _STATEMENT_WORDS = "|".join(FIRST_WORDS | REFUSED_FIRST_WORDS).encode()
 _STATEMENT = re.compile(rb"\s*(?:(?:%b)\b|/\*|--|#|//)" % _STATEMENT_WORDS, re.IGNORECASE)
 _QUOTE = re.compile(b"['\"]")
+_WAS_QUOTED = re.compile(r"#|--|/[/*]|\b0[0-9]")
 _DATABASE_SWITCH = re.compile(r"\s*SELECT\s+\d+\s*", re.IGNORECASE)
 
 
@@ -188,7 +190,7 @@ def _client(words: Request) -> Step:
 def _config(words: Request) -> Step:
     if words[1].upper() != b"GET":
         raise _unknown_subcommand(words)
-    patterns = [_text(word[:MAX_PATTERN_CHARS]).lower() for word in words[2:MAX_NAME_CHARS]]
+    patterns = [_text(word).lower() for word in words[2:] if len(word) <= _LONGEST_CONFIG_PATTERN]
     names = [name for name in _CONFIG if any(fnmatchcase(name, each) for each in patterns)]
     found = {name.encode(): codec.bulk(_CONFIG[name]) for name in names}
     return lambda peer: codec.mapping(found, peer.version)
@@ -258,10 +260,11 @@ COMMANDS = {
     b"HELLO": Command(_hello, 1, 7),
     b"AUTH": Command(_auth, 2, 3),
     b"CLIENT": Command(_client, 2),
-    b"CONFIG": Command(_config, 3),
+    b"CONFIG": Command(_config, 3, 34),
     b"INFO": Command(_info, 1),
     b"COMMAND": Command(_command, 1),
     b"SHUTDOWN": Command(_shutdown, 1, 1),
+    b"QUIT": Command(lambda words: Control.QUIT, 1),
     b"MULTI": Command(lambda words: Control.MULTI, 1, 1),
     b"EXEC": Command(lambda words: Control.EXEC, 1, 1),
     b"DISCARD": Command(lambda words: Control.DISCARD, 1, 1),
@@ -302,15 +305,22 @@ def _statement(words: Request, plans: PlanCache) -> Step:
         return _fixed(codec.OK)
     statement = plans.parse(text)
     if len(words) > 1:
-        _refuse_lost_quotes(statement)
+        _refuse_lost_quotes(statement, text)
     return Run(statement, steps.any_result)
 
 
-def _refuse_lost_quotes(statement: st.Statement) -> None:
-    """redis-cli turns `kind != 'mail'` into `kind != mail`, which compares two columns."""
+def _refuse_lost_quotes(statement: st.Statement, text: str) -> None:
+    """redis-cli unquotes words. Then `kind != mail` compares two columns, `007` is the number 7,
+    and `a#b` starts a comment."""
     query = statement.statement if isinstance(statement, st.WithMetadata) else statement
+    suspects = []
     for test in ex.leaves(query.where if isinstance(query, st.Query) else None):
         match test:
             case ex.Compare(right=ex.Column(name)) | ex.Between(low=ex.Column(name)):
-                cause = f"{name} may have lost its quotes; send the statement as one argument"
-                raise UniformError(Code.SYNTAX, cause)
+                suspects.append(name)
+    for word in WORD.finditer(text) if _WAS_QUOTED.search(text) else ():
+        if word.lastgroup and word.start() and _WAS_QUOTED.match(word[0]):
+            suspects.append(word[0])
+    if suspects:
+        cause = f"{brief(suspects[0])} may have lost its quotes; send the statement as one argument"
+        raise UniformError(Code.SYNTAX, cause)

@@ -8,7 +8,7 @@ from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import MAX_REQUEST_BYTES, MAX_VALUES
 from uniform.grammar.statements import Ping
 from uniform.grammar.values import Fields
-from uniform.protocols.connection import Connection, Owner
+from uniform.protocols.connection import STEPS_PER_TURN, Connection, Owner
 from uniform.protocols.resp import codec, steps
 from uniform.protocols.resp.codec import Request, RequestParser
 from uniform.protocols.resp.commands import is_statement, translate
@@ -119,9 +119,9 @@ class RespConnection(Connection):
         return step(self)
 
     async def _control(self, control: Control) -> bytes:
-        if control is Control.HANG_UP:
+        if control in (Control.QUIT, Control.HANG_UP):
             self.finish()
-            return b""
+            return codec.OK if control is Control.QUIT else b""
         if control is Control.MULTI:
             if self._transaction:
                 return codec.error("MULTI calls can not be nested")
@@ -150,7 +150,10 @@ class RespConnection(Connection):
                 outcomes = await self.session.run_together([step.statement for step in runs])
                 replies += map(self._shaped, runs, outcomes)
             else:
-                replies += [await self._run_alone(step) for step in group]
+                for step in group:
+                    replies.append(await self._run_alone(step))
+                    if len(replies) % STEPS_PER_TURN == 0:
+                        await self.give_way()
         return replies
 
 

@@ -45,6 +45,7 @@ class Control(Enum):
     MULTI = auto()
     EXEC = auto()
     DISCARD = auto()
+    QUIT = auto()
     HANG_UP = auto()
 
 

@@ -105,3 +105,31 @@ def test_a_unique_key_is_free_again_after_a_pop_and_null_never_clashes(db):
         db.push("t", {"n": 7})
     db.run("RPOP t")
     assert db.push("t", {"n": 7}) == 1
+
+
+def test_a_unique_index_tells_numbers_apart_by_value_alone(db):
+    db.run('CREATE TABLE u ({"Size": 999999})')
+    db.run('CREATE INDEX i ({"Table": "u", "Key": "n", "Unique": true})')
+    # Python gives all of these one hash, so a set of them would take quadratic time.
+    db.run("INSERT INTO u (n) VALUES " + ",".join(f"({n * (2**61 - 1)})" for n in range(70_000)))
+    assert db.push("u", {"n": [1.5]}, {"n": ["1.5"]}) == 2
+    for same in ("-0.0", f"{2**61 - 1}.000", f"'{2**61 - 1}e0'"):
+        with pytest.raises(UniformError, match="Duplicate key"):
+            db.run(f"INSERT INTO u (n) VALUES ({same})")
+
+
+@pytest.mark.parametrize(
+    ("row", "columns"),
+    [
+        pytest.param('{"a": %se0}' % ("1" * 5000), "a", id="a long number"),
+        pytest.param(json.dumps({"a": "[" * 900 + "]" * 900}), "a->>'$'", id="deep JSON text"),
+        pytest.param(
+            '{"a": "%s"}' % ("x" * 2**21), ",".join(f"a AS a{n}" for n in range(40)), id="wide"
+        ),
+    ],
+)
+def test_a_projection_that_no_protocol_could_send_pops_nothing(db, row, columns):
+    db.run(f"RPUSH t '{{}}' '{row}'")
+    with pytest.raises(UniformError, match=r"too large|nest|bytes"):
+        db.run(f"SELECT {columns} FROM t")
+    assert db.run("LLEN t") == 2

@@ -38,6 +38,13 @@ def test_a_waiter_that_hung_up_unnoticed_takes_nothing(db):
     assert (behind.value[1], db.column("SELECT * FROM t")) == ([{"n": 1}], [2])
 
 
+def test_a_client_that_gave_up_before_its_wait_was_read_takes_nothing(db):
+    db.push("t", {"n": 1})
+    db.blocking_pop(ONE, session=db.new_session(lambda: False))
+    db.start(f"{ONE} WAIT 100", db.new_session(lambda: False))
+    assert db.run("LLEN t") == 1
+
+
 def test_rows_in_two_tables_at_once_serve_a_waiter_once_and_keep_their_order(db):
     db.run("CREATE TABLE u", "LLEN t", "LLEN u")
     both = db.blocking_pop(ONE, "SELECT n FROM u LIMIT 1")

@@ -53,6 +53,8 @@ def test_an_error_gives_line_column_and_cause(text, message):
         ("SELECT a, COUNT(*) FROM t", "COUNT(*) cannot be selected"),
         ("SELECT a b FROM t", "unexpected b"),
         ("SELECT a AS x, b AS x FROM t", "two columns are both called x"),
+        ("SELECT * FROM t WHERE n = 5--1 LIMIT 1", "unexpected character '-'"),
+        (r"""RPUSH t '{"path": "C:\\temp"}'""", "reads one way with SQL's escapes"),
         ("SELECT * FROM t WHERE a", "compares nothing"),
         ("SELECT * FROM t WHERE a = 1 ORIGIN = 2", "unexpected ORIGIN"),
         ("SELECT * FROM t WHERE a-1 IS NULL", "arithmetic is not supported"),

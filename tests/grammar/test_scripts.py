@@ -2,6 +2,8 @@
 
 import pytest
 
+from uniform.grammar.errors import UniformError
+from uniform.grammar.plans import PlanCache
 from uniform.grammar.scripts import ScriptSplitter, split_at_semicolons
 
 CASES = {
@@ -17,6 +19,7 @@ CASES = {
     "metadata in front": ['/* METADATA ({"a": 1}); */ SELECT *\nFROM t'],
     "after an error": ["SELECT FROM WHERE =", "\n", "PING"],
     "a refused statement": ["SELECT * FROM t", "\n", "UPDATE t SET a = 1"],
+    "a lock clause": ["SELECT * FROM t\nLOCK IN SHARE MODE LIMIT 1"],
     "an unclosed quote": ["PING", ";", "RPUSH t 'a\nPING"],
 }
 
@@ -45,10 +48,22 @@ def test_a_passage_knows_its_place():
 @pytest.mark.parametrize(
     ("text", "pieces"),
     [
-        ("LLEN a; LLEN b; -- done", ["LLEN a", " LLEN b"]),
+        ("LLEN a; LLEN b; -- done", ["LLEN a", "LLEN b"]),
         ("RPUSH t ';' ;", ["RPUSH t ';' "]),
         ('/* METADATA ({"a": 1}); */ PING', ['/* METADATA ({"a": 1}); */ PING']),
     ],
 )
 def test_a_query_splits_at_semicolons_alone(text, pieces):
-    assert split_at_semicolons(text) == pieces
+    assert list(split_at_semicolons(text)) == pieces
+
+
+@pytest.mark.parametrize("opening", ["", "/* METADATA ({", "/* METADATA ({'", "/*!"])
+@pytest.mark.parametrize("filler", ["1", "\\'", "/* ", "(", "/* METADATA ({"])
+def test_no_text_is_scanned_again_and_again(opening, filler):
+    """Rescanning would take far longer than the suite's timeout."""
+    text = f"PING; {opening}{filler * 300_000}a"
+    assert next(ScriptSplitter("x").feed(text + "\n")).text == "PING"
+    ping, broken = split_at_semicolons(text)
+    assert ping == "PING"
+    with pytest.raises(UniformError):
+        PlanCache().parse(broken)

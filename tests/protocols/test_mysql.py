@@ -8,8 +8,8 @@ import pymysql
 import pytest
 from pymysql.constants import CLIENT
 
-from tests.support.process import eventually
-from tests.support.wire import login, packet, read_packet
+from tests.support.process import eventually, read_to_end
+from tests.support.wire import logged_in, login, packet, read_packet
 from uniform.grammar.limits import MAX_ROW_BYTES
 
 
@@ -46,7 +46,8 @@ def test_each_plugin_gets_its_own_exchange(server, plugin, proof, replies):
         (['"007"', '"\\ud83d\\ude00"'], ["007", "\N{GRINNING FACE}"]),
         (["true", "false"], [1, 0]),
         (['{"a":[1]}'], ['{"a":[1]}']),
-        (["1", '"a"'], ["1", "a"]),
+        (["1", '"a"', "true"], ["1", "a", "true"]),
+        (["-" + "9" * 4299], [Decimal("-" + "9" * 4299)]),
     ],
 )
 def test_column_types_follow_the_values(server, table, stored, read):
@@ -164,3 +165,16 @@ def test_kill_query_ends_a_sleep_takes_nothing_and_keeps_the_connection(server, 
         query(server.mysql(), f"KILL QUERY {victim.thread_id()}")
         assert sleeping.exception().args[0] == 1317
     assert query(victim, f"LLEN {table}") == [(1,)]
+
+
+@pytest.mark.parametrize(("columns", "left"), [("*", 1), ("a", 0)])
+def test_a_library_that_cannot_take_new_columns_pops_no_row_that_it_would_drop(
+    server, table, columns, left
+):
+    server.redis().rpush(table, '{"a": 1}', '{"a": 1, "b": 2}')
+    connection = logged_in(server, library=b"libmariadb")
+    execute = packet(b"\x17\x01\0\0\0\0\x01\0\0\0")
+    prepare = packet(f"\x16SELECT {columns} FROM {table} LIMIT 1".encode())
+    connection.sendall(prepare + execute * 2 + packet(b"\x01"))
+    assert (b"name the columns" in read_to_end(connection)) == bool(left)
+    assert server.status(table)["Ready"] == left

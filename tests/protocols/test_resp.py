@@ -1,6 +1,7 @@
 """The exact bytes that a Redis server would send."""
 
 import re
+import socket
 
 import pytest
 
@@ -60,11 +61,27 @@ def test_replies(server, table, lines, replies):
     assert conversation(server, sent.encode()).decode() == replies.replace("|", "\r\n") + "\r\n"
 
 
-def test_a_word_that_lost_its_quotes_pops_nothing(server, table):
-    server.run(f"INSERT INTO {table} (kind, mail) VALUES ('mail', 1)")
-    words = ("SELECT", "*", "FROM", table, "WHERE", "kind", "!=", "mail")
+@pytest.mark.parametrize("test", ["kind != mail", "code = 007", "code = 7#a LIMIT 0"])
+def test_a_word_that_lost_its_quotes_pops_nothing(server, table, test):
+    server.run(f"INSERT INTO {table} (kind, mail, code) VALUES ('mail', 1, '7')")
+    words = f"SELECT * FROM {table} WHERE {test}".split()
     assert b"lost its quotes" in conversation(server, resp(*words))
     assert server.status(table)["Ready"] == 1
+
+
+def test_a_waiter_does_not_come_between_the_commands_of_a_transaction(server, table):
+    server.socket().sendall(resp("BLPOP", table, 0))
+    server.await_waiters(table, 1)
+    pipeline = server.redis().pipeline().rpush(table, "x").llen(server.table()).lpop(table)
+    assert pipeline.execute() == [1, 0, b"x"]
+
+
+def test_a_client_that_closes_its_sending_side_still_gets_what_it_popped(server, table):
+    server.redis().rpush(table, *["x"] * 50_000)
+    connection = server.socket()
+    connection.sendall(resp("LPOP", table, 50_000))
+    connection.shutdown(socket.SHUT_WR)
+    assert read_to_end(connection) == resp(*["x"] * 50_000)
 
 
 def test_replies_before_a_blocking_pop_are_not_held_back_and_those_after_it_are(server, table):

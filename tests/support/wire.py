@@ -28,14 +28,16 @@ def read_packet(connection):
     return read_exactly(connection, header & 0xFFFFFF)
 
 
-def login(plugin=b"mysql_native_password", proof=b""):
-    capabilities = 1 << 9 | 1 << 15 | 1 << 19
-    return struct.pack("<I28x", capabilities) + b"me\0%c%b%b\0" % (len(proof), proof, plugin)
+def login(plugin=b"mysql_native_password", proof=b"", library=b"test"):
+    capabilities = 1 << 9 | 1 << 15 | 1 << 19 | 1 << 20
+    attributes = b"\x0c_client_name%c%b" % (len(library), library)
+    rest = b"me\0%c%b%b\0%c%b" % (len(proof), proof, plugin, len(attributes), attributes)
+    return struct.pack("<I28x", capabilities) + rest
 
 
-def logged_in(server):
+def logged_in(server, **details):
     connection = server.socket(server.mysql_port)
     read_packet(connection)
-    connection.sendall(packet(login(), 1))
+    connection.sendall(packet(login(**details), 1))
     assert read_packet(connection)[0] == 0
     return connection
