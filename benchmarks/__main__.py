@@ -1,11 +1,14 @@
 """Run with `make bench`, or `python -m benchmarks [PART ...]`."""
 
+import os
 import sys
 
-from benchmarks import peers
+from benchmarks import leases, peers
+from benchmarks.servers import LOAD_CORE
 
-PARTS = {"resp": peers.resp, "mysql": peers.mysql, "memory": peers.memory}
+PARTS = {"resp": peers.resp, "mysql": peers.mysql, "memory": peers.memory, "leases": leases.leases}
 
+os.sched_setaffinity(0, {LOAD_CORE})
 for name in sys.argv[1:] or PARTS:
     if name not in PARTS:
         sys.exit(f"the parts are {', '.join(PARTS)}")

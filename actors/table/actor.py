@@ -121,7 +121,9 @@ class TableActor(Actor):
             ):
                 moved = message if isinstance(message, Moved) else None
                 if refusal := self._dead_letters.settle(moved, now):
-                    self._complain(f"exhausted rows stay here for now: {refusal.code.name}")
+                    # Not a duplicate key's own words, which quote a row's value.
+                    cause = "Duplicate key" if refusal.code is Code.DUPLICATE_KEY else refusal.cause
+                    self._complain(f"dead letters stay here for now: {cause}")
 
     def _follow_up(self, now: int) -> None:
         """Everything that a change, or the passing of time, sets in motion."""

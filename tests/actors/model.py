@@ -91,3 +91,6 @@ compound = st.builds(
     joined, st.sampled_from(["AND", "OR"]), st.lists(simple, min_size=2, max_size=3)
 )
 conditions = st.one_of(simple, compound, st.builds(negated, compound))
+filters = st.none() | conditions
+# An offset and a limit.
+windows = st.tuples(st.integers(0, 6), st.integers(0, 4))

@@ -12,8 +12,7 @@ from tests.support.local import Local
 from uniform.grammar.errors import UniformError
 
 SIZE = 30
-filters = st.none() | model.conditions
-windows = st.none() | st.tuples(st.integers(0, 6), st.integers(0, 4))
+filters, windows = model.filters, st.none() | model.windows
 
 
 class TableAgainstList(RuleBasedStateMachine):

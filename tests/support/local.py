@@ -61,6 +61,10 @@ class Local:
     def write_log(self, note):
         self.notes.append(note)
 
+    @property
+    def messages_handled(self):
+        return sum(cell.handled for cell in self.database.base.cells.values())
+
     def new_session(self, client_is_there=lambda: True):
         return Session(self.database, "test", client_is_there)
 
