@@ -1,6 +1,7 @@
 """From a Lark tree to a plan: a function that makes the statement out of its literals."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 from lark import Token, Tree
@@ -55,6 +56,10 @@ def _build(node: Tree[Token] | Token | None, found: list[str]) -> Any:
     open_ones = [(at, child.make) for at, child in enumerate(children) if isinstance(child, _Open)]
     if not open_ones:
         return function(*children)
+
+    if len(open_ones) == 1 and open_ones[0][0] == len(children) - 1:
+        finish, make_last = partial(function, *children[:-1]), open_ones[0][1]
+        return _Open(lambda literals: finish(make_last(literals)))
 
     def make(literals: Sequence[Literal]) -> Any:
         arguments = children.copy()

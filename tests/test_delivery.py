@@ -113,9 +113,9 @@ def test_a_wait_inside_a_transaction_returns_at_once(server, table):
 
 def test_over_mysql_with_prepared_statements(server, table):
     with mysql.connector.connect(host="127.0.0.1", port=server.mysql_port) as connection:
-        cursor = connection.cursor(prepared=True)
 
         def run(text, *values):
+            cursor = connection.cursor(prepared=True)
             cursor.execute(text.format(table), values)
             return cursor.fetchall() if cursor.description else cursor.rowcount
 

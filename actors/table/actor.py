@@ -70,7 +70,10 @@ class TableActor(Actor):
         now, store, waiters = int(self._clock() * 1000), self._store, self._waiters
         if type(message) is msg.Batch and store.due > now and waiters.offered is None:
             self.send(sender, self._run(message, now))
-            self._follow_up(now)
+            if waiters.waiting or store.due < NEVER or store.exhausted or self._wanting_room:
+                self._follow_up(now)
+            else:
+                store.arrivals.clear()
             return
         if type(message) is ActorExitRequest:
             self._close()
@@ -151,6 +154,9 @@ class TableActor(Actor):
 
     def _run(self, batch: msg.Batch, now: int) -> list[Outcome]:
         table, store, waiting = self._table, self._store, self._waiters.waiting
+        pipelined = len(batch.statements) > 1 and type(batch.statements[0]) is st.Insert
+        if pipelined and not waiting and (stored := table.insert_together(batch.statements, now)):
+            return [*stored]
         outcomes: list[Outcome] = []
         reply_bytes = 0
         for statement in batch.statements:

@@ -84,7 +84,9 @@ class Store:
         self.lanes[entry[0]].put_back(entry)
         if hold.attempts:
             self._attempts[entry[:HEADER_SIZE]] = hold.attempts
-        self._entered_lane(entry)
+        self.ready += 1
+        self.arrivals.append(entry)
+        self._track(entry)
 
     def forget(self, entry: Entry) -> None:
         self.held -= 1
@@ -122,11 +124,12 @@ class Store:
     def _append(self, lane: Lane, row: bytes, now: int) -> None:
         ticket = now << TICKET_SHIFT
         self._ticket = ticket = ticket if ticket > self._ticket else self._ticket + 1
-        self._entered_lane(lane.append(ticket, row))
-
-    def _entered_lane(self, entry: Entry) -> None:
         self.ready += 1
-        self.arrivals.append(entry)
+        self.arrivals.append(entry := lane.append(ticket, row))
+        if self.indexes or self.options.retention_ms:
+            self._track(entry)
+
+    def _track(self, entry: Entry) -> None:
         if self.indexes:
             fields = fields_of(entry)
             for index in self.indexes.values():

@@ -5,7 +5,7 @@ leaves the table as it was.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import islice, repeat
 from time import perf_counter
 
 from msgspec import Struct
@@ -14,7 +14,7 @@ from uniform.actors.messages import UNBOUNDED, Bounds, least
 from uniform.actors.results import Affected, Rows, Scalar, Stored
 from uniform.actors.table.entries import Entry, fields_of, row_of
 from uniform.actors.table.holds import Hold
-from uniform.actors.table.rows import Intake, as_leased, project
+from uniform.actors.table.rows import Intake, Placed, as_leased, project
 from uniform.actors.table.store import Store
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
@@ -76,6 +76,23 @@ class Table:
             raise
         self.counters.inserted += len(values)
         return Stored(len(values), store.ready)
+
+    def insert_together(self, statements: list[st.TableStatement], now: int) -> list[Stored] | None:
+        """A pipeline of one-row pushes, for the price of one. None if it is anything else, or if
+        any would be refused: nothing has then changed, and they can be run one by one."""
+        store = self.store
+        values = [s.values[0] for s in statements if type(s) is st.Insert and len(s.values) == 1]
+        if len(values) < len(statements) or store.held + len(values) > self.options.size:
+            return None
+        try:
+            rows = self._intake.admit(values, now)
+            if Placed in map(type, rows):
+                return None
+            store.add(rows, now)
+        except UniformError:
+            return None
+        self.counters.inserted += len(rows)
+        return list(map(Stored, repeat(1), range(store.ready + 1 - len(rows), store.ready + 1)))
 
     def select(self, select: st.Select, bounds: Bounds, now: int) -> Rows:
         store = self.store

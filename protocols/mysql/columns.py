@@ -62,19 +62,6 @@ JSON = Kind(245, _LONGEST, charset=UTF8MB4)
 BLOB = Kind(252, _LONGEST, flags=0x90)
 
 
-def kinds_in_row(values: list[Value]) -> tuple[Kind, ...]:
-    """`kind_of` for each column of a result with one row, which most results are."""
-    kinds = []
-    for value in values:
-        if type(value) is str:
-            kinds.append(TEXT)
-        elif type(value) is int and value.bit_length() < 64:
-            kinds.append(INTEGER)
-        else:
-            kinds.append(kind_of([value]))
-    return tuple(kinds)
-
-
 def kind_of(values: Sequence[Any]) -> Kind:
     """The narrowest type that gives every value back exactly."""
     present = [value for value in values if value is not None]

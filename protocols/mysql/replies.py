@@ -4,21 +4,23 @@ from collections.abc import Iterable
 from functools import lru_cache
 from itertools import repeat
 from struct import pack
+from typing import Any
 
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.values import Fields, Value, from_json
 from uniform.protocols.mysql.columns import (
+    INTEGER,
     TEXT,
     Kind,
     as_text,
     column_names,
-    kinds_in_row,
     typed_columns,
 )
-from uniform.protocols.mysql.packets import frame, length
+from uniform.protocols.mysql.packets import SHORT_LENGTHS, counted, frame, length
 
 IN_TRANSACTION, AUTOCOMMIT, MORE_RESULTS = 1, 2, 8
 
+_SHORT_ROW_BYTES = 8192
 _ERRORS = {
     Code.SYNTAX: (1064, b"42000"),
     Code.UNSUPPORTED: (1235, b"42000"),
@@ -50,7 +52,6 @@ def framed_ok(status: int, affected: int, warnings: int, sequence: int) -> tuple
     return frame([ok(status, affected, warnings)], sequence)
 
 
-@lru_cache
 def end(status: int) -> bytes:
     return pack("<BHH", 0xFE, 0, status)
 
@@ -76,20 +77,49 @@ def result_set(
     rows: list[bytes], columns: tuple[str, ...], binary: bool, status: int, sequence: int
 ) -> tuple[bytes, int]:
     """Framed, with the next sequence number. Even an empty one has a column, or it reads as OK."""
+    short = len(rows) == 1 and not (binary or columns) and len(rows[0]) < _SHORT_ROW_BYTES
+    if short and (framed := _one_plain_row(from_json(rows[0]), status, sequence)):
+        return framed
     records: list[Fields] = list(map(from_json, rows))
     names = columns or (column_names(records) if records else ("u_id",))
-    table = []
-    for record in records:
-        table.append(list(map(record.get, names)))
-    if len(table) == 1:
-        kinds = kinds_in_row(table[0])
-    else:
-        kinds = typed_columns(table) or (TEXT,) * len(names)
+    table = [list(map(record.get, names)) for record in records]
+    kinds = typed_columns(table) or (TEXT,) * len(names)
     head, sequence = _head(names, kinds, status, sequence)
     payloads = list(map(_binary_row, table, repeat(kinds)) if binary else map(_text_row, table))
     payloads.append(end(status))
     body, sequence = frame(payloads, sequence)
     return head + body, sequence
+
+
+def _one_plain_row(record: Fields, status: int, sequence: int) -> tuple[bytes, int] | None:
+    """A shorter way to the commonest result, one row of strings and integers; else None."""
+    row = b""
+    for value in record.values():
+        if type(value) is str:
+            data = value.encode()
+        elif type(value) is int and value.bit_length() < 64:
+            data = b"%d" % value
+        else:
+            return None
+        row += SHORT_LENGTHS[len(data)] + data if len(data) < 0xFB else counted(data)
+    around = _around_one_row((*record, *map(type, record.values())), status, sequence)
+    if around is None:
+        return None
+    head, row_sequence, tail, sequence = around
+    return head + len(row).to_bytes(3, "little") + row_sequence + row + tail, sequence
+
+
+@lru_cache(maxsize=64)
+def _around_one_row(
+    names_then_types: tuple[Any, ...], status: int, sequence: int
+) -> tuple[bytes, bytes, bytes, int] | None:
+    width = len(names_then_types) // 2
+    names, types = names_then_types[:width], names_then_types[width:]
+    if not names or column_names([dict.fromkeys(names)]) != names:
+        return None
+    kinds = tuple(TEXT if each is str else INTEGER for each in types)
+    head, sequence = _head(names, kinds, status, sequence)
+    return head, bytes([sequence]), *frame([end(status)], (sequence + 1) & 0xFF)
 
 
 @lru_cache(maxsize=64)

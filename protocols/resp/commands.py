@@ -281,31 +281,35 @@ def is_statement(line: bytes) -> bool:
 
 def translate(words: Request, plans: PlanCache) -> Step:
     command = COMMANDS.get(words[0]) or COMMANDS.get(words[0][:16].upper())
+    if command is None:
+        return _statement(words, plans)
     try:
-        if command is None or (command.bare_words_only and _QUOTE.search(b"".join(words))):
-            return _statement(words, plans)
         if command.fewest <= len(words) <= command.most:
             return command.step(words)
     except UniformError as refusal:
-        return refusal.with_traceback(None)
+        quoted = command.bare_words_only and any(map(_QUOTE.search, words))
+        return _statement(words, plans) if quoted else refusal.with_traceback(None)
     cause = f"wrong number of arguments for '{_text(words[0]).lower()}' command"
     return UniformError(Code.SYNTAX, cause)
 
 
 def _statement(words: Request, plans: PlanCache) -> Step:
-    if not _STATEMENT.match(words[0]):
+    if not (words[0].startswith(b"SELECT ") or _STATEMENT.match(words[0])):
         # A web page can make a browser post to a loopback port, with commands in the body.
         if words[0][:6].upper() in (b"POST", b"HOST:"):
             return Control.HANG_UP
         name = _text(b"".join(words[0].split(None, 1)[:1]))
         advice = hint(name, [*FIRST_WORDS, *map(_text, COMMANDS)])
-        raise UniformError(Code.UNSUPPORTED, f"unknown command '{brief(name)}'{advice}")
+        return UniformError(Code.UNSUPPORTED, f"unknown command '{brief(name)}'{advice}")
     text = _text(b" ".join(words))
-    if _DATABASE_SWITCH.fullmatch(text):
+    try:
+        statement = plans.parse(text)
+        if len(words) > 1:
+            _refuse_lost_quotes(statement, text)
+    except UniformError as refusal:
+        return refusal.with_traceback(None)
+    if type(statement) is st.Evaluate and _DATABASE_SWITCH.fullmatch(text):
         return _fixed(codec.OK)
-    statement = plans.parse(text)
-    if len(words) > 1:
-        _refuse_lost_quotes(statement, text)
     return Run(statement, steps.any_result)
 
 

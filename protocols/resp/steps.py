@@ -85,8 +85,8 @@ def table_and_value(table: str, popped: Rows, version: int) -> bytes:
 
 
 def any_result(result: Result, version: int) -> bytes:
-    if isinstance(result, Scalar):
+    if type(result) is Scalar:
         result = result.as_rows()
-    if isinstance(result, Rows):
-        return codec.array([codec.bulk(row.lstrip()) for row in result.rows])
+    if type(result) is Rows:
+        return codec.array(list(map(codec.bulk, map(bytes.lstrip, result.rows))))
     return codec.integer(result.count) if isinstance(result, (Stored, Affected)) else codec.OK
