@@ -24,6 +24,7 @@ from uniform.grammar.limits import MAX_REQUEST_BYTES
 from uniform.grammar.options import ServerOptions, join_address
 from uniform.grammar.statements import Set, Statement
 from uniform.grammar.values import Fields
+from uniform.protocols.pump import Pump
 
 # How long a closing connection may take to deliver its last reply.
 GRACE_SECONDS = 5
@@ -41,6 +42,7 @@ class Owner(Protocol):
     name: str
     database: Database
     options: ServerOptions
+    pump: Pump
 
     def opened(self, connection: "Connection") -> None: ...
 
@@ -85,8 +87,8 @@ class Connection(protocol.Protocol):
         data = received.popleft()
         if self._backlog:
             self._backlog -= len(data)
-            if self._backlog <= MAX_REQUEST_BYTES:
-                self.transport.resumeProducing()
+            if self._backlog <= MAX_REQUEST_BYTES and not self._input_ended:
+                self.owner.pump.watch(self._descriptor, self._read_socket)
         return data
 
     async def execute(self, statement: Statement) -> Outcome:
@@ -165,24 +167,16 @@ class Connection(protocol.Protocol):
         self._socket: socket.socket = self.transport.getHandle()
         self.transport.setTcpNoDelay(True)
         self.transport.setTcpKeepAlive(True)
-        self.transport.bufferSize = self.owner.options.buffer_size
+        self._descriptor, self._read_size = self._socket.fileno(), self.owner.options.buffer_size
+        self.transport.pauseProducing()
+        self.owner.pump.watch(self._descriptor, self._read_socket)
         self.transport.registerProducer(self, streaming=False)
         self.configure(self.owner.options)
         self.owner.opened(self)
         self._task.start(self._live())
 
     def dataReceived(self, data: bytes) -> None:
-        if self._over:
-            return
-        self._active_at = monotonic()
-        self._received.append(data)
-        if not self._reading:
-            # Reading goes on behind a paused reply, for many clients send a whole pipeline before
-            # they read anything.
-            self._backlog += len(data)
-            if self._backlog > MAX_REQUEST_BYTES:
-                self.transport.pauseProducing()
-        self._task.wake()
+        """The transport reads only once the conversation is over, to let the client finish."""
 
     def resumeProducing(self) -> None:
         """The transport has sent all that it was given."""
@@ -212,6 +206,7 @@ class Connection(protocol.Protocol):
 
     def connectionLost(self, reason: Failure = protocol.connectionDone) -> None:
         self.gone = self._input_ended = True
+        self.owner.pump.unwatch(self._descriptor)
         self._unsent.clear()
         self._cancel_timer()
         self.owner.closed(self)
@@ -219,6 +214,27 @@ class Connection(protocol.Protocol):
         self._task.wake()
 
     # Inside
+
+    def _read_socket(self) -> None:
+        try:
+            data = self._socket.recv(self._read_size)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            self.owner.pump.unwatch(self._descriptor)
+            self.readConnectionLost()
+            return
+        self._active_at = monotonic()
+        self._received.append(data)
+        if not self._reading:
+            # Reading goes on behind a paused reply, for many clients send a whole pipeline before
+            # they read anything.
+            self._backlog += len(data)
+            if self._backlog > MAX_REQUEST_BYTES:
+                self.owner.pump.unwatch(self._descriptor)
+        self._task.wake()
 
     async def _live(self) -> None:
         try:
@@ -230,6 +246,7 @@ class Connection(protocol.Protocol):
         await self.drain()
         if self.gone:
             return
+        self.owner.pump.unwatch(self._descriptor)
         self.transport.unregisterProducer()
         unread = self._received or self._poll(select.POLLIN)
         if self._input_ended or (self.finishing and not unread):

@@ -16,6 +16,7 @@ from uniform.grammar.options import ServerOptions, join_address, split_address
 from uniform.grammar.values import Fields
 from uniform.protocols.connection import Connection
 from uniform.protocols.mysql.connection import MysqlConnection
+from uniform.protocols.pump import Pump
 from uniform.protocols.resp.connection import RespConnection
 
 CONNECTIONS: dict[str, type[Connection]] = {"REDIS": RespConnection, "MYSQL": MysqlConnection}
@@ -39,10 +40,13 @@ def cannot_listen(bind: str, errno: int) -> UniformError:
 class Server(protocol.ServerFactory):
     noisy = False
 
-    def __init__(self, name: str, kind: str, options: ServerOptions, database: Database) -> None:
+    def __init__(
+        self, name: str, kind: str, options: ServerOptions, database: Database, pump: Pump
+    ) -> None:
         self.name = name
         self.options = options
         self.database = database
+        self.pump = pump
         self.emptied: Deferred[None] = Deferred()
         self._kind = kind
         self._connections: dict[int, Connection] = {}

@@ -18,6 +18,7 @@ from uniform.grammar.options import ServerOptions, split_address
 from uniform.grammar.times import format_timestamp
 from uniform.grammar.version import VERSION
 from uniform.protocols.connection import GRACE_SECONDS
+from uniform.protocols.pump import Pump
 from uniform.protocols.server import Server, open_socket
 from uniform.streams import Stream
 
@@ -43,6 +44,7 @@ class UniformService(Service):
         self.running = True
         self._stdout, self._stderr = Stream(self._reactor, 1), Stream(self._reactor, 2)
         self.database = Database(self._reactor, self)
+        self._pump = Pump(self._reactor, self.database.base)
         self._console = Console(self.database, "console", self._stdout, self._stderr)
         self.database.log.note(
             Level.CRIT, "uniform", f"Uniform {VERSION}; rows live in memory only"
@@ -97,7 +99,7 @@ class UniformService(Service):
 
     def listen(self, name: str, protocol: str, options: ServerOptions) -> Listener:
         reserved = self._reservations.pop(split_address(options.bind), None)
-        server = Server(name, protocol, options, self.database)
+        server = Server(name, protocol, options, self.database, self._pump)
         server.listen(self._reactor, reserved or open_socket(options.bind))
         self._servers.add(server)
         server.emptied.addCallback(lambda _: self._servers.discard(server))

@@ -1,0 +1,60 @@
+"""Reads all busy connections in one reactor event.
+
+The reactor's dispatch of one event, and the turn that it then gives the actors, cost a fifth of a
+whole small request. So sockets are watched by a selector of our own, which the reactor watches in
+turn. Accepting, slow writes, errors and closing stay with Twisted's transports.
+"""
+
+import selectors
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+from twisted.internet.interfaces import IReadDescriptor
+from twisted.logger import Logger
+from twisted.python.failure import Failure
+from zope.interface import implementer
+
+from uniform.actors.system import ReactorBase
+
+# How long timers and slow writes may be kept waiting while requests keep coming.
+_TURN_SECONDS = 0.002
+
+
+@implementer(IReadDescriptor)
+class Pump:
+    _log = Logger()
+
+    def __init__(self, reactor: Any, actors: ReactorBase) -> None:
+        self._actors = actors
+        self._selector: Any = selectors.DefaultSelector()
+        reactor.addReader(self)
+
+    def watch(self, descriptor: int, when_readable: Callable[[], None]) -> None:
+        if descriptor not in self._selector.get_map():
+            self._selector.register(descriptor, selectors.EVENT_READ, when_readable)
+
+    def unwatch(self, descriptor: int) -> None:
+        if descriptor in self._selector.get_map():
+            self._selector.unregister(descriptor)
+
+    def doRead(self) -> None:
+        deadline = perf_counter() + _TURN_SECONDS
+        while perf_counter() < deadline and (events := self._selector.select(0)):
+            for key, _ in events:
+                try:
+                    key.data()
+                except Exception:
+                    # Let through, it would make the reactor drop the pump and so every client.
+                    self._log.failure("reading from a client")
+            self._actors.drain(deadline + _TURN_SECONDS)
+
+    def fileno(self) -> int:
+        descriptor: int = self._selector.fileno()
+        return descriptor
+
+    def logPrefix(self) -> str:
+        return "pump"
+
+    def connectionLost(self, reason: Failure) -> None:
+        """The reactor is stopping."""
