@@ -1,4 +1,4 @@
-"""One test for each promise in the README."""
+"""The README's promises about pops, through real clients. test_delivery.py has those on leases."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
