@@ -2,10 +2,12 @@
 
 import atexit
 import os
+import sys
+from functools import partial
 from typing import Any
 
 from twisted.internet import reactor
-from twisted.logger import Logger
+from twisted.logger import Logger, textFileLogObserver
 from twisted.python import usage
 
 from uniform.playbooks import PlaybookError
@@ -30,13 +32,19 @@ class Options(usage.Options):
     def postOptions(self) -> None:
         if not self.paths:
             raise SystemExit("twistd uniform: give a playbook with -c PATH")
+        twistd = self.parent
+        logs_elsewhere = any(map(twistd.get, ("logfile", "syslog", "logger")))
+        self.uses_streams = twistd["nodaemon"] and not logs_elsewhere
+        if self.uses_streams:
+            # twistd's own lines would otherwise land among the rows on standard output.
+            twistd["logger"] = partial(textFileLogObserver, sys.stderr)
 
 
 def makeService(options: Options) -> UniformService:
-    twistd = options.parent
-    on_terminal = twistd["nodaemon"] and not any(map(twistd.get, ("logfile", "syslog", "logger")))
     try:
-        service = UniformService(reactor, options.paths, None if on_terminal else _log_line)
+        service = UniformService(
+            reactor, options.paths, None if options.uses_streams else _log_line
+        )
     except PlaybookError as failure:
         raise SystemExit(str(failure)) from None
     # twistd has no way for a service to choose the exit status.

@@ -115,6 +115,7 @@ def test_twistd_serves_in_the_foreground(tmp_path):
     server = Server(tmp_path, SERVERS + "CREATE TABLE t; RPUSH t 'seed'", STARTS["twistd -n"])
     assert server.redis().rpop("t") == b"seed"
     server.stop()
+    assert server.stdout == ""
     assert not (tmp_path / "twistd.pid").exists()
 
 
