@@ -1,7 +1,9 @@
 """What every protocol's connection has: a session, flow control, a timeout and a careful close."""
 
+import fcntl
 import select
 import socket
+import termios
 from collections import deque
 from collections.abc import Callable
 from time import monotonic
@@ -67,6 +69,7 @@ class Connection(protocol.Protocol):
         self._reading = self._over = self._input_ended = False
         self.congested = False
         self._timer: IDelayedCall | None = None
+        self._reset_check: IDelayedCall | None = None
 
     async def converse(self) -> None:
         raise NotImplementedError
@@ -102,7 +105,7 @@ class Connection(protocol.Protocol):
             self._watch_idleness()
         return result
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | bytearray) -> None:
         """While `congested` is true afterwards, await `drain` before making more replies."""
         self._active_at = monotonic()
         if self.gone or not data:
@@ -197,6 +200,7 @@ class Connection(protocol.Protocol):
         """The client may still be reading, as `nc -N` is, so the replies in hand are delivered."""
         self._input_ended = True
         self.session.abandon()
+        self.interrupt()
         self._task.wake()
         if self._over and not self.congested:
             self.transport.loseConnection()
@@ -211,6 +215,7 @@ class Connection(protocol.Protocol):
         self._cancel_timer()
         self.owner.closed(self)
         self.session.abandon()
+        self.interrupt()
         self._task.wake()
 
     # Inside
@@ -234,6 +239,8 @@ class Connection(protocol.Protocol):
             self._backlog += len(data)
             if self._backlog > MAX_REQUEST_BYTES:
                 self.owner.pump.unwatch(self._descriptor)
+                if not (self._reset_check and self._reset_check.active()):
+                    self._watch_for_reset()
         self._task.wake()
 
     async def _live(self) -> None:
@@ -260,7 +267,10 @@ class Connection(protocol.Protocol):
 
     def _client_is_there(self) -> bool:
         """Asks the socket, since the reactor may not have seen a hangup yet."""
-        return not (self._input_ended or self.finishing or self._poll(_HANGUP))
+        if self._input_ended or self._poll(_HANGUP):
+            self.session.abandon()
+            return False
+        return not self.finishing
 
     def _poll(self, events: int) -> bool:
         poller = select.poll()
@@ -272,7 +282,7 @@ class Connection(protocol.Protocol):
             return
         self._cancel_timer()
         # A reply on its way may hold popped rows, and a slow reader looks just like a stalled one.
-        if self.session.link.waiting or self.congested:
+        if self.session.link.waiting or self.congested or self._kernel_has_unsent():
             self._active_at = monotonic()
         if timeout := self.session.timeout_seconds:
             left = self._active_at + timeout - monotonic()
@@ -280,6 +290,20 @@ class Connection(protocol.Protocol):
                 self._set_timer(left, self._watch_idleness)
             else:
                 self.finish()
+
+    def _kernel_has_unsent(self) -> bool:
+        try:
+            return any(fcntl.ioctl(self._descriptor, termios.TIOCOUTQ, bytes(4)))
+        except OSError:
+            return False
+
+    def _watch_for_reset(self) -> None:
+        """Nothing else would notice one while the socket is not being read."""
+        if self._backlog > MAX_REQUEST_BYTES and not self.gone:
+            if self._poll(select.POLLHUP):
+                self.transport.abortConnection()
+            else:
+                self._reset_check = self._clock.callLater(1, self._watch_for_reset)
 
     def _set_timer(self, seconds: float, action: Callable[[], None]) -> None:
         self._cancel_timer()

@@ -1,6 +1,8 @@
 """The README's promises about pops, through real clients. test_delivery.py has those on leases."""
 
 import json
+import socket
+import struct
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
@@ -74,6 +76,17 @@ def test_a_waiter_that_hung_up_takes_nothing(server, table, noticed):
         assert pusher.rpop(table) == b"%d" % length
 
 
+def test_a_reset_is_noticed_behind_a_backlog_too_large_to_read(server, table):
+    connection = server.socket()
+    connection.sendall(resp("BLPOP", table, 0))
+    connection.settimeout(1)
+    with pytest.raises(TimeoutError):
+        connection.sendall(resp("ECHO", b"x" * 1_000_000) * 100)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    connection.close()
+    server.await_waiters(table, 0)
+
+
 def paused_clients(server):
     return [row for row in server.run("SHOW CONNECTIONS") if row["State"] == "paused"]
 
@@ -90,6 +103,15 @@ def test_a_client_that_stops_reading_is_paused_and_leaves_the_rest(server, table
     connection.close()
     eventually(lambda: not paused_clients(server))
     assert server.status(table)["Ready"] > 450
+
+
+def test_small_replies_from_several_tables_pause_a_client_too(server, table):
+    other = server.table(Size=4000)
+    for name in (table, other):
+        server.redis().rpush(name, *[b"x" * 3900] * 4000)
+    server.socket().sendall(f"LPOP {table}\nLPOP {other}\n".encode() * 4000)
+    eventually(lambda: paused_clients(server))
+    assert server.status(table)["Ready"] > 2000
 
 
 def test_a_paused_client_gets_everything_once_it_reads(server, table):

@@ -3,7 +3,6 @@
 import atexit
 import os
 import sys
-from functools import partial
 from typing import Any
 
 from twisted.internet import reactor
@@ -37,7 +36,7 @@ class Options(usage.Options):
         self.uses_streams = twistd["nodaemon"] and not logs_elsewhere
         if self.uses_streams:
             # twistd's own lines would otherwise land among the rows on standard output.
-            twistd["logger"] = partial(textFileLogObserver, sys.stderr)
+            twistd["logger"] = f"{__name__}.standard_error_observer"
 
 
 def makeService(options: Options) -> UniformService:
@@ -50,6 +49,10 @@ def makeService(options: Options) -> UniformService:
     # twistd has no way for a service to choose the exit status.
     atexit.register(lambda: service.exit_status and os._exit(service.exit_status))
     return service
+
+
+def standard_error_observer() -> object:
+    return textFileLogObserver(sys.stderr)
 
 
 def _log_line(line: str) -> None:

@@ -51,7 +51,6 @@ class Session:
         """The client has gone. What it sent is still stored, but its pops are refused."""
         self._abandoned = True
         self.set_variables(self.variables)
-        self.link.interrupt()
 
     def set_variables(self, variables: Fields) -> None:
         """Only those that differ from their defaults need be there."""

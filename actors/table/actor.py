@@ -1,7 +1,9 @@
 """The table actor. It handles one message at a time, and that is all the locking a pop needs."""
 
+from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable
+from operator import neg
 from traceback import format_exc
 from typing import Any
 
@@ -112,11 +114,11 @@ class TableActor(Actor):
             case msg.Withdraw(number):
                 self._waiters.withdraw(number, now)
             case WakeupMessage(payload=moment):
-                self._wakeups.remove(moment)
+                del self._wakeups[bisect_left(self._wakeups, -moment, key=neg)]
             case msg.DeadRows(rows):
                 self._take_dead_rows(rows, sender, now)
             case msg.Room():
-                self._dead_letters.try_again()
+                self._dead_letters.note_room(now)
             case (
                 Moved()
                 | DeadEnvelope(deadMessage=msg.DeadRows())
@@ -135,11 +137,13 @@ class TableActor(Actor):
             return
         if store.due <= now:
             self._table.advance(now)
+        if self._dead_letters.due <= now:
+            self._dead_letters.retry_clashing(now)
         if store.exhausted:
             self._dead_letters.dispatch()
         if self._wanting_room and self._table.departed != self._departed_at_refusal:
             self._announce_room()
-        due = store.due
+        due = min(store.due, self._dead_letters.due)
         if waiters.waiting:
             arrivals, store.arrivals = store.arrivals, []
             waiters.serve(arrivals, now)

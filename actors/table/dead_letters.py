@@ -8,7 +8,7 @@ from thespian.actors import ActorAddress
 from uniform.actors.messages import DeadRows
 from uniform.actors.results import Moved
 from uniform.actors.table.entries import row_of
-from uniform.actors.table.holds import Hold
+from uniform.actors.table.holds import NEVER, Hold
 from uniform.actors.table.rows import with_columns
 from uniform.actors.table.table import Table
 from uniform.grammar.errors import Code, UniformError, internal_error
@@ -16,6 +16,8 @@ from uniform.grammar.errors import Code, UniformError, internal_error
 # Under which the table's own rows are in transit. Sessions' numbers start at 1.
 _OWN_NUMBER = 0
 _MOST_SENT_AT_ONCE = 256
+# Any pop there may have freed a key, so retries are paced to a small share of the processor.
+_RETRIES_PER_MS = 10
 
 
 class DeadLetters:
@@ -27,18 +29,27 @@ class DeadLetters:
         self._send = send
         self._address: ActorAddress | None = None
         self._blocked = self._options_changed = False
+        # When to offer the rows with duplicate keys again.
+        self.due = NEVER
+        self._retried_at = 0
         self._batch_size = _MOST_SENT_AT_ONCE
 
     def aim_at(self, address: ActorAddress | None, now: int) -> None:
         """After a change of options, which may also have given exhausted rows more attempts."""
         self._address = address
         self._options_changed = _OWN_NUMBER in self._store.in_transit
-        self.try_again()
+        self._blocked = False
+        self.retry_clashing(now)
         for _ in range(len(self._store.exhausted)):
             self._store.release(self._store.exhausted.popleft(), now, now)
 
-    def try_again(self) -> None:
+    def note_room(self, now: int) -> None:
         self._blocked = False
+        if self._store.clashing:
+            self.due = max(now, self._retried_at + len(self._store.clashing) // _RETRIES_PER_MS)
+
+    def retry_clashing(self, now: int) -> None:
+        self._retried_at, self.due = now, NEVER
         self._store.exhausted.extendleft(reversed(self._store.clashing))
         self._store.clashing.clear()
 

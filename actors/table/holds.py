@@ -18,6 +18,7 @@ class Hold(Struct, gc=False):
     entry: Entry
     attempts: int = 0
     receipt: bytes = b""
+    due: int = 0
 
 
 class Holds:
@@ -33,16 +34,18 @@ class Holds:
 
     def add(self, hold: Hold, due: int) -> None:
         self._added += 1
+        hold.due = due
         heappush(self._deadlines, (due, self._added, hold))
         if hold.receipt:
             self.leases[hold.receipt] = hold
         else:
             self.delayed += 1
 
-    def end_lease(self, receipt: bytes) -> Hold | None:
-        hold = self.leases.pop(receipt, None)
-        if hold is None:
+    def end_lease(self, receipt: bytes, now: int) -> Hold | None:
+        hold = self.leases.get(receipt)
+        if hold is None or hold.due <= now:
             return None
+        del self.leases[receipt]
         ended, hold.entry = Hold(hold.entry, hold.attempts), b""
         if len(self._deadlines) > 2 * (len(self.leases) + self.delayed) + _SPARE_DEADLINES:
             self._deadlines = [each for each in self._deadlines if each[2].entry]

@@ -109,9 +109,12 @@ class Waiters:
 
     def _watch_ages(self, waiter: Waiter, rows: Iterable[Fields], now: int) -> None:
         """A row can come to match `RECORD_AGE_REL_MS() > 5000` just by getting older."""
-        if ages := ages_that_matter(waiter.wait.select.where):
-            moments = (created + age for created in map(created_at, rows) for age in ages)
-            self.due = min(self.due, min((at for at in moments if at > now), default=NEVER))
+        where = waiter.wait.select.where
+        ages = ages_that_matter(where)
+        for row in rows if ages else ():
+            for moment in map(created_at(row).__add__, ages):
+                if now < moment < self.due and where and compile_condition(where, moment)(row):
+                    self.due = moment
 
     def _answer(self, waiter: Waiter, found: list[Entry], now: int) -> None:
         outcome: Outcome

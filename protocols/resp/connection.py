@@ -14,7 +14,7 @@ from uniform.protocols.resp.codec import Request, RequestParser
 from uniform.protocols.resp.commands import is_statement, translate
 from uniform.protocols.resp.steps import Block, Control, Run, Step
 
-_FLUSH_BYTES = 4096
+_FLUSH_BYTES = 64 * 1024
 
 
 class _Transaction:
@@ -41,7 +41,7 @@ class RespConnection(Connection):
         self.version = 2
         self.client_name = b""
         self._transaction: _Transaction | None = None
-        self._replies: list[bytes] = []
+        self._replies = bytearray()
 
     def status(self) -> Fields:
         return super().status() | {"Name": self.client_name.decode(errors="replace")}
@@ -78,23 +78,22 @@ class RespConnection(Connection):
                 if _may_take_long(step):
                     await self._flush()
                 reply = await self._run_alone(step)
-            self._replies.append(reply)
+            self._replies += reply
         await self._run_batch(batch)
-        self.write(b"".join(self._replies))
-        self._replies.clear()
+        self.write(self._replies)
+        self._replies = bytearray()
 
     async def _flush(self) -> None:
-        self.write(b"".join(self._replies))
-        self._replies.clear()
+        self.write(self._replies)
+        self._replies = bytearray()
         await self.drain()
 
     async def _run_batch(self, batch: list[Run[Any]]) -> None:
         while batch and not self.finishing:
             outcomes = await self.session.run_prompt([step.statement for step in batch])
-            replies = b"".join(map(self._shaped, batch, outcomes))
-            self._replies.append(replies)
+            self._replies += b"".join(map(self._shaped, batch, outcomes))
             del batch[: len(outcomes)]
-            if len(replies) > _FLUSH_BYTES:
+            if len(self._replies) > _FLUSH_BYTES:
                 await self._flush()
 
     def _shaped(self, step: Run[Any], outcome: Outcome) -> bytes:

@@ -118,3 +118,67 @@ def test_a_row_in_transit_is_counted_once_whatever_races_it(db, texts):
     assert all(job.done for job in jobs)
     assert truncated + sum(table["Ready"] + table["Delayed"] for table in tables) == 4
     assert [table["Leased"] for table in tables] == [0, 0]
+
+
+UNIQUE = 'CREATE INDEX %s ({"Table": "%s", "Key": "n", "Unique": true})'
+
+
+def jam(db):
+    """Leaves 1 and 2 in dead, a second 1 clashing, and 3 waiting for room."""
+    db.run(UNIQUE % ("i", "dead"))
+    db.push("t", {"n": 1}, {"n": 1}, {"n": 2}, {"n": 3})
+    fail_all(db)
+
+
+def test_truncate_discards_stuck_rows_too(db):
+    jam(db)
+    assert (db.run("TRUNCATE t"), db.run("TRUNCATE dead"), db.run("LLEN dead")) == (2, 2, 0)
+
+
+def test_stuck_rows_hold_their_keys_in_a_new_index(db):
+    jam(db)
+    db.run(UNIQUE % ("j", "t"))
+    for n in (1, 3):
+        with pytest.raises(UniformError, match="Duplicate key"):
+            db.push("t", {"n": n})
+
+
+def test_dropping_the_index_lets_a_clashing_row_through(db):
+    db.run(UNIQUE % ("i", "dead"))
+    db.push("t", {"n": 1}, {"n": 1})
+    fail_all(db)
+    assert db.run("DROP INDEX i", "LLEN dead") == 2
+
+
+def test_many_clashing_rows_are_not_all_retried_at_every_pop(db):
+    db.run(UNIQUE % ("i", "dead"))
+    db.push("t", *[{"n": 1}] * 500)
+    fail_all(db)
+    assert [len(db.run("SELECT * FROM dead")) for _ in range(4)] == [1, 0, 0, 0]
+    db.advance(50)
+    assert db.run("LLEN dead") == 1
+
+
+def test_a_long_queue_of_stuck_rows_keeps_its_order(db):
+    db.push("t", *({"n": n} for n in range(300)))
+    fail_all(db)
+    assert [db.column("RPOP dead")[0] for _ in range(300)] == list(range(300))
+
+
+def test_more_attempts_reach_a_row_that_was_in_transit_at_the_time(db):
+    db.push("dead", {}, {})
+    db.push("t", {})
+    [leased] = db.run("SELECT * FROM t LEASE 1000")
+    for text in ('ALTER TABLE t ({"MaxAttempts": 2})', f"NACK t '{leased['u_receipt']}'"):
+        session = db.new_session() if text.startswith("ALTER") else db.session
+        Job(session, execute(session, parse(text)))
+    db.advance()
+    assert db.run("LLEN t") == 1
+
+
+def test_a_refused_redrive_keeps_a_rows_attempts(db):
+    db.push("dead", {"u_source": "gone"})
+    fail_all(db, "dead")
+    with pytest.raises(UniformError):
+        db.run("REDRIVE dead")
+    assert db.column("SELECT * FROM dead LEASE 5", "u_attempt") == [2]

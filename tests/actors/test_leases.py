@@ -1,8 +1,16 @@
 """Leases, delays and retention, on a fake clock."""
 
+import json
+import random
+
 import pytest
 
+from uniform.actors.messages import UNBOUNDED
+from uniform.actors.table import leases
+from uniform.actors.table.table import Table
 from uniform.grammar.errors import UniformError
+from uniform.grammar.options import TableOptions
+from uniform.grammar.parser import parse
 
 UNKNOWN = "r-00000000-0000-4000-8000-000000000000"
 
@@ -182,3 +190,48 @@ def test_bad_input_is_a_clear_error_and_changes_nothing(db, text, cause):
         db.run(text.format(receipt))
     db.advance(999)
     assert state() == before
+
+
+def test_leases_lapse_on_time_after_many_others_were_acknowledged(db):
+    db.run('CREATE TABLE u ({"Size": 5000})')
+    db.push("u", *[{}] * 3000)
+    chance, receipts = random.Random(1), {}
+    for ms in chance.sample(range(1, 101), 100):
+        receipts[ms] = db.column(f"SELECT * FROM u LIMIT 30 LEASE {ms}", "u_receipt")
+    for spare in receipts.values():
+        db.run("ACK u " + ", ".join(f"'{receipt}'" for receipt in spare[1:]))
+    for ms in range(1, 101):
+        db.advance(1)
+        assert db.run("LLEN u") == ms
+
+
+def test_a_late_timer_changes_no_outcome():
+    table = Table("t", TableOptions(retention_ms=100))
+    table.insert(parse("INSERT INTO t (u_delay_ms) VALUES (0), (10)"), UNBOUNDED, 0)
+    [row] = table.select(parse("SELECT * FROM t LEASE 5"), UNBOUNDED, 0).rows
+    assert (
+        leases.ack(table, parse(f"ACK t '{json.loads(row)['u_receipt']}'"), UNBOUNDED, 5).count == 0
+    )
+    table.advance(50)
+    table.advance(110)
+    assert table.counters.expired == 2
+
+
+def test_a_repeated_receipt_counts_once(db):
+    db.push("t", {})
+    assert db.run("EXTEND t '{0}', '{0}' 5".format(lease(db)["u_receipt"])) == 1
+
+
+def test_a_row_that_can_never_match_wakes_no_waiter_as_it_ages(db):
+    db.push("t", {"kind": "a"})
+    db.start("SELECT * FROM t WHERE kind = 'b' AND RECORD_AGE_REL_MS() > 50 WAIT 9000")
+    handled = db.messages_handled
+    db.advance(1000)
+    assert db.messages_handled == handled
+
+
+def test_a_waiter_sees_an_old_row_that_a_new_one_pushes_past_its_offset(db):
+    db.push("t", {"n": 1})
+    waiter = db.start("SELECT n FROM t WHERE n = 1 LIMIT 1, 1 WAIT 50")
+    db.push("t", {"n": 2, "u_priority": 1})
+    assert waiter.value == [{"n": 1}]

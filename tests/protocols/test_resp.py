@@ -104,3 +104,14 @@ def test_a_post_from_a_web_page_runs_nothing(server, table):
     connection = server.socket()
     connection.sendall(f"POST / HTTP/1.1\r\nHost: x\r\n\r\nRPUSH {table} x\r\n".encode())
     assert (read_to_end(connection), server.status(table)["Ready"]) == (b"", 0)
+
+
+@pytest.mark.parametrize(
+    ("values", "lengths"),
+    [(["a", '{"u_delay_ms": 60000}', "b"], [1, 1, 2]), (["a", '{"u_body": 1}', "b"], [1, None, 2])],
+)
+def test_pipelined_pushes_are_answered_as_if_sent_one_by_one(server, table, values, lengths):
+    pipeline = server.redis().pipeline(transaction=False)
+    for value in values:
+        pipeline.rpush(table, value)
+    assert [r if isinstance(r, int) else None for r in pipeline.execute(False)] == lengths

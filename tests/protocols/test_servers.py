@@ -39,14 +39,16 @@ def test_the_timeout_closes_an_idle_client_and_spares_a_waiting_one(server, tabl
     expect(waiting, resp(table, "x"))
 
 
-def test_the_timeout_spares_a_client_whose_rows_are_still_on_their_way(server, table, extra):
-    port, values = extra('"TimeoutMs": 100'), [b"x" * 1_000_000] * 30
+@pytest.mark.parametrize("size", [50_000, 1_000_000], ids=["in the kernel", "in the server"])
+def test_the_timeout_spares_a_client_whose_rows_are_still_on_their_way(server, table, extra, size):
+    port, values = extra('"TimeoutMs": 100'), [b"x" * size] * 30
     server.redis().rpush(table, *values)
     slow = server.socket(port)
-    slow.sendall(resp("LPOP", table, 30) + resp("PING") + resp("PING"))
+    slow.sendall(resp("LPOP", table, 30))
     for _ in range(3):
         assert read_to_end(server.socket(port)) == b""
-    expect(slow, resp(*values) + b"+PONG\r\n" * 2)
+    slow.sendall(resp("PING"))
+    expect(slow, resp(*values) + b"+PONG\r\n")
 
 
 def test_dropping_a_server_releases_its_waiters_and_at_once_its_port(server, table, extra):
