@@ -8,15 +8,18 @@ from msgspec import Struct
 from thespian.actors import Actor, ActorAddress, ActorExitRequest, ChildActorExited
 
 from uniform.actors import messages as msg
+from uniform.actors.directory import Directory, Route
 from uniform.actors.host import Client, Host, Listener
 from uniform.actors.log import Log
 from uniform.actors.results import Done, Result, Rows, report
 from uniform.actors.table.actor import TableActor
 from uniform.actors.task import WAKEUP, Task
+from uniform.actors.wiring import Wiring
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief, internal_error, no_such
-from uniform.grammar.options import ServerOptions, TableOptions
-from uniform.grammar.values import Fields
+from uniform.grammar.options import FastcgiOptions, ServerOptions, TableOptions
+from uniform.grammar.procs import ProcSpec
+from uniform.grammar.values import Fields, from_json
 
 
 class OpenCatalog(Struct, frozen=True):
@@ -24,6 +27,7 @@ class OpenCatalog(Struct, frozen=True):
 
     host: Host
     log: Log
+    directory: Directory
     clock: Callable[[], float]
 
 
@@ -52,10 +56,11 @@ class Catalog(Actor):
 
     def receiveMessage(self, message: object, sender: ActorAddress) -> None:
         match message:
-            case OpenCatalog(host, log, clock):
-                self._host, self._log, self._clock = host, log, clock
+            case OpenCatalog(host, log, directory, clock):
+                self._host, self._log, self._directory, self._clock = host, log, directory, clock
+                self._wiring = Wiring(self, directory, clock, log.address)
                 self._task.start(self._serve())
-            case st.Statement() | msg.Locate():
+            case st.Statement():
                 self._requests.append((message, sender))
             case ActorExitRequest() | ChildActorExited():
                 return
@@ -76,10 +81,8 @@ class Catalog(Actor):
                 self._log.note(msg.Level.CRIT, "catalog", format_exc())
                 self.send(sender, internal_error())
 
-    async def _answer(self, request: object) -> Result | ActorAddress:
+    async def _answer(self, request: object) -> Result:
         match request:
-            case msg.Locate(name):
-                return self._table(name).address
             case st.Show():
                 return await self._show(request)
             case st.CreateTable():
@@ -88,6 +91,7 @@ class Catalog(Actor):
                 options = self._table(name).options.altered(changes)
                 await self._ask(msg.Configure(name, options, self._dead_letters(name, options)))
                 self._tables[name].options = options
+                self._list_buffer(name)
             case st.DropTable(name) if _is_known("Table", request, self._tables):
                 self._drop_table(name)
             case st.CreateIndex(name, _, options) if _is_new("Index", request, self._index_tables):
@@ -95,6 +99,16 @@ class Catalog(Actor):
                 self._index_tables[name] = options.table
             case st.DropIndex(name) if _is_known("Index", request, self._index_tables):
                 await self._ask(msg.RemoveIndex(self._index_tables.pop(name), name))
+            case st.CreateProc(name, _, kind, options) if _is_new(
+                "Proc", request, self._wiring.procs
+            ):
+                self._put_proc(ProcSpec(name, kind, options))
+            case st.AlterProc(name, changes):
+                if (proc := self._wiring.procs.get(name)) is None:
+                    raise no_such("Proc", name, self._wiring.procs)
+                self._put_proc(ProcSpec(name, proc.kind, proc.options.altered(changes)))
+            case st.DropProc(name) if _is_known("Proc", request, self._wiring.procs):
+                self._wiring.drop(name)
             case st.CreateServer():
                 self._create_server(request)
             case st.AlterServer():
@@ -114,7 +128,10 @@ class Catalog(Actor):
         return self._replies.popleft()
 
     async def _ask(self, statement: st.TableStatement) -> list[bytes]:
-        self.send(self._table(statement.table).address, msg.Batch([statement]))
+        return await self._rows_from(self._table(statement.table).address, msg.Batch([statement]))
+
+    async def _rows_from(self, address: ActorAddress, request: object) -> list[bytes]:
+        self.send(address, request)
         match await self._reply():
             case [UniformError() as refusal]:
                 raise refusal
@@ -138,6 +155,16 @@ class Catalog(Actor):
                 address, msg.OpenTable(name, options, self._clock, self._log.address, dead_letters)
             )
             self._tables[name] = _Table(address, options)
+            self._directory.routes[name] = Route(address, address, address)
+            self._list_buffer(name)
+
+    def _list_buffer(self, name: str) -> None:
+        table = self._tables[name]
+        if table.options.buffer_size:
+            address, poll_ms = table.address, table.options.buffer_long_poll_ms
+            self._directory.routes[f"@{name}"] = Route(
+                address, address, address, False, poll_ms=poll_ms
+            )
 
     def _dead_letters(self, name: str, options: TableOptions) -> ActorAddress | None:
         if options.dead_letter_table == name:
@@ -147,21 +174,47 @@ class Catalog(Actor):
 
     def _drop_table(self, name: str) -> None:
         if user := next(self._users_of(name), None):
-            raise UniformError(Code.IN_USE, f"Table '{name}' is in use as {user}", name)
+            raise UniformError(Code.IN_USE, f"Table '{name}' is in use {user}", name)
         self.send(self._tables.pop(name).address, ActorExitRequest())
+        del self._directory.routes[name]
+        self._directory.routes.pop(f"@{name}", None)
+        self._wiring.forget(name)
         self._index_tables = {i: table for i, table in self._index_tables.items() if table != name}
 
     def _users_of(self, table: str) -> Iterator[str]:
         if self._log.table == table:
-            yield "LOG_DEST"
+            yield "as LOG_DEST"
+        yield from self._wiring.users_of(table)
+        for name, server in self._servers.items():
+            if isinstance(server.options, FastcgiOptions) and server.options.table == table:
+                yield f"by server {name}"
         for name, other in self._tables.items():
             if other.options.dead_letter_table == table:
-                yield f"the DeadLetterTable of '{name}'"
+                yield f"as the DeadLetterTable of '{name}'"
+
+    # Procs
+
+    def _put_proc(self, proc: ProcSpec) -> None:
+        if proc.kind == "BUFFER_CATCH" and not self._table(proc.options.src).options.buffer_size:
+            cause = f"BUFFER_CATCH needs a BufferSize on table '{proc.options.src}'"
+            raise UniformError(Code.BAD_OPTION, cause, proc.options.src)
+        self._wiring.put(proc)
+
+    async def _proc_status(self) -> Rows:
+        tallies: dict[str, Fields] = {}
+        for chain in list(self._wiring.chains.values()):
+            tallies |= from_json(*await self._rows_from(chain, msg.Tallies()))
+        return report(
+            {"Name": name, "Type": proc.kind} | tallies[name] | proc.options.shown()
+            for name, proc in self._wiring.procs.items()
+        )
 
     # Servers
 
     def _create_server(self, create: st.CreateServer) -> None:
         if _is_new("Server", create, self._servers):
+            if isinstance(create.options, FastcgiOptions):
+                self._table(create.options.table)
             listener = self._host.listen(create.name, create.protocol, create.options)
             self._servers[create.name] = _Server(create.protocol, create.options, listener)
 
@@ -190,6 +243,8 @@ class Catalog(Actor):
             return report(client.status() for client in self._clients())
         if show.topic == "SERVERS":
             return report(self._server_status(name) for name in sorted(self._servers))
+        if show.topic == "PROCS":
+            return await self._proc_status()
         names = [show.table] if show.table else sorted(self._tables)
         if show.topic == "FULL TABLES":
             return report({"Name": name, "Table_type": "BASE TABLE"} for name in names)

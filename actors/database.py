@@ -8,6 +8,7 @@ from thespian.actors import ActorAddress, ActorSystem
 from twisted.internet.interfaces import IReactorTime
 
 from uniform.actors.catalog import Catalog, OpenCatalog
+from uniform.actors.directory import Directory
 from uniform.actors.host import Host
 from uniform.actors.log import Log
 from uniform.actors.messages import Level
@@ -23,13 +24,14 @@ class Database:
         self.clock = clock
         self.now = now
         self.base = ReactorBase(clock, lambda trace: self.log.note(Level.CRIT, "actors", trace))
-        self.log: Log = Log(self.base, host.write_log)
+        self.directory = Directory()
+        self.log: Log = Log(self.base, self.directory, host.write_log)
         self.plans = PlanCache()
         self.session_numbers = count(1)
         self._started = now()
         self._system = ActorSystem(systemBase=self.base, transientUnique=True)
         self.catalog: ActorAddress = self._system.createActor(Catalog)
-        self._system.tell(self.catalog, OpenCatalog(host, self.log, now))
+        self._system.tell(self.catalog, OpenCatalog(host, self.log, self.directory, now))
 
     def status(self) -> Fields:
         return {

@@ -1,41 +1,51 @@
 """The log: notes from actors and sessions, filtered by level, to the host or to a table."""
 
-from collections import deque
 from collections.abc import Callable
+from itertools import count
 
-from thespian.actors import ActorAddress
+from thespian.actors import ActorAddress, DeadEnvelope, PoisonMessage
 
-from uniform.actors.messages import Batch, Level, Note
+from uniform.actors.directory import Directory
+from uniform.actors.messages import Answer, Batch, Level, Note
 from uniform.actors.results import Stored
 from uniform.actors.system import ReactorBase
+from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.statements import Insert
 from uniform.grammar.values import to_json
 
+COMPLAINT_INTERVAL_MS = 10_000
+
+
+def unquoted(refusal: UniformError) -> str:
+    """For logs and SHOW, which must not repeat a row's values."""
+    return "Duplicate key" if refusal.code is Code.DUPLICATE_KEY else refusal.cause
+
 
 class Log:
-    def __init__(self, base: ReactorBase, write: Callable[[Note], None]) -> None:
+    def __init__(
+        self, base: ReactorBase, directory: Directory, write: Callable[[Note], None]
+    ) -> None:
         self.level = Level.ERROR
         self.role = ""
         self.table = ""
-        self._table_address: ActorAddress | None = None
+        self._directory = directory
         self._write = write
-        self._sent: deque[Note] = deque()
+        self._sent: dict[int, Note] = {}
+        self._tags = count(1)
         self._cell = base.endpoint(self._receive)
         self.address = self._cell.address
-
-    def route_to(self, table: str, address: ActorAddress | None) -> None:
-        self.table, self._table_address = table, address
 
     def note(self, level: Level, source: str, text: str) -> None:
         if level < self.level:
             return
-        note = Note(level, source, text)
+        note, route = Note(level, source, text), self._directory.routes.get(self.table)
         # The log table's own complaints, about being full for one, would never end.
-        stored = level > Level.DEBUG and source != f"table {self.table}"
-        if stored and self._table_address is not None:
+        if route and level > Level.DEBUG and source != f"table {self.table}":
             row = {"level": level.name.lower(), "role": self.role, "source": source, "text": text}
-            self._sent.append(note)
-            self._cell.actor_send(self._table_address, Batch([Insert(self.table, [to_json(row)])]))
+            self._sent[tag := next(self._tags)] = note
+            self._cell.actor_send(
+                route.writes, Batch([Insert(self.table, [to_json(row)])], tag=tag)
+            )
         else:
             self._write(note)
 
@@ -43,8 +53,12 @@ class Log:
         match message:
             case Note(level, source, text):
                 self.note(level, source, text)
-            case [Stored()] if self._sent[0].level < Level.CRIT:
-                self._sent.popleft()
-            case _:
+            case Answer(tag, [Stored()]) if self._sent[tag].level < Level.CRIT:
+                del self._sent[tag]
+            case (
+                Answer(tag)
+                | DeadEnvelope(deadMessage=Batch(tag=tag))
+                | PoisonMessage(poisonMessage=Batch(tag=tag))
+            ):
                 # It was not stored, or is too grave to leave only in a table that may vanish.
-                self._write(self._sent.popleft())
+                self._write(self._sent.pop(tag))

@@ -2,12 +2,18 @@
 
 from collections.abc import Callable
 from enum import IntEnum
+from typing import TypeAlias
 
 from msgspec import Struct
 from thespian.actors import ActorAddress
 
+from uniform.actors.directory import Route
+from uniform.actors.results import Outcome
+from uniform.grammar.limits import MAX_COPIES
 from uniform.grammar.options import IndexOptions, TableOptions
-from uniform.grammar.statements import Query, Select, TableStatement
+from uniform.grammar.procs import ProcSpec
+from uniform.grammar.statements import Count, Query, Range, Select, TableStatement
+from uniform.grammar.values import Fields
 
 
 class Bounds(Struct, frozen=True):
@@ -52,8 +58,19 @@ class OpenTable(Struct, frozen=True):
     dead_letters: ActorAddress | None = None
 
 
+class Trip(Struct, frozen=True):
+    """Whose request it is, for procs to ask about, and where it has been."""
+
+    metadata: Fields
+    connection: Fields
+    path: tuple[str, ...] = ()
+    # The mirrors and replies that led here, and how many ways they may still branch.
+    fired: tuple[str, ...] = ()
+    allowance: int = MAX_COPIES
+
+
 class Batch(Struct, gc=False):
-    """Answered with a list of outcomes, in order.
+    """Answered with a list of outcomes in order, which is put in an Answer if there is a `tag`.
 
     Unless the batch must run `whole`, the table may stop early, and the list is then shorter:
     waiters get their turn, and a client that does not read cannot make it pop without end.
@@ -62,6 +79,17 @@ class Batch(Struct, gc=False):
     statements: list[TableStatement]
     bounds: Bounds = UNBOUNDED
     whole: bool = False
+    trip: Trip | None = None
+    tag: int = 0
+
+
+class Answer(Struct, gc=False):
+    tag: int
+    outcomes: list[Outcome]
+
+
+# Who has rows on loan: a session's number, and the table that it asked.
+Mover: TypeAlias = tuple[int, str]
 
 
 class Wait(Struct, frozen=True):
@@ -70,19 +98,25 @@ class Wait(Struct, frozen=True):
     waiter: int
     select: Select
     bounds: Bounds = UNBOUNDED
+    # If given, the rows are only set aside for a Read.
+    mover: Mover | None = None
 
 
 class Withdraw(Struct, frozen=True):
+    table: str
     waiter: int
 
 
 class Offer(Struct, frozen=True):
     """From a table to a waiter: rows are ready. The table stands still until it is answered."""
 
+    table: str
+
 
 class Claim(Struct, frozen=True):
     """The answer to an offer. A waiter that declines is withdrawn, and the rows never moved."""
 
+    table: str
     accepted: bool
 
 
@@ -106,7 +140,7 @@ class Lend(TableStatement, frozen=True):
     """Hide the rows that match and return them, until the same mover settles."""
 
     query: Query
-    mover: int
+    mover: Mover
 
 
 class MoveIn(TableStatement, frozen=True):
@@ -114,8 +148,74 @@ class MoveIn(TableStatement, frozen=True):
 
 
 class Settle(TableStatement, frozen=True):
-    mover: int
-    moved: list[bool]
+    """A lent row is consumed (True), leased under a receipt, or put back (False, or no fate)."""
+
+    mover: Mover
+    fates: list[bool | bytes]
+    lease_ms: int = 0
+    redriven: bool = False
+
+
+# To a table or to its chain, which passes them through its procs.
+
+
+class Append(TableStatement, frozen=True):
+    """Rows that have been checked and stamped. Each parcel is stored whole or not at all."""
+
+    parcels: list[list[bytes]]
+
+
+class Read(TableStatement, frozen=True):
+    """Answered with a Loan or, for a count, a number."""
+
+    query: Select | Count | Range
+    mover: Mover
+    takes: bool
+    falls_back: bool = True
+    been_empty: tuple[str, ...] = ()
+
+
+# For web requests.
+
+
+class Pair(TableStatement, frozen=True):
+    """Asks a chain where this request's reply will be, if it is to get one."""
+
+    row: bytes
+
+
+class Expect(TableStatement, frozen=True):
+    """Keeps a waiter's seat in the table of replies. Answered with an id for the request."""
+
+    waiter: int
+
+
+class Leave(TableStatement, frozen=True):
+    waiter: int
+    request_id: str
+
+
+# To a chain.
+
+
+class Probe(TableStatement, frozen=True):
+    """Asks whether PING is to fail."""
+
+
+class Rewire(Struct, frozen=True):
+    table: str
+    procs: list[ProcSpec]
+    routes: dict[str, Route]
+    clock: Callable[[], float]
+    log: ActorAddress | None = None
+
+
+class Tallies(Struct, frozen=True):
+    """Answered with one row, of counters by proc."""
+
+
+class Retire(Struct, frozen=True):
+    """Exit once every request in hand is answered."""
 
 
 # From the catalog to a table, sent in a batch like any statement.
@@ -141,15 +241,6 @@ class TableStatus(TableStatement, frozen=True):
 
 class IndexStatus(TableStatement, frozen=True):
     pass
-
-
-# To the catalog.
-
-
-class Locate(Struct, frozen=True):
-    """Answered with the table's address, or an error."""
-
-    table: str
 
 
 # To the log.

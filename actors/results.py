@@ -25,12 +25,60 @@ class Scalar(Struct, gc=False):
 
 
 class Stored(Struct, gc=False):
+    """`table` is where the last of them landed, which procs may have chosen."""
+
     count: int
     length: int
+    table: str = ""
 
 
 class Affected(Struct, gc=False):
     count: int
+
+
+class Done(Struct, gc=False):
+    pass
+
+
+# These pass between actors and sessions, and never reach a client.
+
+
+class Partly(Struct):
+    """Procs split a statement's rows, and only its first `count` were stored."""
+
+    count: int
+    refusal: UniformError
+
+
+Written: TypeAlias = Stored | Partly | UniformError
+
+
+class Appended(Struct):
+    outcomes: list[Written]
+
+
+class Item(Struct, gc=False):
+    position: int
+    row: bytes
+    attempts: int = 0
+
+
+class Loan(Struct):
+    """The rows of a read through procs. Unless it only looked, `lender` has `size` set aside."""
+
+    items: list[Item]
+    # The tables that were tried, and whether a row there would be taken or only looked at.
+    sources: dict[str, bool]
+    lender: str = ""
+    size: int = 0
+    poll_ms: int | None = None
+    # Whether a proc on the way has a time window.
+    is_timed: bool = False
+
+
+class Paired(Struct):
+    dest: str
+    row: bytes
 
 
 class Moved(Struct):
@@ -39,11 +87,7 @@ class Moved(Struct):
     refusals: list[UniformError | None]
 
 
-class Done(Struct, gc=False):
-    pass
-
-
-Result: TypeAlias = Rows | Scalar | Stored | Affected | Moved | Done
+Result: TypeAlias = Rows | Scalar | Stored | Affected | Done | Appended | Loan | Paired | Moved
 Outcome: TypeAlias = Result | UniformError
 
 

@@ -18,6 +18,8 @@ class Code(Enum):
     IN_USE = auto()
     TABLE_FULL = auto()
     DUPLICATE_KEY = auto()
+    OFFLINE = auto()
+    LOOP = auto()
     TOO_LARGE = auto()
     TOO_MANY_WAITERS = auto()
     INTERRUPTED = auto()

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from uniform.grammar.values import Value
 
@@ -116,3 +117,9 @@ def leaves(condition: Condition | None) -> Iterator[Condition]:
         yield from leaves(condition.term)
     elif condition is not None:
         yield condition
+
+
+def draws(condition: Condition | None) -> bool:
+    """Whether it uses RAND."""
+    sides = (side for test in leaves(condition) for side in astuple(test))
+    return any(isinstance(side, Rand) for side in sides)

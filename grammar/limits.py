@@ -3,9 +3,17 @@
 MIB = 1024 * 1024
 
 MAX_ROW_BYTES = 16 * MIB
+# After transforms. It leaves room for the base64 of the largest value, and then some.
+MAX_STORED_BYTES = 32 * MIB
+MAX_GUNZIP_BYTES = 64 * MIB
 MAX_REQUEST_BYTES = 64 * MIB
 MAX_INLINE_BYTES = 64 * 1024
+MAX_HEADER_BYTES = 64 * 1024
+# So that its base64, with the headers, is a row.
+MAX_BODY_BYTES = 12_000_000
 MAX_NESTING = 64
+MAX_HOPS = 64
+MAX_COPIES = 1024
 MAX_NAME_CHARS = 255
 MAX_PATTERN_CHARS = 1024
 MAX_DURATION_MS = 10 * 365 * 24 * 3600 * 1000

@@ -23,6 +23,8 @@ ReadSize = Annotated[int, Meta(ge=1, le=16 * MIB, description="a number of bytes
 Flag = Annotated[bool, Meta(description="true or false")]
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_CHARS, description="a name in quotes")]
 NameOrNone = Annotated[str, Meta(max_length=MAX_NAME_CHARS, description='a name in quotes, or ""')]
+Text = Annotated[str, Meta(description="text in quotes")]
+Secret = Annotated[str, Meta(min_length=1, description="text in quotes, not empty")]
 Address = Annotated[str, Meta(description='an address such as "127.0.0.1:6400"')]
 
 
@@ -52,8 +54,8 @@ class Options(Struct, frozen=True, kw_only=True, rename="pascal"):
         return type(self)(**msgspec.structs.asdict(self) | given)
 
     def shown(self) -> Fields:
-        fields: Fields = msgspec.to_builtins(self)
-        return fields
+        fields = msgspec.structs.fields(self)
+        return {f.encode_name: "***" if f.type == Secret else getattr(self, f.name) for f in fields}
 
     @classmethod
     def _check(cls, block: Fields, from_text: bool) -> dict[str, Any]:
@@ -78,18 +80,20 @@ def _convert(key: str, value: Value, kind: Any, from_text: bool) -> Any:
         return msgspec.convert(plain, kind, strict=not from_text)
     except msgspec.ValidationError:
         wanted, shown = kind.__metadata__[0].description, brief(to_json(value).decode())
-        cause = f"option {key} must be {wanted}, not {shown}"
+        cause = f"option {key} must be {wanted}" + ("" if kind == Secret else f", not {shown}")
         raise UniformError(Code.BAD_OPTION, cause, key) from None
 
 
 class TableOptions(Options, frozen=True, kw_only=True):
-    FIXED = ("Size", "LongPollMaxClients")
+    FIXED = ("Size", "LongPollMaxClients", "BufferSize")
 
     size: Positive = 1000
     force_limit: Forced = -1
     force_offset: Forced = -1
     max_scan_time_ms: Duration = 0
     long_poll_max_clients: Natural = 200
+    buffer_size: Natural = 0
+    buffer_long_poll_ms: Duration = 2000
     silent: Flag = False
     aging_ms: Duration = 60_000
     retention_ms: Duration = 0
@@ -112,7 +116,7 @@ class IndexOptions(Options, frozen=True, kw_only=True):
 
 
 class ServerOptions(Options, frozen=True, kw_only=True):
-    FIXED = ("Bind", "BufferSize")
+    FIXED: ClassVar[tuple[str, ...]] = ("Bind", "BufferSize")
 
     bind: Address = "127.0.0.1:6400"
     timeout_ms: Duration = 60_000
@@ -127,7 +131,28 @@ class ServerOptions(Options, frozen=True, kw_only=True):
         split_address(self.bind)
 
 
-SERVER_OPTIONS: dict[str, type[ServerOptions]] = {"REDIS": ServerOptions, "MYSQL": ServerOptions}
+class FastcgiOptions(ServerOptions, frozen=True, kw_only=True):
+    FIXED = (*ServerOptions.FIXED, "Table")
+
+    table: Name
+
+
+class HttpOptions(FastcgiOptions, frozen=True, kw_only=True):
+    https_redirect: Flag = False
+    https_redirect_header: Name = "X-Forwarded-Proto"
+    https_redirect_on: Text = "http"
+    gzip: Flag = False
+    robots: Text = ""
+    document_root: Text = ""
+    script_filename: Text = ""
+
+
+SERVER_OPTIONS: dict[str, type[ServerOptions]] = {
+    "REDIS": ServerOptions,
+    "MYSQL": ServerOptions,
+    "HTTP": HttpOptions,
+    "FASTCGI": FastcgiOptions,
+}
 
 
 def split_address(address: str) -> tuple[str, int]:

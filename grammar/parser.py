@@ -100,7 +100,7 @@ def _check_columns(tree: Tree[Token], text: str) -> None:
         names = (child for child in children if isinstance(child, Tree) and child.data == "name")
         return [token for name in names for token in name.children if isinstance(token, Token)]
 
-    tables = {name.strip("`") for name in names_under("table", "aliased")}
+    tables = {name.strip("`") for name in names_under("table", "marked_table", "aliased")}
     for name in names_under("qualifier"):
         if name.strip("`") not in tables:
             cause = f"{name} is not this statement's table; for a nested value use {name}->>'$.key'"

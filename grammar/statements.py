@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from uniform.grammar.expressions import Column, Condition, Operand
 from uniform.grammar.options import IndexOptions, ServerOptions, TableOptions
+from uniform.grammar.procs import ProcOptions
 from uniform.grammar.values import Fields
 
 
@@ -50,7 +51,8 @@ class Select(Query, frozen=True):
     columns: tuple[tuple[str, Column], ...] = ()
     peek: bool = False
     lease_ms: int = 0
-    wait_ms: int = 0
+    # None leaves it to a LONG_POLL proc.
+    wait_ms: int | None = None
 
     @property
     def is_prompt(self) -> bool:
@@ -101,7 +103,11 @@ class Truncate(TableStatement, frozen=True):
 
 
 class Explain(TableStatement, frozen=True):
-    query: Query
+    query: Query | Insert
+
+    @property
+    def is_prompt(self) -> bool:
+        return False
 
 
 class Describe(TableStatement, frozen=True):
@@ -141,6 +147,16 @@ class CreateServer(Create, frozen=True):
     options: ServerOptions
 
 
+class CreateProc(Create, frozen=True):
+    kind: str
+    options: ProcOptions
+
+
+class AlterProc(CatalogStatement, frozen=True):
+    name: str
+    changes: Fields
+
+
 class AlterTable(CatalogStatement, frozen=True):
     name: str
     changes: Fields
@@ -161,6 +177,10 @@ class DropTable(Drop, frozen=True):
 
 
 class DropIndex(Drop, frozen=True):
+    pass
+
+
+class DropProc(Drop, frozen=True):
     pass
 
 

@@ -34,6 +34,7 @@ _DESCRIPTIONS = {
     "LITERAL": "a value",
     "COMPARATOR": "a comparison",
     "VARIABLE": "a variable",
+    "MARK": "a name",
     "ADDRESS": "an address",
 }
 

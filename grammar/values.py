@@ -44,6 +44,13 @@ def to_text(value: Value) -> str:
     return value if isinstance(value, str) else to_json(value).decode()
 
 
+def is_base64(value: Value) -> bool:
+    try:
+        return isinstance(value, str) and b64decode(value, validate=True) is not None
+    except ValueError:
+        return False
+
+
 def from_bytes(data: bytes) -> Value:
     """Text if the bytes are text. JSON has no binary type, so others are wrapped."""
     try:

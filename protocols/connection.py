@@ -42,6 +42,7 @@ class Owner(Protocol):
     """The server that accepted a connection."""
 
     name: str
+    kind: str
     database: Database
     options: ServerOptions
     pump: Pump
@@ -73,6 +74,10 @@ class Connection(protocol.Protocol):
 
     async def converse(self) -> None:
         raise NotImplementedError
+
+    def overhear(self, data: bytes) -> bool:
+        """Offered what arrives while a command runs. True takes it; False leaves it for `read`."""
+        return False
 
     # For subclasses
 
@@ -163,8 +168,15 @@ class Connection(protocol.Protocol):
         address = self.transport.getPeer()
         self.peer = join_address(address.host, address.port)
         name = f"server {self.owner.name}, client {self.peer}"
-        self.session = Session(self.owner.database, name, self._client_is_there)
+        self.session = Session(self.owner.database, name, self.client_is_there)
         self.number = self.session.link.number
+        self.session.origin = {
+            "Address": self.peer,
+            "Host": address.host,
+            "Id": self.number,
+            "Server": self.owner.name,
+            "Protocol": self.owner.kind,
+        }
         self._task = self.session.link.task
         self._active_at = monotonic()
         self._socket: socket.socket = self.transport.getHandle()
@@ -232,6 +244,8 @@ class Connection(protocol.Protocol):
             self.readConnectionLost()
             return
         self._active_at = monotonic()
+        if not (self._reading or self._received) and self.overhear(data):
+            return
         self._received.append(data)
         if not self._reading:
             # Reading goes on behind a paused reply, for many clients send a whole pipeline before
@@ -265,7 +279,7 @@ class Connection(protocol.Protocol):
         self.transport.loseWriteConnection()
         self.finish()
 
-    def _client_is_there(self) -> bool:
+    def client_is_there(self) -> bool:
         """Asks the socket, since the reactor may not have seen a hangup yet."""
         if self._input_ended or self._poll(_HANGUP):
             self.session.abandon()
@@ -282,7 +296,7 @@ class Connection(protocol.Protocol):
             return
         self._cancel_timer()
         # A reply on its way may hold popped rows, and a slow reader looks just like a stalled one.
-        if self.session.link.waiting or self.congested or self._kernel_has_unsent():
+        if not self._reading or self._kernel_has_unsent():
             self._active_at = monotonic()
         if timeout := self.session.timeout_seconds:
             left = self._active_at + timeout - monotonic()

@@ -15,11 +15,18 @@ from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.options import ServerOptions, join_address, split_address
 from uniform.grammar.values import Fields
 from uniform.protocols.connection import Connection
+from uniform.protocols.fastcgi.connection import FastcgiConnection
+from uniform.protocols.http.intake import HttpConnection
 from uniform.protocols.mysql.connection import MysqlConnection
 from uniform.protocols.pump import Pump
 from uniform.protocols.resp.connection import RespConnection
 
-CONNECTIONS: dict[str, type[Connection]] = {"REDIS": RespConnection, "MYSQL": MysqlConnection}
+CONNECTIONS: dict[str, type[Connection]] = {
+    "REDIS": RespConnection,
+    "MYSQL": MysqlConnection,
+    "HTTP": HttpConnection,
+    "FASTCGI": FastcgiConnection,
+}
 
 
 def open_socket(bind: str) -> socket.socket:
@@ -48,7 +55,7 @@ class Server(protocol.ServerFactory):
         self.database = database
         self.pump = pump
         self.emptied: Deferred[None] = Deferred()
-        self._kind = kind
+        self.kind = kind
         self._connections: dict[int, Connection] = {}
         self._accepted = 0
         self.is_open = True
@@ -57,11 +64,11 @@ class Server(protocol.ServerFactory):
         with listening:
             self._address = join_address(*listening.getsockname()[:2])
             self._port = reactor.adoptStreamPort(listening.fileno(), listening.family, self)
-        text = f"{self._kind} listening on {self._address}"
+        text = f"{self.kind} listening on {self._address}"
         self.database.log.note(Level.ERROR, f"server {self.name}", text)
 
     def buildProtocol(self, addr: IAddress | None) -> Connection:
-        return CONNECTIONS[self._kind](self)
+        return CONNECTIONS[self.kind](self)
 
     def opened(self, connection: Connection) -> None:
         self._accepted += 1

@@ -3,6 +3,7 @@
 from uniform.actors.messages import Level
 from uniform.actors.results import Done, Result, Rows, Scalar, report
 from uniform.actors.session import settings
+from uniform.actors.session.explain import explain
 from uniform.actors.session.redrive import redrive
 from uniform.actors.session.session import Session
 from uniform.grammar import statements as st
@@ -17,6 +18,8 @@ async def execute(session: Session, statement: st.Statement) -> Result:
     """Raises UniformError for a refusal."""
     if isinstance(statement, st.Redrive):
         return await redrive(session, statement)
+    if isinstance(statement, st.Explain):
+        return await explain(session, statement)
     if isinstance(statement, st.TableStatement):
         return await session.run(statement)
     if statement != st.Show("WARNINGS"):
@@ -31,6 +34,7 @@ async def execute(session: Session, statement: st.Statement) -> Result:
             row = {label: await settings.evaluate(session, operand) for label, operand in items}
             return report([] if empty else [row], (label for label, _ in items))
         case st.Ping():
+            await session.ping()
             return Scalar("ping", "PONG")
         case st.Version():
             return Scalar("version", f"Uniform {VERSION}")

@@ -11,10 +11,11 @@ from uniform.grammar.values import from_json
 
 async def redrive(session: Session, statement: st.Redrive) -> Affected:
     if statement.to is not None:
-        await session.link.locate(statement.to)
+        session.database.directory.route(statement.to)
     if statement.sleep_ms:
         await session.link.sleep(statement.sleep_ms / 1000)
-    lent = await session.run(msg.Lend(statement.table, statement, session.link.number))
+    mover = session.link.number, statement.table
+    lent = await session.run(msg.Lend(statement.table, statement, mover))
     rows = lent.rows if isinstance(lent, Rows) else []
     refusals: list[UniformError | None] = [internal_error()] * len(rows)
     try:
@@ -24,7 +25,7 @@ async def redrive(session: Session, statement: st.Redrive) -> Affected:
                 refusals[at] = refusal
     finally:
         moved = [refusal is None for refusal in refusals]
-        await session.run(msg.Settle(statement.table, session.link.number, moved))
+        await session.run(msg.Settle(statement.table, mover, [*moved], redriven=True))
     if refusal := next(filter(None, refusals), None):
         tally = f"{sum(moved)} of {len(rows)} rows were moved, and the rest stay"
         raise UniformError(refusal.code, f"{refusal.cause}; {tally}", refusal.about)
@@ -43,7 +44,7 @@ async def _deliver(
     session: Session, statement: st.Redrive, table: str | None, rows: list[bytes]
 ) -> list[UniformError | None]:
     try:
-        if table is None or table == statement.table:
+        if table is None or table == statement.table or table.startswith("@"):
             cause = "a row's u_source names no other table; say where it should go with TO"
             raise UniformError(Code.BAD_VALUE, cause)
         cleaned = [without_columns(row, "u_error", "u_source") for row in rows]

@@ -5,18 +5,32 @@ effect, and are answered, in the order sent.
 """
 
 from collections.abc import Awaitable, Callable
+from itertools import takewhile
 from time import perf_counter
 from typing import TypeGuard
 
 from msgspec.structs import replace
+from thespian.actors import ActorAddress
 
 from uniform.actors.database import Database
-from uniform.actors.messages import UNBOUNDED, Batch, Bounds, Level, Settle
+from uniform.actors.directory import Route
+from uniform.actors.messages import (
+    UNBOUNDED,
+    Batch,
+    Bounds,
+    Lend,
+    Level,
+    MoveIn,
+    Probe,
+    Settle,
+    Trip,
+)
 from uniform.actors.results import Affected, Outcome, Result, Rows, Stored
+from uniform.actors.session import reading
 from uniform.actors.session.link import Link
 from uniform.actors.session.variables import NO_LIMIT
 from uniform.grammar import statements as st
-from uniform.grammar.errors import UniformError
+from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.options import ServerOptions
 from uniform.grammar.values import Fields, Value
 
@@ -31,6 +45,9 @@ class Session:
         self.link = Link(database, client_is_there)
         self.name = name
         self.user = ""
+        # What a CaseQuery sees as $connection, besides the user.
+        self.origin: Fields = {}
+        self._routes = database.directory.routes
         self.schema = "uniform"
         self.quit = self._abandoned = False
         self.may_wait = True
@@ -59,7 +76,7 @@ class Session:
         options, most = self.options, _number(variables.get("sql_select_limit"), NO_LIMIT)
         bounds = Bounds.of(options.force_limit, options.force_offset, options.max_scan_time_ms)
         bounds = replace(bounds, hung_up=self._abandoned)
-        self._bounds = UNBOUNDED if bounds == UNBOUNDED else bounds
+        self.bounds = UNBOUNDED if bounds == UNBOUNDED else bounds
         self._default_limit = None if most == NO_LIMIT else most
         self._holds_selects = most != NO_LIMIT or options.force_select_sleep_ms > 0
         self.timeout_seconds = _number(variables.get("wait_timeout"), 0) or options.timeout_ms / 1e3
@@ -71,63 +88,105 @@ class Session:
     def run_prompt(self, statements: list[st.TableStatement]) -> Awaitable[list[Outcome]]:
         """Run prompt statements on one table. There may be fewer outcomes, but never none."""
         self.warnings = ()
-        batch = Batch(statements, self._bounds)
+        route = self._routes.get(statements[0].table)
+        if route is not None and route.is_plain:
+            work = self.link.apply(route.table, Batch(statements, self.bounds))
+        else:
+            work = self._run_routed(statements)
         watched = self.options.latency_target_ms >= 0 or self.database.log.level is _DEBUG
         if watched or self.in_transaction or not self.autocommit:
-            return self._run_watched(batch)
-        return self.link.apply(batch)
+            return self._watch(statements, work)
+        return work
 
-    async def _run_watched(self, batch: Batch) -> list[Outcome]:
-        started = perf_counter()
-        outcomes = await self.link.apply(batch)
-        self._observe(batch.statements[: len(outcomes)], started)
-        if self.in_transaction or not self.autocommit:
-            self.in_transaction = True
-            self.changed_rows |= any(map(_changed_rows, batch.statements, outcomes))
-        return outcomes
+    def is_plain(self, table: str) -> bool:
+        """Whether no procs stand before the table, so that it cannot make a statement wait."""
+        route = self._routes.get(table)
+        return route is not None and route.is_plain
 
     async def run_together(self, statements: list[st.TableStatement]) -> list[Outcome]:
-        started = perf_counter()
-        outcomes = await self.link.apply_together(statements, self._bounds)
-        self._observe(statements, started)
-        return outcomes
+        """Prompt statements on plain tables, with no other client's between them."""
+        return await self._watch(statements, self.link.apply_together(statements, self.bounds))
 
     async def run(self, statement: st.TableStatement) -> Result:
         if not self.is_prompt(statement) and isinstance(statement, st.Query):
             statement = await self._before_query(statement)
-            if isinstance(statement, st.Select) and statement.wait_ms and statement.limit != 0:
-                return await self._long_poll(statement)
-        return await self._run_now(statement)
-
-    async def _run_now(self, statement: st.TableStatement) -> Result:
-        [outcome] = await self.run_prompt([statement])
+        waits = isinstance(statement, st.Select) and statement.wait_ms
+        if waits:
+            self.link.check_client()
+        work = self._watch([statement], self._run_routed([statement])) if waits else None
+        [outcome] = await (work or self.run_prompt([statement]))
         if isinstance(outcome, UniformError):
             raise outcome
         return outcome
 
-    async def wait_for_rows(
-        self, selects: list[st.Select], seconds: float | None
-    ) -> tuple[str, Rows]:
+    async def wait_for_rows(self, selects: list[st.Select], seconds: float) -> tuple[str, Rows]:
         """Pop from the first of these tables that has a row, now or within the time."""
         self.link.check_client()
         # A misspelt name is an error even while an earlier table has rows.
-        for select in selects[1:]:
-            await self.link.route(select.table)
         for select in selects:
-            found = await self.run(select)
-            if isinstance(found, Rows) and found.rows:
-                return select.table, found
-        if not self.may_wait:
-            return "", Rows([])
-        return await self.link.wait_for_rows(selects, self._bounds, seconds)
+            self.database.directory.route(select.table)
+            self.database.log.note(Level.DEBUG, self.name, f"SELECT on {select.table}")
+        await self._before_query(selects[0])
+        return await reading.take(self, selects, seconds)
 
-    async def _long_poll(self, select: st.Select) -> Result:
-        self.link.check_client()
-        found = await self._run_now(select)
-        if isinstance(found, Rows) and not found.rows and self.may_wait:
-            _, found = await self.link.wait_for_rows([select], self._bounds, select.wait_ms / 1000)
-            self.changed_rows |= self.in_transaction and _changed_rows(select, found)
-        return found
+    async def ask(self, address: ActorAddress, statement: st.TableStatement) -> Result:
+        """One statement to a table or a chain."""
+        [outcome] = await self.link.apply(
+            address, Batch([statement], self.bounds, trip=self._trip())
+        )
+        if isinstance(outcome, UniformError):
+            raise outcome
+        return outcome
+
+    async def ping(self) -> None:
+        if chain := self.database.directory.ping:
+            await self.ask(chain, Probe(""))
+
+    def _trip(self) -> Trip:
+        return Trip(self.metadata, {**self.origin, "User": self.user})
+
+    async def _run_routed(self, statements: list[st.TableStatement]) -> list[Outcome]:
+        """The pushes at the front of the statements, or else the first, by way of any procs."""
+        first = statements[0]
+        try:
+            route = self.database.directory.route(first.table)
+            if type(first) is not st.Insert:
+                return [await self._run_one(first, route)]
+            if first.table.startswith("@"):
+                raise UniformError(Code.UNSUPPORTED, "only BUFFER_CATCH writes to a buffer")
+        except UniformError as refusal:
+            return [refusal.with_traceback(None)]
+        pushes = list(takewhile(lambda each: type(each) is st.Insert, statements))
+        return await self.link.apply(route.writes, Batch(pushes, self.bounds, trip=self._trip()))
+
+    async def _run_one(self, statement: st.TableStatement, route: Route) -> Result:
+        match statement:
+            case st.Select(wait_ms=wait_ms, peek=peek):
+                seconds = None if wait_ms is None and not peek else (wait_ms or 0) / 1000
+                return (await reading.take(self, [statement], seconds))[1]
+            case st.Count() | st.Range() if route.has_read_procs:
+                return await reading.look(self, statement)
+            case st.Ack() | st.Nack() | st.Extend():
+                # The client names the table that it read, but procs may have led that read on.
+                routes = filter(None, map(self._routes.get, route.lenders))
+                results = [await self.ask(each.table, statement) for each in (route, *routes)]
+                return Affected(sum(each.count for each in results if isinstance(each, Affected)))
+            case Lend():
+                return await self.ask(route.reads, statement)
+            case MoveIn():
+                return await self.ask(route.writes, statement)
+        return await self.ask(route.table, statement)
+
+    async def _watch(
+        self, statements: list[st.TableStatement], work: Awaitable[list[Outcome]]
+    ) -> list[Outcome]:
+        started = perf_counter() - self.link.idle_seconds
+        outcomes = await work
+        self._observe(statements[: len(outcomes)], started + self.link.idle_seconds)
+        if self.in_transaction or not self.autocommit:
+            self.in_transaction = True
+            self.changed_rows |= any(map(_changed_rows, statements, outcomes))
+        return outcomes
 
     async def _before_query(self, query: st.Query) -> st.Query:
         # Sleeping first means that a client who gives up meanwhile has taken nothing.
@@ -157,5 +216,5 @@ def _changed_rows(statement: st.TableStatement, result: Outcome) -> bool:
     if isinstance(statement, st.Select) and isinstance(result, Rows):
         return bool(result.rows) and not statement.peek
     if isinstance(statement, Settle):
-        return any(statement.moved)
+        return any(statement.fates)
     return isinstance(result, (Stored, Affected)) and result.count > 0

@@ -37,7 +37,7 @@ async def assign(session: Session, statement: st.Set) -> None:
         if name in _SERVER_DEFAULTS:
             if len(statement.assignments) > 1:
                 raise UniformError(Code.UNSUPPORTED, f"set {name.upper()} on its own", name)
-            await _set_for_server(session, name, value)
+            _set_for_server(session, name, value)
         else:
             variables = var.assigned(variables, name, value)
             if operand is None:
@@ -45,14 +45,18 @@ async def assign(session: Session, statement: st.Set) -> None:
     session.set_variables(variables)
 
 
-async def _set_for_server(session: Session, name: str, value: Value) -> None:
+def _set_for_server(session: Session, name: str, value: Value) -> None:
     log, text = session.database.log, "" if value is None else to_text(value)
     if name == "log_level":
         log.level = Level[var.one_of(value, "LOG_LEVEL", "debug", "error", "crit").upper()]
     elif name == "select_cache":
         session.database.plans.switch(bool(var.switch(value, "SELECT_CACHE")))
     elif name == "log_dest":
-        log.route_to(text, await session.link.locate(text) if text else None)
+        if text.startswith("@"):
+            raise UniformError(Code.BAD_VALUE, "LOG_DEST cannot be a buffer")
+        if text:
+            session.database.directory.route(text)
+        log.table = text
     elif len(text) > MAX_NAME_CHARS or not text.isprintable():
         raise UniformError(Code.BAD_VALUE, f"ROLE has up to {MAX_NAME_CHARS} printable characters")
     else:

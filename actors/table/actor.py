@@ -1,12 +1,5 @@
 """The table actor. It handles one message at a time, and that is all the locking a pop needs."""
 
-from bisect import bisect_left
-from collections import deque
-from collections.abc import Callable
-from operator import neg
-from traceback import format_exc
-from typing import Any
-
 from thespian.actors import (
     Actor,
     ActorAddress,
@@ -17,230 +10,52 @@ from thespian.actors import (
 )
 
 from uniform.actors import messages as msg
-from uniform.actors.results import Done, Moved, Outcome, Result, Rows
-from uniform.actors.table import leases, reports, transfers
-from uniform.actors.table.dead_letters import DeadLetters
-from uniform.actors.table.holds import NEVER
-from uniform.actors.table.indexes import Index
+from uniform.actors.table.desk import Desk
 from uniform.actors.table.table import Table
-from uniform.actors.table.waiters import Waiter, Waiters
-from uniform.grammar import statements as st
-from uniform.grammar.errors import Code, UniformError, internal_error, no_such
-from uniform.grammar.limits import MAX_UNREAD_REPLY_BYTES
-
-_COMPLAINT_INTERVAL_MS = 10_000
-
-HANDLERS: dict[type, Callable[[Table, Any, msg.Bounds, int], Result]] = {
-    st.Insert: Table.insert,
-    st.Select: Table.select,
-    st.Count: Table.count,
-    st.Range: Table.range,
-    st.Delete: Table.delete,
-    st.Truncate: Table.truncate,
-    st.Ack: leases.ack,
-    st.Nack: leases.nack,
-    st.Extend: leases.extend,
-    st.Explain: reports.explain,
-    st.Describe: reports.describe,
-    st.ShowCreateTable: reports.show_create_table,
-    st.ShowLanes: reports.show_lanes,
-    msg.IndexStatus: reports.index_status,
-    msg.Lend: transfers.lend,
-    msg.MoveIn: transfers.move_in,
-    msg.Settle: transfers.settle,
-}
+from uniform.grammar.options import TableOptions
 
 
 class TableActor(Actor):
+    """A front buffer is a second table in the same actor, since the two share unique keys."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._opened = False
-        # What came while an offer was out.
-        self._postponed: deque[tuple[object, ActorAddress]] = deque()
-        # Thespian cannot cancel a wakeup, so another is asked for only if it is sooner than these.
-        self._wakeups = [NEVER]
-        # Tables whose dead letters were refused, and how many rows had left this one by then.
-        self._wanting_room: list[ActorAddress] = []
-        self._departed_at_refusal = 0
-        self._quiet_until = 0
+        self._main: Desk | None = None
+        self._buffer: Desk | None = None
 
     def receiveMessage(self, message: object, sender: ActorAddress) -> None:
-        if not self._opened:
+        if self._main is None:
             assert isinstance(message, msg.OpenTable)
             self._open(message)
-            return
-        now, store, waiters = int(self._clock() * 1000), self._store, self._waiters
-        if type(message) is msg.Batch and store.due > now and waiters.offered is None:
-            self.send(sender, self._run(message, now))
-            if waiters.waiting or store.due < NEVER or store.exhausted or self._wanting_room:
-                self._follow_up(now)
-            else:
-                store.arrivals.clear()
-            return
-        if type(message) is ActorExitRequest:
-            self._close()
-            return
-        offered = waiters.offered
-        if offered and sender == offered.address and (accepted := _answer_in(message)) is not None:
-            waiters.settle(offered, accepted, now)
+        elif self._buffer is None:
+            self._main.receive(message, sender)
+        elif isinstance(message, ActorExitRequest):
+            self._main.receive(message, sender)
+            self._buffer.receive(message, sender)
         else:
-            self._postponed.append((message, sender))
-        # What fell due goes first, to the waiters, as it would have had the timer been exact.
-        self._follow_up(now)
-        while self._postponed and waiters.offered is None:
-            self._handle(*self._postponed.popleft(), now)
-            self._follow_up(now)
+            desk = self._buffer if _addressee(message).startswith("@") else self._main
+            desk.receive(message, sender)
 
     def _open(self, opening: msg.OpenTable) -> None:
-        self._opened = True
-        self._clock, self._log = opening.clock, opening.log
-        self._table = Table(opening.name, opening.options)
-        self._store = self._table.store
-        self._waiters = Waiters(self._table, self.send, self._refusal)
-        self._dead_letters = DeadLetters(self._table, self.send)
-        self._dead_letters.aim_at(opening.dead_letters, 0)
-
-    def _close(self) -> None:
-        self._waiters.refuse_all(no_such("Table", self._table.name, ()))
-        for message, sender in self._postponed:
-            self.send(sender, DeadEnvelope(self.myAddress, message))
-
-    def _handle(self, message: object, sender: ActorAddress, now: int) -> None:
-        match message:
-            case msg.Batch():
-                self.send(sender, self._run(message, now))
-            case msg.Wait():
-                self._waiters.begin(Waiter(message, sender), now)
-            case msg.Withdraw(number):
-                self._waiters.withdraw(number, now)
-            case WakeupMessage(payload=moment):
-                del self._wakeups[bisect_left(self._wakeups, -moment, key=neg)]
-            case msg.DeadRows(rows):
-                self._take_dead_rows(rows, sender, now)
-            case msg.Room():
-                self._dead_letters.note_room(now)
-            case (
-                Moved()
-                | DeadEnvelope(deadMessage=msg.DeadRows())
-                | PoisonMessage(poisonMessage=msg.DeadRows())
-            ):
-                moved = message if isinstance(message, Moved) else None
-                if refusal := self._dead_letters.settle(moved, now):
-                    # Not a duplicate key's own words, which quote a row's value.
-                    cause = "Duplicate key" if refusal.code is Code.DUPLICATE_KEY else refusal.cause
-                    self._complain(f"dead letters stay here for now: {cause}")
-
-    def _follow_up(self, now: int) -> None:
-        """Everything that a change, or the passing of time, sets in motion."""
-        store, waiters = self._store, self._waiters
-        if waiters.offered is not None:
-            return
-        if store.due <= now:
-            self._table.advance(now)
-        if self._dead_letters.due <= now:
-            self._dead_letters.retry_clashing(now)
-        if store.exhausted:
-            self._dead_letters.dispatch()
-        if self._wanting_room and self._table.departed != self._departed_at_refusal:
-            self._announce_room()
-        due = min(store.due, self._dead_letters.due)
-        if waiters.waiting:
-            arrivals, store.arrivals = store.arrivals, []
-            waiters.serve(arrivals, now)
-            due = min(due, waiters.due)
-        elif store.arrivals:
-            store.arrivals.clear()
-        if due < self._wakeups[-1]:
-            self._wakeups.append(due)
-            self.wakeupAfter(max(due - now, 0) / 1000, due)
-
-    # Statements
-
-    def _run(self, batch: msg.Batch, now: int) -> list[Outcome]:
-        table, store, waiting = self._table, self._store, self._waiters.waiting
-        pipelined = len(batch.statements) > 1 and type(batch.statements[0]) is st.Insert
-        if pipelined and not waiting and (stored := table.insert_together(batch.statements, now)):
-            return [*stored]
-        outcomes: list[Outcome] = []
-        reply_bytes = 0
-        for statement in batch.statements:
-            outcome: Outcome
-            try:
-                if handler := HANDLERS.get(type(statement)):
-                    outcome = handler(table, statement, batch.bounds, now)
-                else:
-                    outcome = self._administer(statement, now)
-            except Exception as failure:
-                outcome = self._refusal(failure)
-            outcomes.append(outcome)
-            if store.due <= now:
-                table.advance(now)
-            if type(outcome) is Rows:
-                for row in outcome.rows:
-                    reply_bytes += len(row)
-                if reply_bytes > MAX_UNREAD_REPLY_BYTES and not batch.whole:
-                    break
-            elif waiting and store.arrivals and not batch.whole:
-                break
-        return outcomes
-
-    def _administer(self, statement: st.TableStatement, now: int) -> Result:
-        match statement:
-            case msg.TableStatus():
-                return reports.table_status(self._table, len(self._waiters.waiting))
-            case msg.AddIndex(_, name, options):
-                self._store.add_index(Index(name, options))
-            case msg.RemoveIndex(_, name):
-                self._store.remove_index(name)
-                self._announce_room()
-            case msg.Configure(_, options, dead_letters):
-                self._table.configure(options)
-                self._dead_letters.aim_at(dead_letters, now)
-                # New options can expire rows, or bring them into a waiter's view.
-                self._store.due = self._waiters.due = now
-            case _:
-                raise TypeError(f"a table cannot run {type(statement).__name__}")
-        return Done()
-
-    # Being a dead-letter table
-
-    def _take_dead_rows(self, rows: list[bytes], source: ActorAddress, now: int) -> None:
-        moved = transfers.accept(self._table, rows, now)
-        self.send(source, moved)
-        if any(moved.refusals) and source not in self._wanting_room:
-            self._wanting_room.append(source)
-            self._departed_at_refusal = self._table.departed
-
-    def _announce_room(self) -> None:
-        for source in self._wanting_room:
-            self.send(source, msg.Room())
-        self._wanting_room.clear()
-
-    # The log
-
-    def _refusal(self, failure: Exception) -> UniformError:
-        if not isinstance(failure, UniformError):
-            self._note(msg.Level.CRIT, format_exc())
-            return internal_error()
-        if failure.code is Code.TABLE_FULL:
-            self._complain(failure.cause)
-        return failure.with_traceback(None)
-
-    def _complain(self, text: str) -> None:
-        if (now := int(self._clock() * 1000)) >= self._quiet_until:
-            self._quiet_until = now + _COMPLAINT_INTERVAL_MS
-            self._note(msg.Level.ERROR, text)
-
-    def _note(self, level: msg.Level, text: str) -> None:
-        if self._log is not None and not self._table.options.silent:
-            self.send(self._log, msg.Note(level, f"table {self._table.name}", text))
+        table, options = Table(opening.name, opening.options), opening.options
+        self._main = Desk(self, table, opening)
+        if options.buffer_size:
+            most = options.long_poll_max_clients
+            own = TableOptions(size=options.buffer_size, long_poll_max_clients=most, silent=True)
+            buffer = Table(f"@{opening.name}", own)
+            buffer.store.share_keys_with(table.store)
+            self._buffer = Desk(self, buffer, opening)
 
 
-def _answer_in(message: object) -> bool | None:
-    """Whether the message accepts an offer, or None if it is not about one."""
+def _addressee(message: object) -> str:
     match message:
-        case msg.Claim(accepted):
-            return accepted
-        case DeadEnvelope(deadMessage=msg.Offer()) | PoisonMessage(poisonMessage=msg.Offer()):
-            return False
-    return None
+        case msg.Batch([statement, *_]) | msg.Wait(select=statement):
+            return statement.table
+        case msg.Withdraw(table=table) | msg.Claim(table=table) | WakeupMessage(payload=(table, _)):
+            return str(table)
+        case (
+            DeadEnvelope(deadMessage=msg.Offer(table))
+            | PoisonMessage(poisonMessage=msg.Offer(table))
+        ):
+            return table
+    return ""

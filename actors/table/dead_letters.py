@@ -14,7 +14,7 @@ from uniform.actors.table.table import Table
 from uniform.grammar.errors import Code, UniformError, internal_error
 
 # Under which the table's own rows are in transit. Sessions' numbers start at 1.
-_OWN_NUMBER = 0
+_ITSELF = 0, ""
 _MOST_SENT_AT_ONCE = 256
 # Any pop there may have freed a key, so retries are paced to a small share of the processor.
 _RETRIES_PER_MS = 10
@@ -37,7 +37,7 @@ class DeadLetters:
     def aim_at(self, address: ActorAddress | None, now: int) -> None:
         """After a change of options, which may also have given exhausted rows more attempts."""
         self._address = address
-        self._options_changed = _OWN_NUMBER in self._store.in_transit
+        self._options_changed = _ITSELF in self._store.in_transit
         self._blocked = False
         self.retry_clashing(now)
         for _ in range(len(self._store.exhausted)):
@@ -55,15 +55,15 @@ class DeadLetters:
 
     def dispatch(self) -> None:
         exhausted, in_transit = self._store.exhausted, self._store.in_transit
-        if self._blocked or self._address is None or _OWN_NUMBER in in_transit:
+        if self._blocked or self._address is None or _ITSELF in in_transit:
             return
         holds = list(islice(exhausted, self._batch_size))
         self._send(self._address, DeadRows([self._letter(hold) for hold in holds]))
-        in_transit[_OWN_NUMBER] = [exhausted.popleft() for _ in holds]
+        in_transit[_ITSELF] = [exhausted.popleft() for _ in holds]
 
     def settle(self, moved: Moved | None, now: int) -> UniformError | None:
         """Take the other table's answer, or None if it gave none; return a refusal, if any."""
-        holds = self._store.in_transit.pop(_OWN_NUMBER)
+        holds = self._store.in_transit.pop(_ITSELF)
         refusals = moved.refusals if moved else [internal_error()] * len(holds)
         no_room = []
         for hold, refusal in zip(holds, refusals):

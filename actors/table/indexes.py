@@ -74,6 +74,11 @@ def _hashable(key: Key) -> Key:
     return (family, number_key(value)) if family in (_NUMBERS, _SPELT_NUMBERS) else key
 
 
+def identity_of(value: Value) -> Key:
+    """The same for values of one type that are equal. Not for NULL."""
+    return _hashable(keys_of(value)[0])
+
+
 class Index:
     """The ready rows by one column's value and, for equal values, in queue order."""
 

@@ -28,6 +28,7 @@ def table_status(table: Table, waiting: int) -> Rows:
         "Leased": len(store.holds.leases) + sum(map(len, store.in_transit.values())),
         "Delayed": store.holds.delayed + stuck,
         "Stuck": stuck,
+        "Buffered": store.buffer.held if store.buffer else 0,
         "Waiting": waiting,
     }
     return report([depth | msgspec.to_builtins(table.counters) | table.options.shown()])
@@ -53,6 +54,7 @@ def index_status(table: Table, status: IndexStatus, bounds: Bounds, now: int) ->
 
 def explain(table: Table, explain: st.Explain, bounds: Bounds, now: int) -> Rows:
     query, bounds = explain.query, table.bounds_with(bounds)
+    assert isinstance(query, st.Query)
     forced = bounds if isinstance(query, st.Select) else Bounds()
     path = choose_path(query.where, table.store.indexes.values())
     action = type(query).__name__.lower()

@@ -19,14 +19,24 @@ from uniform.actors.table.lanes import PRIORITIES, USUAL_PRIORITY
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.expressions import Column
 from uniform.grammar.limits import MAX_NESTING, MAX_REQUEST_BYTES, MAX_ROW_BYTES
+from uniform.grammar.patches import merged
 from uniform.grammar.predicates import read_column
 from uniform.grammar.receipts import RECEIPT_PREFIX
 from uniform.grammar.times import format_timestamp, parse_timestamp
-from uniform.grammar.values import Fields, Value, duration_ms, from_json, to_json, whole_number
+from uniform.grammar.values import (
+    Fields,
+    Value,
+    duration_ms,
+    from_json,
+    is_base64,
+    to_json,
+    whole_number,
+)
 
 BARE = b" "
 
 _RESERVED = frozenset(("u_id", "u_created_at", "u_body", "u_priority", "u_run_at", "u_delay_ms"))
+_may_be_placed = re.compile(rb"u_(?:priority|run_at|delay_ms)|\\u00").search
 _IDS_AT_ONCE = 256
 _VARIANT_DIGITS = bytes.maketrans(b"0123456789abcdef", b"89ab" * 4)
 
@@ -94,10 +104,18 @@ class Intake:
             added["u_created_at"] = format_timestamp(now)
         else:
             parse_timestamp(fields["u_created_at"], "u_created_at")
-        if fields.get("u_body") is not None and not _is_base64(fields["u_body"]):
+        if fields.get("u_body") is not None and not is_base64(fields["u_body"]):
             raise UniformError(Code.BAD_VALUE, "u_body must be valid base64", "u_body")
         row = with_columns(text, added) if added else text
         return Placed(row, _priority(fields), _due(fields, now))
+
+
+def place(row: bytes, now: int) -> Admitted:
+    """Where a row goes that was admitted before, and may have been patched since."""
+    if not _may_be_placed(row):
+        return row
+    fields = from_json(row)
+    return Placed(row, _priority(fields), _due(fields, now))
 
 
 def readmit(row: bytes) -> Placed:
@@ -148,13 +166,6 @@ def _too_deep() -> UniformError:
     return UniformError(Code.TOO_LARGE, f"a row may nest at most {MAX_NESTING} deep")
 
 
-def _is_base64(value: Value) -> bool:
-    try:
-        return isinstance(value, str) and b64decode(value, validate=True) is not None
-    except ValueError:
-        return False
-
-
 _has_lease_columns = re.compile(rb'"u_(?:receipt|attempt)"').search
 _split_columns = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -162,6 +173,19 @@ _split_columns = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 def with_columns(row: bytes, added: Fields) -> bytes:
     """The row with these columns set, and every other value spelt as it was."""
     return _rebuilt(row, {**_split_columns(row), **added})
+
+
+def with_patch(row: bytes, patch: Fields) -> bytes:
+    columns: dict[str, object] = {**_split_columns(row)}
+    for name, change in patch.items():
+        if change is None:
+            columns.pop(name, None)
+        else:
+            old = columns.get(name) if isinstance(change, dict) else None
+            columns[name] = merged(
+                from_json(bytes(old)) if isinstance(old, msgspec.Raw) else None, change
+            )
+    return _rebuilt(row if "u_body" in columns else b"", columns)
 
 
 def without_columns(row: bytes, *names: str) -> bytes:
@@ -188,8 +212,13 @@ def project(row: bytes, columns: tuple[tuple[str, Column], ...]) -> bytes:
             )
     projected = to_json(cells)
     # What came out of JSON text was never checked, and a protocol must not fail on a popped row.
-    _parse_object(projected)
+    check_readable(projected)
     return projected
+
+
+def check_readable(row: bytes) -> None:
+    """Raises if the row is past the limits on nesting or numbers."""
+    _parse_object(row)
 
 
 def as_pushed(row: bytes) -> bytes:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from heapq import merge
 from itertools import chain
 
+from uniform.actors.messages import Mover
 from uniform.actors.table.entries import (
     HEADER_SIZE,
     TICKET_SHIFT,
@@ -42,8 +43,8 @@ class Store:
         self.exhausted: deque[Hold] = deque()
         # Those of them that it refused for a duplicate key.
         self.clashing: list[Hold] = []
-        # Being offered to another table, by the number of whoever is moving them.
-        self.in_transit: dict[int, list[Hold]] = {}
+        # On loan, to whoever is moving or reading them.
+        self.in_transit: dict[Mover, list[Hold]] = {}
         self.held = self.ready = 0
         # Rows that became ready since the waiters last looked.
         self.arrivals: list[Entry] = []
@@ -54,6 +55,8 @@ class Store:
         # How often a ready row was delivered before, by its header. Most rows never were.
         self._attempts: dict[bytes, int] = {}
         self._ticket = 0
+        self.buffer: Store | None = None
+        self._key_owner = self
 
     # Changes of state
 
@@ -117,9 +120,10 @@ class Store:
         self.clashing.clear()
         self._attempts.clear()
         self.held = sum(map(len, self.in_transit.values()))
-        for index in list(self.indexes.values()):
-            self.remove_index(index.name)
-            self.add_index(Index(index.name, index.options))
+        owner = self._key_owner
+        for index in list(owner.indexes.values()):
+            owner.remove_index(index.name)
+            owner.add_index(Index(index.name, index.options))
 
     def _append(self, lane: Lane, row: bytes, now: int) -> None:
         ticket = now << TICKET_SHIFT
@@ -182,6 +186,10 @@ class Store:
 
     # Indexes
 
+    def share_keys_with(self, owner: "Store") -> None:
+        """Be the owner's front buffer, whose rows hold their unique keys there already."""
+        self._unique, self._key_owner, owner.buffer = owner._unique, owner, self
+
     def add_index(self, index: Index) -> None:
         ready = list(self.ready_entries())
         entries = chain(ready, self._out_of_lanes() if index.options.unique else ())
@@ -197,12 +205,14 @@ class Store:
 
     def remove_index(self, name: str) -> None:
         del self.indexes[name]
-        self._unique = [index for index in self._unique if index.name != name]
+        self._unique[:] = [index for index in self._unique if index.name != name]
 
     def _out_of_lanes(self) -> Iterator[Entry]:
         yield from self.holds
         for hold in chain(self.exhausted, self.clashing, *self.in_transit.values()):
             yield hold.entry
+        if self.buffer:
+            yield from chain(self.buffer.ready_entries(), self.buffer._out_of_lanes())
 
     def _reserve_keys(self, rows: list[Admitted]) -> None:
         decoded = [from_json(row if isinstance(row, bytes) else row.row) for row in rows]
@@ -233,6 +243,9 @@ class Store:
             if skipped < len(lane)
         ]
         return runs[0] if len(runs) == 1 else merge(*runs, key=rank)
+
+    def is_ready(self, entry: Entry) -> bool:
+        return entry in self.lanes[entry[0]].sorted()
 
     def ready_entries(self) -> Iterator[Entry]:
         """In no particular order."""

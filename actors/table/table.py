@@ -10,11 +10,11 @@ from time import perf_counter
 
 from msgspec import Struct
 
-from uniform.actors.messages import UNBOUNDED, Bounds, least
-from uniform.actors.results import Affected, Rows, Scalar, Stored
+from uniform.actors.messages import UNBOUNDED, Append, Bounds, least
+from uniform.actors.results import Affected, Appended, Rows, Scalar, Stored
 from uniform.actors.table.entries import Entry, fields_of, row_of
 from uniform.actors.table.holds import Hold
-from uniform.actors.table.rows import Intake, Placed, as_leased, project
+from uniform.actors.table.rows import Intake, Placed, as_leased, place, project
 from uniform.actors.table.store import Store
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
@@ -32,6 +32,7 @@ class Counters(Struct, rename="pascal"):
     expired: int = 0
     dead_lettered: int = 0
     redriven: int = 0
+    late_replies: int = 0
     refused: int = 0
 
 
@@ -44,6 +45,7 @@ class Table:
         self, name: str, options: TableOptions, stopwatch: Callable[[], float] = perf_counter
     ) -> None:
         self.name = name
+        self.is_buffer = name.startswith("@")
         self.store = Store(options)
         self.counters = Counters()
         self._intake = Intake()
@@ -75,7 +77,7 @@ class Table:
             self.counters.refused += len(values)
             raise
         self.counters.inserted += len(values)
-        return Stored(len(values), store.ready)
+        return Stored(len(values), store.ready, self.name)
 
     def insert_together(self, statements: list[st.TableStatement], now: int) -> list[Stored] | None:
         """A pipeline of one-row pushes, for the price of one. None if it is anything else, or if
@@ -93,6 +95,26 @@ class Table:
             return None
         self.counters.inserted += len(rows)
         return list(map(Stored, repeat(1), range(store.ready + 1 - len(rows), store.ready + 1)))
+
+    def append(self, append: Append, bounds: Bounds, now: int) -> Appended:
+        store, outcomes = self.store, Appended([])
+        for rows in append.parcels:
+            try:
+                if store.held + len(rows) > self.options.size:
+                    raise self.full(len(rows))
+                # A buffer keeps the order of arrival; priorities and delays are for the table.
+                store.add([*rows] if self.is_buffer else [place(row, now) for row in rows], now)
+                self.counters.inserted += len(rows)
+                outcomes.outcomes.append(Stored(len(rows), store.ready, self.name))
+            except UniformError as refusal:
+                self.counters.refused += len(rows)
+                outcomes.outcomes.append(refusal.with_traceback(None))
+        return outcomes
+
+    def drop_late_replies(self, entries: list[Entry]) -> None:
+        late = list(filter(self.store.is_ready, dict.fromkeys(entries)))
+        self.store.remove(late)
+        self.counters.late_replies += len(late)
 
     def select(self, select: st.Select, bounds: Bounds, now: int) -> Rows:
         store = self.store

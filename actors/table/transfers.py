@@ -1,29 +1,61 @@
-"""Moving rows between tables, for dead letters and REDRIVE.
+"""Rows that are lent: to a session that is moving them, or running them through read procs.
 
-The source keeps a row, hidden, until the destination has accepted it, so it always has an owner.
+The table keeps a lent row, hidden, until it is told its fate, so the row always has an owner.
 """
 
 from uniform.actors import messages as msg
-from uniform.actors.results import Done, Moved, Rows
-from uniform.actors.table.entries import row_of
+from uniform.actors.results import Done, Item, Loan, Moved, Result, Rows
+from uniform.actors.table.entries import Entry, row_of
+from uniform.actors.table.holds import Hold
 from uniform.actors.table.rows import readmit
 from uniform.actors.table.table import Table
+from uniform.grammar import statements as st
 from uniform.grammar.errors import UniformError
 
 
-def lend(table: Table, lend: msg.Lend, bounds: msg.Bounds, now: int) -> Rows:
-    found = table.search(lend.query, bounds, now)
-    table.store.in_transit[lend.mover] = list(map(table.store.withdraw, found))
+def set_aside(table: Table, mover: msg.Mover, found: list[Entry]) -> Rows:
+    if found:
+        table.store.in_transit[mover] = list(map(table.store.withdraw, found))
     return Rows(list(map(row_of, found)))
 
 
+def lend(table: Table, lend: msg.Lend, bounds: msg.Bounds, now: int) -> Rows:
+    return set_aside(table, lend.mover, table.search(lend.query, bounds, now))
+
+
+def read(table: Table, read: msg.Read, bounds: msg.Bounds, now: int) -> Result:
+    query, in_transit, sources = read.query, table.store.in_transit, {table.name: read.takes}
+    if isinstance(query, st.Count):
+        return table.count(query, bounds, now)
+    if isinstance(query, st.Range):
+        rows = table.range(query, bounds, now).rows
+    elif not read.takes:
+        rows = list(map(row_of, table.search(query, bounds, now)))
+    else:
+        # Rows are set aside already if the session has been waiting for them.
+        if read.mover not in in_transit:
+            set_aside(table, read.mover, table.search(query, bounds, now))
+        holds = in_transit.get(read.mover, [])
+        items = [Item(at, row_of(hold.entry), hold.attempts) for at, hold in enumerate(holds)]
+        return Loan(items, sources, table.name if holds else "", len(holds))
+    return Loan([Item(at, row) for at, row in enumerate(rows)], sources)
+
+
 def settle(table: Table, settle: msg.Settle, bounds: msg.Bounds, now: int) -> Done:
-    for hold, moved in zip(table.store.in_transit.pop(settle.mover, ()), settle.moved):
-        if moved:
-            table.store.forget(hold.entry)
-            table.counters.redriven += 1
+    store, gone = table.store, 0
+    for at, hold in enumerate(store.in_transit.pop(settle.mover, ())):
+        fate = settle.fates[at] if at < len(settle.fates) else False
+        if isinstance(fate, bytes):
+            store.hold(Hold(hold.entry, hold.attempts + 1, fate), now + settle.lease_ms)
+        elif fate:
+            store.forget(hold.entry)
+            gone += 1
         else:
-            table.store.restore(hold)
+            store.restore(hold)
+    if settle.redriven:
+        table.counters.redriven += gone
+    else:
+        table.counters.popped += gone
     return Done()
 
 

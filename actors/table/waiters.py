@@ -5,6 +5,7 @@ them. So one that hung up, or that another table served first, takes nothing.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import count
 
 from msgspec import Struct
 from thespian.actors import ActorAddress
@@ -14,14 +15,19 @@ from uniform.actors.results import Outcome
 from uniform.actors.table.entries import Entry, fields_of
 from uniform.actors.table.holds import NEVER
 from uniform.actors.table.table import Table
+from uniform.actors.table.transfers import set_aside
+from uniform.grammar import expressions as ex
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.predicates import ages_that_matter, compile_condition, created_at
-from uniform.grammar.values import Fields
+from uniform.grammar.values import BOOLEAN_WORDS, Fields, to_number
 
 
 class Waiter(Struct):
     wait: Wait
     address: ActorAddress
+    place: int = 0
+    # A column and the text that it must hold, if that is all the waiter asks.
+    key: tuple[str, str] | None = None
 
 
 class Waiters:
@@ -38,22 +44,61 @@ class Waiters:
         self._table = table
         self._send = send
         self._refusal_for = refusal_for
+        self._seats: dict[int, int] = {}
+        self._places = count()
+        # So that a reply finds its one waiter among thousands at once.
+        self._by_key: dict[str, dict[str, dict[int, Waiter]]] = {}
+        self._unkeyed: dict[int, Waiter] = {}
         self._found: list[Entry] = []
         self._next_in_line: Iterator[Waiter] = iter(())
 
-    def begin(self, waiter: Waiter, now: int) -> None:
+    def seat(self, number: int) -> None:
+        """Keep a place for one who will wait shortly."""
         most = self._table.options.long_poll_max_clients
+        if number not in self._seats and len(self._seats) >= most:
+            cause = f"'{self._table.name}' already has {most} waiting clients (LongPollMaxClients)"
+            raise UniformError(Code.TOO_MANY_WAITERS, cause)
+        self._seats[number] = self._seats.get(number, 0) + 1
+
+    def unseat(self, number: int) -> None:
+        if (left := self._seats.pop(number, 1) - 1) > 0:
+            self._seats[number] = left
+
+    def begin(self, waiter: Waiter, now: int) -> None:
         if self._try_offer(waiter, now):
             return
-        if len(self.waiting) < most:
-            self.waiting[waiter.wait.waiter] = waiter
+        number = waiter.wait.waiter
+        try:
+            self.seat(number)
+        except UniformError as refusal:
+            self._send(waiter.address, refusal)
+            return
+        self.waiting[number] = waiter
+        waiter.place, waiter.key = next(self._places), _key_of(waiter.wait)
+        if waiter.key:
+            column, text = waiter.key
+            self._by_key.setdefault(column, {}).setdefault(text, {})[number] = waiter
         else:
-            cause = f"'{self._table.name}' already has {most} waiting clients (LongPollMaxClients)"
-            self._send(waiter.address, UniformError(Code.TOO_MANY_WAITERS, cause))
+            self._unkeyed[number] = waiter
 
     def withdraw(self, number: int, now: int) -> None:
-        if waiter := self.waiting.pop(number, None):
+        if waiter := self.waiting.get(number):
+            self._remove(waiter)
             self._answer(waiter, [], now)
+
+    def _remove(self, waiter: Waiter) -> None:
+        number = waiter.wait.waiter
+        del self.waiting[number]
+        self.unseat(number)
+        if waiter.key is None:
+            del self._unkeyed[number]
+            return
+        column, text = waiter.key
+        del self._by_key[column][text][number]
+        if not self._by_key[column][text]:
+            del self._by_key[column][text]
+        if not self._by_key[column]:
+            del self._by_key[column]
 
     def serve(self, arrivals: list[Entry], now: int) -> None:
         if self.due <= now:
@@ -74,7 +119,20 @@ class Waiters:
     def _interested_in(self, arrivals: list[Entry], now: int) -> Iterator[Waiter]:
         """Spares a waiter its search when none of the new rows can be for it."""
         decoded: list[Fields] = []
-        for waiter in list(self.waiting.values()):
+        line = list(
+            self.waiting.values()
+            if self._table.options.force_offset > 0
+            else self._unkeyed.values()
+        )
+        if self._by_key and len(line) < len(self.waiting):
+            decoded = list(map(fields_of, arrivals))
+            named = {id(each): each for row in decoded for each in self._keyed_on(row)}
+            if not line and len(self._by_key) == 1:
+                # They cannot want each other's rows, and in this order each finds its own first.
+                yield from named.values()
+                return
+            line = sorted([*line, *named.values()], key=lambda waiter: waiter.place)
+        for waiter in line:
             select, bounds = waiter.wait.select, self._table.bounds_with(waiter.wait.bounds)
             # With an offset, a new row can also push an old one into view.
             if select.where is not None and not (select.offset or bounds.offset):
@@ -84,12 +142,17 @@ class Waiters:
                     continue
             yield waiter
 
+    def _keyed_on(self, row: Fields) -> Iterator[Waiter]:
+        for column, by_text in self._by_key.items():
+            if isinstance(text := row.get(column), str):
+                yield from by_text.get(text, {}).values()
+
     def _offer_to_next(self, now: int) -> None:
         while self._table.store.ready and not self.offered:
             if (waiter := next(self._next_in_line, None)) is None:
                 return
             if self._try_offer(waiter, now):
-                del self.waiting[waiter.wait.waiter]
+                self._remove(waiter)
         if not self.offered:
             self._next_in_line = iter(())
 
@@ -102,7 +165,7 @@ class Waiters:
             return True
         if self._found:
             self.offered = waiter
-            self._send(waiter.address, Offer())
+            self._send(waiter.address, Offer(self._table.name))
         else:
             self._watch_ages(waiter, map(fields_of, self._table.store.ready_entries()), now)
         return bool(self._found)
@@ -119,7 +182,20 @@ class Waiters:
     def _answer(self, waiter: Waiter, found: list[Entry], now: int) -> None:
         outcome: Outcome
         try:
-            outcome = self._table.take(waiter.wait.select, found, now)
+            if waiter.wait.mover:
+                outcome = set_aside(self._table, waiter.wait.mover, found)
+            else:
+                outcome = self._table.take(waiter.wait.select, found, now)
         except Exception as failure:
             outcome = self._refusal_for(failure)
         self._send(waiter.address, outcome)
+
+
+def _key_of(wait: Wait) -> tuple[str, str] | None:
+    """Only for text that equals nothing but itself, as an id does."""
+    match wait.select.where:
+        case ex.Compare("=", ex.Column(name, None), ex.Constant(str(text))):
+            is_plain = to_number(text) is None and text not in BOOLEAN_WORDS
+            if is_plain and not (wait.select.offset or wait.bounds.offset):
+                return name, text
+    return None

@@ -3,6 +3,7 @@
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief, hint
 from uniform.grammar.options import SERVER_OPTIONS, IndexOptions, TableOptions
+from uniform.grammar.procs import KINDS
 from uniform.grammar.rules.registry import rule
 from uniform.grammar.rules.words import text_of
 from uniform.grammar.values import Fields, Value
@@ -28,6 +29,8 @@ def array(*values: Value) -> list[Value]:
 def create_table(if_absent: bool | None, name: str, block: Fields | None) -> st.CreateTable:
     if name == "DUAL":
         raise UniformError(Code.BAD_VALUE, "DUAL is SQL's name for no table at all", name)
+    if name.startswith(("@", "$")):
+        raise UniformError(Code.BAD_VALUE, "a table's name cannot start with @ or $", name)
     return st.CreateTable(name, bool(if_absent), TableOptions.create(block or {}))
 
 
@@ -46,6 +49,26 @@ def create_server(
         raise UniformError(Code.SYNTAX, f"unknown protocol {brief(protocol)}{advice}", protocol)
     options = schema.create(block or {})
     return st.CreateServer(name, bool(if_absent or or_here), protocol.upper(), options)
+
+
+@rule
+def create_proc(
+    if_absent: bool | None, kind: str, or_here: bool | None, name: str, block: Fields | None
+) -> st.CreateProc:
+    if kind.upper() not in KINDS:
+        raise UniformError(Code.SYNTAX, f"unknown proc {brief(kind)}{hint(kind, KINDS)}", kind)
+    options = KINDS[kind.upper()].options.create(block or {})
+    return st.CreateProc(name, bool(if_absent or or_here), kind.upper(), options)
+
+
+@rule
+def alter_proc(name: str, changes: Fields) -> st.AlterProc:
+    return st.AlterProc(name, changes)
+
+
+@rule
+def drop_proc(if_present: bool | None, name: str) -> st.DropProc:
+    return st.DropProc(name, bool(if_present))
 
 
 @rule

@@ -16,7 +16,7 @@ Item: TypeAlias = tuple[str, ex.Operand]
 # A limit and an offset.
 Window: TypeAlias = tuple[int | None, int]
 # How long to lease for, and how long to wait.
-Timing: TypeAlias = tuple[int, int]
+Timing: TypeAlias = tuple[int, int | None]
 
 EVERYTHING: Window = (None, 0)
 _LEASE_COLUMNS = tuple((name, ex.Column(name)) for name in ("u_receipt", "u_attempt"))
@@ -63,7 +63,7 @@ def select(
         if where or timing:
             raise UniformError(Code.SYNTAX, "WHERE, LEASE and WAIT need a FROM before them")
         return st.Evaluate(_distinct(items), empty=limit == 0 or offset > 0)
-    pause, (lease_ms, wait_ms) = sleep_ms(where), timing or (0, 0)
+    pause, (lease_ms, wait_ms) = sleep_ms(where), timing or (0, None)
     if items == _ALL_COLUMNS:
         return st.Select(table, where, limit, offset, pause, (), False, lease_ms, wait_ms)
     match items:
@@ -92,8 +92,8 @@ def peek(
 
 
 @rule
-def lease_and_wait(lease: Value, wait: Value = 0) -> Timing:
-    return duration_ms(lease, "LEASE", least=1), duration_ms(wait, "WAIT")
+def lease_and_wait(lease: Value, *wait: Value) -> Timing:
+    return duration_ms(lease, "LEASE", least=1), duration_ms(wait[0], "WAIT") if wait else None
 
 
 @rule
@@ -123,8 +123,8 @@ def truncate(table: str) -> st.Truncate:
 
 @rule
 def explain(query: st.Statement) -> st.Explain:
-    if not isinstance(query, st.Query):
-        raise UniformError(Code.SYNTAX, "EXPLAIN needs a statement that reads a table")
+    if not isinstance(query, (st.Query, st.Insert)):
+        raise UniformError(Code.SYNTAX, "EXPLAIN needs a statement that reads or writes a table")
     return st.Explain(query.table, query)
 
 

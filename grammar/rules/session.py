@@ -13,7 +13,7 @@ from uniform.grammar.values import Fields, Value, duration_ms, whole_number
 Assignment: TypeAlias = tuple[str, ex.Operand | None]
 
 _TOPICS = (
-    *("TABLES", "FULL TABLES", "INDEXES", "COLUMNS", "LANES", "SERVERS", "CONNECTIONS"),
+    *("TABLES", "FULL TABLES", "INDEXES", "COLUMNS", "LANES", "PROCS", "SERVERS", "CONNECTIONS"),
     *("VARIABLES", "METADATA", "STATUS", "DATABASES", "WARNINGS"),
 )
 _SYNONYMS = {

@@ -28,6 +28,12 @@ def table(*parts: str) -> str:
 
 
 @rule
+def marked_table(mark: str, name: str) -> str:
+    """`@t` is a table's buffer, and `$record` and its like are for a CaseQuery."""
+    return mark + name
+
+
+@rule
 def word(spelling: str) -> str:
     return spelling
 

@@ -169,6 +169,7 @@ class MysqlConnection(Connection):
                 self._prepared.reset(fields)
                 self._send(replies.ok(self._status()))
             case Command.PING:
+                await self.session.ping()
                 self._send(replies.ok(self._status()))
             case Command.INIT_DB:
                 self._reply(await self.execute(st.Use(brief(_text(fields.rest())))))

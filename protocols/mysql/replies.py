@@ -34,6 +34,8 @@ _ERRORS = {
     Code.IN_USE: (1451, b"23000"),
     Code.TABLE_FULL: (1114, b"HY000"),
     Code.DUPLICATE_KEY: (1062, b"23000"),
+    Code.OFFLINE: (1290, b"HY000"),
+    Code.LOOP: (1456, b"HY000"),
     Code.TOO_LARGE: (1153, b"08S01"),
     Code.TOO_MANY_WAITERS: (1226, b"42000"),
     Code.INTERRUPTED: (1317, b"70100"),

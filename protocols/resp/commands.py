@@ -69,7 +69,7 @@ def _blocking_pop(words: Request) -> Step:
     if seconds < 0:
         raise UniformError(Code.BAD_VALUE, "timeout is negative")
     selects = [st.Select(_text(table), limit=1) for table in dict.fromkeys(words[1:-1])]
-    return Block(selects, float(seconds) if seconds else None)
+    return Block(selects, float(seconds or "inf"))
 
 
 def _length(words: Request) -> Step:

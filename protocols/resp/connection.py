@@ -90,6 +90,8 @@ class RespConnection(Connection):
 
     async def _run_batch(self, batch: list[Run[Any]]) -> None:
         while batch and not self.finishing:
+            if self._replies and not self.session.is_plain(batch[0].statement.table):
+                await self._flush()
             outcomes = await self.session.run_prompt([step.statement for step in batch])
             self._replies += b"".join(map(self._shaped, batch, outcomes))
             del batch[: len(outcomes)]
@@ -140,7 +142,9 @@ class RespConnection(Connection):
 
     async def _run_transaction(self, queued: list[Step]) -> list[bytes]:
         def is_prompt(step: Step) -> bool:
-            return isinstance(step, Run) and self.session.is_prompt(step.statement)
+            if not (isinstance(step, Run) and self.session.is_prompt(step.statement)):
+                return False
+            return self.session.is_plain(step.statement.table)
 
         replies: list[bytes] = []
         for prompt, group in groupby(queued, is_prompt):

@@ -35,10 +35,10 @@ class Run(Struct, Generic[Kind], gc=False):
 
 
 class Block(Struct):
-    """A blocking pop. `seconds` is None to wait for ever."""
+    """A blocking pop. `seconds` may be infinite."""
 
     selects: list[Select]
-    seconds: float | None
+    seconds: float
 
 
 class Control(Enum):

@@ -22,8 +22,8 @@ def converse(system):
         parse("SELECT n FROM t WHERE n > 1"),
     ]
     *_, refused, popped = system.ask(table, msg.Batch(statements), 20)
-    assert system.ask(table, msg.Wait(1, parse("SELECT n FROM t")), 20) == msg.Offer()
-    waited = system.ask(table, msg.Claim(accepted=True), 20)
+    assert system.ask(table, msg.Wait(1, parse("SELECT n FROM t")), 20) == msg.Offer("t")
+    waited = system.ask(table, msg.Claim("t", accepted=True), 20)
     return {
         "popped": list(map(json.loads, popped.rows)),
         "refused": refused.code.name,

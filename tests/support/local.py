@@ -1,9 +1,12 @@
 """A database in the test's own process, on a fake clock."""
 
 import json
+from itertools import count
+from unittest.mock import patch
 
 from twisted.internet.task import Clock
 
+from uniform.actors import system
 from uniform.actors.database import Database
 from uniform.actors.results import Done, Rows, Scalar
 from uniform.actors.session.execute import execute
@@ -79,13 +82,18 @@ class Local:
             self._ms = max(min([end, *due]), self._ms + 1)
             self.clock.advance((self._ms + 0.001) / 1000 - self.clock.seconds())
 
+    def deliver(self, messages):
+        """Just this many messages. The rest wait for the next `advance`."""
+        with patch.object(system, "perf_counter", count().__next__):
+            self.database.base.drain(deadline=messages)
+
     def start(self, text, session=None):
         session = session or self.new_session()
         job = Job(session, execute(session, self.database.plans.parse(text)))
         self.advance()
         return job
 
-    def blocking_pop(self, *selects, seconds=None, session=None):
+    def blocking_pop(self, *selects, seconds=float("inf"), session=None):
         session = session or self.new_session()
         parsed = list(map(self.database.plans.parse, selects))
         job = Job(session, session.wait_for_rows(parsed, seconds))

@@ -48,7 +48,7 @@ class Server:
         with (folder / "stdout").open("w") as out, (folder / "stderr").open("w") as err:
             arguments = [*command, "-c", "test.uniform"]
             self.process = subprocess.Popen(arguments, cwd=folder, stdout=out, stderr=err)
-        self.resp_port, self.mysql_port = self._port("REDIS"), self._port("MYSQL")
+        self.resp_port, self.mysql_port = self.port_of("REDIS"), self.port_of("MYSQL")
         self._admin = self.redis()
 
     @classmethod
@@ -57,7 +57,7 @@ class Server:
         text = (ROOT / "playbooks" / name).read_text()
         return cls(folder, re.sub(r"127\.0\.0\.1:\d+", "127.0.0.1:0", text))
 
-    def _port(self, protocol):
+    def port_of(self, protocol):
         def announced():
             assert self.process.poll() is None, self.stderr
             return re.search(rf"{protocol} listening on \S+:(\d+)\n", self.stderr)
@@ -79,16 +79,16 @@ class Server:
         )
 
     def redis(self, **options):
-        return self._kept(redis.Redis("127.0.0.1", self.resp_port, **options))
+        return self.keep(redis.Redis("127.0.0.1", self.resp_port, **options))
 
     def mysql(self, **options):
         connection = pymysql.connect(host="127.0.0.1", port=self.mysql_port, user="test", **options)
-        return self._kept(connection)
+        return self.keep(connection)
 
     def socket(self, port=None):
-        return self._kept(socket.create_connection(("127.0.0.1", port or self.resp_port), 20))
+        return self.keep(socket.create_connection(("127.0.0.1", port or self.resp_port), 20))
 
-    def _kept(self, client):
+    def keep(self, client):
         self._clients.append(client)
         return client
 
@@ -97,6 +97,9 @@ class Server:
         # redis-py cuts its first argument into words, so that is left to a comment.
         reply = self._admin.execute_command("/**/", statement)
         return list(map(json.loads, reply)) if isinstance(reply, list) else reply
+
+    def run_words(self, *words):
+        return self._admin.execute_command(*words)
 
     def table(self, **options):
         name = f"t{next(self._names)}"

@@ -1,0 +1,134 @@
+"""The chain actor: one table's procs.
+
+Each request is a coroutine, so one that is waiting for another table, or has come round a loop and
+is waiting for this very chain, holds up no other.
+"""
+
+from collections.abc import Callable
+from itertools import count
+from traceback import format_exc
+from typing import cast
+
+import msgspec
+from thespian.actors import (
+    Actor,
+    ActorAddress,
+    ActorExitRequest,
+    DeadEnvelope,
+    PoisonMessage,
+    WakeupMessage,
+)
+
+from uniform.actors import messages as msg
+from uniform.actors.chain import requests
+from uniform.actors.chain.job import Job, Setup
+from uniform.actors.chain.proc import Proc, Tally
+from uniform.actors.log import COMPLAINT_INTERVAL_MS, unquoted
+from uniform.actors.results import Outcome, report
+from uniform.actors.table.rows import Intake
+from uniform.actors.task import WAKEUP, Task
+from uniform.grammar.errors import UniformError, internal_error, no_such
+
+
+class ChainActor(Actor):
+    def __init__(self) -> None:
+        super().__init__()
+        self.intake = Intake()
+        self._procs: dict[str, Proc] = {}
+        self._tags = count(1)
+        self._callers: dict[int, Task] = {}
+        self._answers: dict[int, object] = {}
+        self._jobs = 0
+        self._retiring = False
+
+    def receiveMessage(self, message: object, sender: ActorAddress) -> None:
+        if type(message) is msg.Answer:
+            self._resume(message.tag, message.outcomes[0])
+        elif type(message) is msg.Batch:
+            job = Job(self, self._setup, message.bounds, message.trip or msg.Trip({}, {}))
+            self._jobs += 1
+            job.task.start(self._serve(job, message, sender))
+        else:
+            self._handle(message, sender)
+
+    def _handle(self, message: object, sender: ActorAddress) -> None:
+        match message:
+            case WakeupMessage(payload=tag):
+                self._resume(tag, None)
+            case DeadEnvelope(deadMessage=msg.Batch() as batch):
+                self._resume(batch.tag, no_such("Table", batch.statements[0].table, ()))
+            case PoisonMessage(poisonMessage=msg.Batch() as batch):
+                self._resume(batch.tag, internal_error())
+            case msg.Rewire():
+                self._rewire(message)
+            case msg.Tallies():
+                tallies = {name: msgspec.to_builtins(p.tally) for name, p in self._procs.items()}
+                self.send(sender, [report([tallies])])
+            case msg.Retire():
+                self._retiring = True
+                self._exit_if_retired()
+
+    def _rewire(self, rewire: msg.Rewire) -> None:
+        self._clock: Callable[[], float] = rewire.clock
+        self._log = rewire.log
+        known, self._procs = self._procs, {}
+        by_kind: dict[str, list[Proc]] = {}
+        for spec in rewire.procs:
+            proc = known.get(spec.name)
+            if proc is None or proc.spec != spec:
+                proc = Proc(spec, proc.tally if proc else Tally())
+            self._procs[spec.name] = proc
+            if spec.options.enabled:
+                by_kind.setdefault(spec.kind, []).append(proc)
+        one_at_a_time = any(proc.one_at_a_time for procs in by_kind.values() for proc in procs)
+        branches = len(by_kind.get("MIRROR_WRITE", ()))
+        branches += ("AUTO_REPLY" in by_kind) + ("DEFLECT_WRITE_ON_FULL_TABLE" in by_kind)
+        self._setup = Setup(rewire.table, by_kind, rewire.routes, one_at_a_time, branches)
+
+    async def _serve(self, job: Job, batch: msg.Batch, sender: ActorAddress) -> None:
+        outcomes: list[Outcome]
+        try:
+            outcomes = await requests.serve(job, batch.statements)
+        except Exception:
+            self._note(msg.Level.CRIT, f"table {job.table}", format_exc())
+            outcomes = [internal_error()] * len(batch.statements)
+        self.send(sender, msg.Answer(batch.tag, outcomes) if batch.tag else outcomes)
+        self._jobs -= 1
+        self._exit_if_retired()
+
+    def _exit_if_retired(self) -> None:
+        if self._retiring and not self._jobs:
+            self.send(self.myAddress, ActorExitRequest())
+
+    def _note(self, level: msg.Level, source: str, text: str) -> None:
+        if self._log is not None:
+            self.send(self._log, msg.Note(level, source, text))
+
+    def _resume(self, tag: int, answer: object) -> None:
+        self._answers[tag] = answer
+        self._callers.pop(tag).wake()
+
+    # For jobs
+
+    def now(self) -> int:
+        return int(self._clock() * 1000)
+
+    async def call(self, task: Task, address: ActorAddress, batch: msg.Batch) -> Outcome:
+        batch.tag = tag = next(self._tags)
+        self._callers[tag] = task
+        self.send(address, batch)
+        await WAKEUP
+        return cast(Outcome, self._answers.pop(tag))
+
+    async def sleep(self, task: Task, ms: int) -> None:
+        self._callers[tag := next(self._tags)] = task
+        self.wakeupAfter(ms / 1000, tag)
+        await WAKEUP
+        del self._answers[tag]
+
+    def report(self, proc: Proc, refusal: UniformError, rows: int) -> None:
+        proc.tally.failed += rows
+        proc.tally.last_error = unquoted(refusal)
+        if self.now() >= proc.quiet_until:
+            proc.quiet_until = self.now() + COMPLAINT_INTERVAL_MS
+            self._note(msg.Level.ERROR, f"proc {proc.name}", proc.tally.last_error)

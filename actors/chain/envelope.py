@@ -1,0 +1,42 @@
+"""Authenticated AES-256-CBC. docs/encryption.md gives the format."""
+
+import hashlib
+import hmac
+import os
+from functools import lru_cache
+
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.padding import PKCS7
+
+_VERSION = b"\x01"
+_SALT = b"uniform-envelope-v1"
+_IV_BYTES, _TAG_BYTES = 16, 32
+_PADDING = PKCS7(128)
+
+
+class Envelope:
+    def __init__(self, key: str) -> None:
+        # Stretched once for each proc, because keys in playbooks tend to be passphrases.
+        keys = hashlib.scrypt(key.encode(), salt=_SALT, n=2**14, r=8, p=1, dklen=64)
+        self._aes, self._mac_key = algorithms.AES256(keys[:32]), keys[32:]
+
+    def seal(self, plain: bytes) -> bytes:
+        iv, padder = os.urandom(_IV_BYTES), _PADDING.padder()
+        encryptor = Cipher(self._aes, modes.CBC(iv)).encryptor()
+        body = encryptor.update(padder.update(plain) + padder.finalize()) + encryptor.finalize()
+        signed = _VERSION + iv + body
+        return signed + hmac.digest(self._mac_key, signed, "sha256")
+
+    def open(self, sealed: bytes) -> bytes:
+        """Raises ValueError, with the cause."""
+        signed, tag = sealed[:-_TAG_BYTES], sealed[-_TAG_BYTES:]
+        if not signed.startswith(_VERSION):
+            raise ValueError("it is not an envelope of a known version")
+        if not hmac.compare_digest(tag, hmac.digest(self._mac_key, signed, "sha256")):
+            raise ValueError("the key is wrong, or the value was changed")
+        iv, body = signed[1 : 1 + _IV_BYTES], signed[1 + _IV_BYTES :]
+        decryptor, unpadder = Cipher(self._aes, modes.CBC(iv)).decryptor(), _PADDING.unpadder()
+        return unpadder.update(decryptor.update(body) + decryptor.finalize()) + unpadder.finalize()
+
+
+envelope_for = lru_cache(maxsize=64)(Envelope)

@@ -1,0 +1,54 @@
+"""A proc, compiled when its options change."""
+
+from msgspec import Struct
+
+from uniform.actors.chain.transforms import transform_for
+from uniform.actors.table.rows import with_patch
+from uniform.grammar import expressions as ex
+from uniform.grammar import procs
+from uniform.grammar.cases import RECORD, read_case
+from uniform.grammar.patches import read_patch
+
+
+class Tally(Struct, rename="pascal"):
+    """Kept across an ALTER."""
+
+    matched: int = 0
+    failed: int = 0
+    last_error: str = ""
+
+
+class Proc:
+    def __init__(self, spec: procs.ProcSpec, tally: Tally) -> None:
+        self.spec, self.tally = spec, tally
+        self.name, self.kind, self.options = spec.name, spec.kind, spec.options
+        self.dest = self.options.destination()
+        self.window = self.options.window()
+        self.quiet_until = 0
+        case = read_case(spec)
+        # A case is about the record, and is tested on each row, or else once for the request.
+        on_record = case is not None and case.table == RECORD
+        self.record_case = case.where if case and on_record else None
+        self.request_case = None if on_record else case
+        options = self.options
+        self._patch = read_patch(options.patch) if isinstance(options, procs.Patching) else {}
+        self._transform = (
+            transform_for(options) if isinstance(options, procs.Transforming) else None
+        )
+
+    @property
+    def one_at_a_time(self) -> bool:
+        """Whether two statements in one batch could rightly meet it in different states."""
+        case = self.request_case
+        return bool(self.options.post_wait_ms) or (
+            case is not None and (not case.table.startswith("$") or ex.draws(case.where))
+        )
+
+    def changed(self, row: bytes) -> bytes:
+        """The row, transformed if this is a transform, and then patched."""
+        if self._transform:
+            row = self._transform(row)
+        return with_patch(row, self._patch) if self._patch else row
+
+    def changed_all(self, rows: list[bytes]) -> list[bytes]:
+        return list(map(self.changed, rows)) if self._patch else rows

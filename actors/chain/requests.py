@@ -1,0 +1,61 @@
+"""What a chain does with each kind of statement that reaches it."""
+
+from functools import partial
+from typing import cast
+
+from uniform.actors import messages as msg
+from uniform.actors.chain.job import Job, Parcel
+from uniform.actors.chain.reads import read
+from uniform.actors.chain.writes import offline, unless_refused, write
+from uniform.actors.results import Appended, Done, Outcome, Paired, Partly, Written
+from uniform.grammar import statements as st
+from uniform.grammar.errors import Code, UniformError
+
+
+async def serve(job: Job, statements: list[st.TableStatement]) -> list[Outcome]:
+    """A batch is a run of pushes, or any one statement."""
+    if type(statements[0]) is st.Insert:
+        values = [cast(st.Insert, each).values for each in statements]
+        outcomes = await unless_refused(values, job.admit, partial(_write_all, job))
+        return list(map(_as_told, outcomes, values))
+    return [await _serve_one(job, statements[0])]
+
+
+async def _write_all(job: Job, parcels: list[Parcel]) -> list[Written]:
+    if not job.setup.one_at_a_time:
+        return await write(job, parcels)
+    return [(await write(job, [parcel]))[0] for parcel in parcels]
+
+
+def _as_told(outcome: Written, values: list[bytes]) -> Outcome:
+    if type(outcome) is not Partly:
+        return cast(Outcome, outcome)
+    tally = f"the first {outcome.count} of {len(values)} rows were stored"
+    return UniformError(outcome.refusal.code, f"{outcome.refusal.cause}; {tally}")
+
+
+async def _serve_one(job: Job, statement: st.TableStatement) -> Outcome:
+    match statement:
+        case msg.Append(_, parcels):
+            return Appended(await _write_all(job, parcels))
+        case msg.Read():
+            return await read(job, statement)
+        case msg.Pair(_, row):
+            for each in await job.live("FRONTEND_IO_MIX"):
+                if each.matches(row):
+                    await job.fired(each.proc, 1)
+                    return Paired(each.proc.dest, each.proc.changed(row))
+            return Done()
+        case msg.Probe():
+            proc = await job.first("PING_OFFLINE")
+            return UniformError(Code.OFFLINE, f"offline (proc {proc.name})") if proc else Done()
+        # REDRIVE moves rows as they are stored, so it passes no stage; nor may it get round one.
+        case msg.Lend():
+            for kind in ("READ_OFFLINE", "READ_ONLY", "ENCRYPT_ON_READ"):
+                for each in await job.live(kind):
+                    return offline(job.table, "REDRIVE", each.proc)
+        case msg.MoveIn(_, rows):
+            for each in await job.live("WRITE_OFFLINE"):
+                if any(map(each.matches, rows)):
+                    return offline(job.table, "writes", each.proc)
+    return await job.ask_table(statement)

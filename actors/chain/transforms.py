@@ -1,0 +1,115 @@
+"""Gzip and encryption of a row's columns."""
+
+import gzip
+import zlib
+from base64 import b64decode, b64encode
+from collections.abc import Callable
+from functools import partial
+from io import BytesIO
+
+from uniform.actors.chain.envelope import Envelope, envelope_for
+from uniform.actors.table.rows import check_readable, with_columns
+from uniform.grammar import procs
+from uniform.grammar.errors import Code, UniformError, brief
+from uniform.grammar.limits import MAX_GUNZIP_BYTES
+from uniform.grammar.values import (
+    UNREADABLE_JSON,
+    Fields,
+    Value,
+    from_bytes,
+    from_json,
+    is_base64,
+    to_json,
+    to_text,
+    wrapped_bytes,
+)
+
+# From a row to the row changed. Raises UniformError.
+Transform = Callable[[bytes], bytes]
+
+_BODY = "u_body"
+_JSON, _BYTES = b"J", b"B"
+
+
+def transform_for(options: procs.Transforming) -> Transform:
+    change: Callable[[Fields], Fields]
+    match options:
+        case procs.EncryptOptions():
+            change = _each(partial(_encrypt, envelope_for(options.encrypt_key)), "encrypt")
+        case procs.DecryptOptions():
+            change = _each(partial(_decrypt, envelope_for(options.decrypt_key)), "decrypt")
+        case procs.GzipOptions():
+            change = _each(_gzip, "gzip")
+        case _:
+            change = _gunzip_all
+    columns = options.columns()
+
+    def transform(row: bytes) -> bytes:
+        fields = from_json(row)
+        names = [n for n in fields if not procs.is_bookkeeping(n)] if "*" in columns else columns
+        chosen = {name: fields[name] for name in names if fields.get(name) is not None}
+        return with_columns(row, change(chosen)) if chosen else row
+
+    return transform
+
+
+def _each(change: Callable[[str, Value], Value], verb: str) -> Callable[[Fields], Fields]:
+    def change_all(fields: Fields) -> Fields:
+        changed = {}
+        for name, value in fields.items():
+            try:
+                changed[name] = change(name, value)
+            except UNREADABLE_JSON as failure:
+                cause = f"cannot {verb} {brief(name)}: {failure}"
+                raise UniformError(Code.BAD_VALUE, cause) from None
+        return changed
+
+    return change_all
+
+
+def _encoded(data: bytes) -> str:
+    return b64encode(data).decode()
+
+
+def _decoded(value: Value) -> bytes:
+    if not is_base64(value):
+        raise ValueError("it is not base64")
+    return b64decode(str(value))
+
+
+def _gzip(name: str, value: Value) -> Value:
+    data = _decoded(value) if name == _BODY else wrapped_bytes(value) or to_text(value).encode()
+    return _encoded(gzip.compress(data, compresslevel=6, mtime=0))
+
+
+def _gunzip_all(fields: Fields) -> Fields:
+    room = MAX_GUNZIP_BYTES
+
+    def gunzip(name: str, value: Value) -> Value:
+        nonlocal room
+        try:
+            data = gzip.GzipFile(fileobj=BytesIO(_decoded(value))).read(room + 1)
+        except (OSError, EOFError, zlib.error):
+            raise ValueError("it is not whole, valid gzip") from None
+        if (room := room - len(data)) < 0:
+            cause = f"cannot gunzip {brief(name)}: the row would pass {MAX_GUNZIP_BYTES} bytes"
+            raise UniformError(Code.TOO_LARGE, cause)
+        return _encoded(data) if name == _BODY else from_bytes(data)
+
+    return _each(gunzip, "gunzip")(fields)
+
+
+def _encrypt(envelope: Envelope, name: str, value: Value) -> Value:
+    plain = _BYTES + _decoded(value) if name == _BODY else _JSON + to_json(value)
+    return _encoded(envelope.seal(plain))
+
+
+def _decrypt(envelope: Envelope, name: str, value: Value) -> Value:
+    plain = envelope.open(_decoded(value))
+    if plain.startswith(_BYTES):
+        return _encoded(plain[1:])
+    if name == _BODY or not plain.startswith(_JSON):
+        raise ValueError("it holds the wrong kind of value")
+    check_readable(b'{"":%b}' % plain[1:])
+    opened: Value = from_json(plain[1:])
+    return opened

@@ -1,0 +1,44 @@
+"""Where each table is, and what stands in front of it. The catalog writes; sessions only read."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+from thespian.actors import ActorAddress
+
+from uniform.grammar.errors import no_such
+from uniform.grammar.procs import ProcSpec
+
+
+class Route(Struct, frozen=True):
+    """Writes and reads go to the table itself unless procs of their side stand in the way."""
+
+    table: ActorAddress
+    writes: ActorAddress
+    reads: ActorAddress
+    is_plain: bool = True
+    has_read_procs: bool = False
+    procs: tuple[ProcSpec, ...] = ()
+    # The other tables from which a read of this one can come, and so its receipts.
+    lenders: tuple[str, ...] = ()
+    # How long an empty pop waits of its own accord, as one from a buffer does.
+    poll_ms: int = 0
+
+
+class Directory:
+    def __init__(self) -> None:
+        self.routes: dict[str, Route] = {}
+        # The chain of PING_OFFLINE procs, if there are any.
+        self.ping: ActorAddress | None = None
+        self.version = 0
+        # Told when procs change, since a session may then be waiting at the wrong table.
+        self.watchers: dict[int, Callable[[], None]] = {}
+
+    def route(self, table: str) -> Route:
+        if (route := self.routes.get(table)) is None:
+            raise no_such("Table", table, self.routes)
+        return route
+
+    def announce_change(self) -> None:
+        self.version += 1
+        for watcher in list(self.watchers.values()):
+            watcher()

@@ -1,0 +1,137 @@
+"""Reads that wait, or that pass through procs."""
+
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from uniform.actors import messages as msg
+from uniform.actors.results import Loan, Result, Rows
+from uniform.actors.table.rows import as_leased, project
+from uniform.grammar import statements as st
+from uniform.grammar.errors import Code, UniformError, internal_error
+from uniform.grammar.receipts import new_receipt
+
+if TYPE_CHECKING:
+    from uniform.actors.session.session import Session
+
+_MINUTE = 60
+
+
+async def take(
+    session: "Session", selects: list[st.Select], seconds: float | None, otherwise: float = 0
+) -> tuple[str, Rows]:
+    """Rows from the first of the tables that has some, now or within the time, and its name.
+
+    With None for the time, it is what LONG_POLL says, or else `otherwise`.
+    """
+    link, database = session.link, session.database
+    deadline = None
+    while True:
+        version, is_timed = database.directory.version, False
+        waits: dict[str, tuple[st.Select, msg.Wait]] = {}
+        for select in selects:
+            rows, loan = await _attempt(session, select)
+            if rows.rows:
+                return select.table, rows
+            is_timed |= loan.is_timed
+            for table, takes in loan.sources.items():
+                waits.setdefault(table, (select, _wait_at(session, table, takes, select)))
+        if deadline is None:
+            if seconds is None:
+                seconds = otherwise if loan.poll_ms is None else loan.poll_ms / 1000
+            deadline = database.clock.seconds() + seconds
+        left = deadline - database.clock.seconds()
+        if left <= 0 or not session.may_wait or select.limit == 0:
+            return "", rows
+        if version != database.directory.version:
+            continue
+        # Time windows open and close on the minute, and may send the read elsewhere.
+        patience = min(left, _MINUTE - database.now() % _MINUTE) if is_timed else left
+        if woken := await link.wait_for_rows([wait for _, wait in waits.values()], patience):
+            select, wait = waits[woken[0]]
+            rows = woken[1] if wait.select is select else await _collect(session, select, wait)
+            if rows.rows:
+                return select.table, rows
+
+
+async def look(session: "Session", query: st.Count | st.Range) -> Result:
+    request = msg.Read(query.table, query, _mover(session, query), takes=False, falls_back=False)
+    found = await session.ask(session.database.directory.route(query.table).reads, request)
+    return Rows([item.row for item in found.items]) if isinstance(found, Loan) else found
+
+
+def _mover(session: "Session", query: st.TableStatement) -> msg.Mover:
+    return session.link.number, query.table
+
+
+def _wait_at(session: "Session", table: str, takes: bool, select: st.Select) -> msg.Wait:
+    """Behind procs, the table only sets the rows aside; the read then runs again and finds them."""
+    number, bounds = session.link.number, session.bounds
+    route = session.database.directory.routes.get(select.table)
+    if table == select.table and not (route and route.has_read_procs):
+        return msg.Wait(number, select, bounds)
+    watch = replace(select, table=table, columns=(), lease_ms=0, peek=not takes)
+    return msg.Wait(number, watch, bounds, _mover(session, select) if takes else None)
+
+
+async def _collect(session: "Session", select: st.Select, wait: msg.Wait) -> Rows:
+    lender = ""
+    try:
+        rows, loan = await _attempt(session, select, through_procs=True)
+        lender = loan.lender
+    finally:
+        # The procs may have changed their minds, and then the rows go back.
+        if wait.mover and lender != wait.select.table:
+            await _settle(session, msg.Settle(wait.select.table, wait.mover, []))
+    return rows
+
+
+async def _attempt(
+    session: "Session", select: st.Select, through_procs: bool = False
+) -> tuple[Rows, Loan]:
+    route = session.database.directory.route(select.table)
+    if not (route.has_read_procs or through_procs):
+        rows = await session.ask(route.table, select)
+        if not isinstance(rows, Rows):
+            raise internal_error()
+        return rows, Loan([], {select.table: not select.peek}, poll_ms=route.poll_ms or None)
+    mover = _mover(session, select)
+    try:
+        loan = await session.ask(
+            route.reads, msg.Read(select.table, select, mover, not select.peek)
+        )
+        if not isinstance(loan, Loan):
+            raise internal_error()
+    except UniformError as refusal:
+        # A proc that broke down may have had rows in hand.
+        for table in (select.table, *route.lenders) if refusal.code is Code.INTERNAL else ():
+            await _settle(session, msg.Settle(table, mover, []))
+        raise
+    fates: list[bool | bytes] = []
+    try:
+        if loan.lender and session.bounds.hung_up:
+            raise UniformError(Code.INTERRUPTED, "no rows are given to a client that has hung up")
+        rows, fates = _final_form(select, loan)
+    finally:
+        if loan.lender:
+            await _settle(session, msg.Settle(loan.lender, mover, fates, select.lease_ms))
+    return rows, loan
+
+
+def _final_form(select: st.Select, loan: Loan) -> tuple[Rows, list[bool | bytes]]:
+    fates: dict[int, bool | bytes] = {}
+    rows = []
+    for item in loan.items:
+        row = item.row
+        if select.lease_ms:
+            fates[item.position] = receipt = new_receipt()
+            row = as_leased(row, receipt, item.attempts + 1)
+        rows.append(project(row, select.columns) if select.columns else row)
+    labels = tuple(label for label, _ in select.columns)
+    return Rows(rows, labels), [fates.get(at, True) for at in range(loan.size)]
+
+
+async def _settle(session: "Session", settle: msg.Settle) -> None:
+    """If the table has just been dropped, there is nothing to settle and the rows are ours."""
+    if route := session.database.directory.routes.get(settle.table):
+        await session.link.apply(route.table, msg.Batch([settle]))

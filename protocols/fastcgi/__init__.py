@@ -1,0 +1,1 @@
+"""FastCGI, as a responder behind a web server."""

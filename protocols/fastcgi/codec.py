@@ -1,0 +1,176 @@
+"""FastCGI records, and the responder's side of the conversation, without I/O."""
+
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
+from struct import Struct as Layout
+
+from msgspec import Struct, field
+
+from uniform.grammar.limits import MAX_BODY_BYTES, MAX_HEADER_BYTES
+from uniform.protocols.web.responses import Rejected, body_too_large, headers_too_large
+
+_HEADER = Layout(">BBHHBx")
+_BEGIN = Layout(">HB5x")
+_RESPONDER, _KEEP_CONNECTION = 1, 1
+_LONGEST_RECORD = 0xFFF8
+# The web server's own variables come on top of the client's headers, and repeat the URI.
+_MAX_PARAMS_BYTES = 2 * MAX_HEADER_BYTES
+_VALUES = {"FCGI_MAX_CONNS": "10000", "FCGI_MAX_REQS": "10000", "FCGI_MPXS_CONNS": "0"}
+
+
+class Type(IntEnum):
+    BEGIN_REQUEST = 1
+    ABORT_REQUEST = 2
+    END_REQUEST = 3
+    PARAMS = 4
+    STDIN = 5
+    STDOUT = 6
+    GET_VALUES = 9
+    GET_VALUES_RESULT = 10
+    UNKNOWN_TYPE = 11
+
+
+class Ending(IntEnum):
+    COMPLETE = 0
+    CANNOT_MULTIPLEX = 1
+    UNKNOWN_ROLE = 3
+
+
+class NotFastcgi(Exception):
+    """The stream has lost its place, and there is no request to answer."""
+
+
+class Request(Struct):
+    number: int
+    keep_connection: bool
+    params: list[tuple[str, str]] | None = None
+    body: bytearray = field(default_factory=bytearray)
+    is_ready: bool = False
+    is_aborted: bool = False
+    rejection: Rejected | None = None
+
+
+class Responder:
+    """Takes one request at a time. It is `request` from its first record until `end` is called,
+    and is to be answered once it `is_ready`."""
+
+    def __init__(self) -> None:
+        self.request: Request | None = None
+        self._buffer = bytearray()
+        self._params = bytearray()
+
+    def feed(self, data: bytes) -> bytes:
+        """Returns what is to be sent back at once."""
+        self._buffer += data
+        replies = bytearray()
+        while len(self._buffer) >= _HEADER.size:
+            version, kind, number, size, padding = _HEADER.unpack_from(self._buffer)
+            if version != 1:
+                raise NotFastcgi
+            end = _HEADER.size + size
+            if len(self._buffer) < end + padding:
+                break
+            # A new request under the same number must wait for this one's answer.
+            active = self.request
+            if (
+                kind == Type.BEGIN_REQUEST
+                and active
+                and active.is_ready
+                and active.number == number
+            ):
+                if len(self._buffer) > MAX_BODY_BYTES:
+                    raise NotFastcgi
+                break
+            content = bytes(self._buffer[_HEADER.size : end])
+            del self._buffer[: end + padding]
+            replies += self._take(kind, number, content) if number else _manage(kind, content)
+        return bytes(replies)
+
+    def end(self, output: bytes | None) -> bytes:
+        assert self.request
+        number, self.request = self.request.number, None
+        if output is None:
+            return _end(number, Ending.COMPLETE)
+        starts = range(0, len(output), _LONGEST_RECORD)
+        pieces = [*(output[at : at + _LONGEST_RECORD] for at in starts), b""]
+        stream = b"".join(record(Type.STDOUT, number, piece) for piece in pieces)
+        return stream + _end(number, Ending.COMPLETE)
+
+    def _take(self, kind: int, number: int, content: bytes) -> bytes:
+        request = self.request
+        if kind == Type.BEGIN_REQUEST:
+            if len(content) != _BEGIN.size or (request and request.number == number):
+                raise NotFastcgi
+            role, flags = _BEGIN.unpack(content)
+            if request or role != _RESPONDER:
+                return _end(number, Ending.CANNOT_MULTIPLEX if request else Ending.UNKNOWN_ROLE)
+            self.request, self._params = (
+                Request(number, bool(flags & _KEEP_CONNECTION)),
+                bytearray(),
+            )
+        elif request is None or request.number != number:
+            pass  # The protocol says to ignore records of a request that is not active.
+        elif kind == Type.ABORT_REQUEST:
+            request.is_ready = request.is_aborted = True
+        elif not request.is_ready:
+            try:
+                self._fill(request, kind, content)
+            except Rejected as rejection:
+                request.is_ready, request.rejection = True, rejection
+        return b""
+
+    def _fill(self, request: Request, kind: int, content: bytes) -> None:
+        if kind == Type.PARAMS and request.params is None:
+            self._params += content
+            if len(self._params) > _MAX_PARAMS_BYTES:
+                raise headers_too_large()
+            if not content:
+                request.params = list(read_pairs(self._params))
+        elif kind == Type.STDIN and request.params is not None:
+            request.body += content
+            if len(request.body) > MAX_BODY_BYTES:
+                raise body_too_large()
+            request.is_ready = not content
+        else:
+            raise Rejected(400, "FastCGI records came out of order")
+
+
+def record(kind: int, number: int, content: bytes) -> bytes:
+    padding = -len(content) % 8
+    return _HEADER.pack(1, kind, number, len(content), padding) + content + bytes(padding)
+
+
+def _end(number: int, ending: Ending) -> bytes:
+    return record(Type.END_REQUEST, number, bytes([0, 0, 0, 0, ending, 0, 0, 0]))
+
+
+def _manage(kind: int, content: bytes) -> bytes:
+    if kind != Type.GET_VALUES:
+        return record(Type.UNKNOWN_TYPE, 0, bytes([kind]) + bytes(7))
+    try:
+        known = {name: _VALUES[name] for name, _ in read_pairs(content) if name in _VALUES}
+    except Rejected:
+        raise NotFastcgi from None
+    return record(Type.GET_VALUES_RESULT, 0, write_pairs(known.items()))
+
+
+def read_pairs(data: bytes | bytearray) -> Iterator[tuple[str, str]]:
+    at = 0
+    while at < len(data):
+        sizes = []
+        for _ in range(2):
+            width = 4 if data[at : at + 1] >= b"\x80" else 1
+            sizes.append(int.from_bytes(data[at : at + width]) & 0x7FFFFFFF)
+            at += width
+        middle, end = at + sizes[0], at + sum(sizes)
+        if end > len(data):
+            raise Rejected(400, "a FastCGI parameter is cut short")
+        yield data[at:middle].decode("latin-1"), data[middle:end].decode("latin-1")
+        at = end
+
+
+def write_pairs(pairs: Iterable[tuple[str, str]]) -> bytes:
+    def size(text: str) -> bytes:
+        return bytes([len(text)]) if len(text) < 0x80 else (len(text) | 1 << 31).to_bytes(4)
+
+    return b"".join(size(k) + size(v) + (k + v).encode("latin-1") for k, v in pairs)

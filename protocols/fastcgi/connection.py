@@ -1,0 +1,77 @@
+"""A web server's FastCGI connection."""
+
+from typing import cast
+
+from uniform.grammar.options import FastcgiOptions
+from uniform.protocols.connection import Connection, Owner
+from uniform.protocols.fastcgi.codec import NotFastcgi, Request, Responder
+from uniform.protocols.web.relay import relay
+from uniform.protocols.web.requests import request_row
+from uniform.protocols.web.responses import Rejected, Response
+
+
+class FastcgiConnection(Connection):
+    def __init__(self, owner: Owner) -> None:
+        super().__init__(owner)
+        self._responder = Responder()
+        self._is_answering = False
+
+    async def converse(self) -> None:
+        responder = self._responder
+        while data := await self.read():
+            self._feed(data)
+            while (request := responder.request) and request.is_ready and not self.finishing:
+                self.commands += 1
+                self._is_answering = True
+                output = None if request.is_aborted else await self._output_for(request)
+                self._is_answering = False
+                self.write(responder.end(None if request.is_aborted else output))
+                if not request.keep_connection:
+                    return
+                await self.drain()
+                self._feed(b"")
+            await self.drain()
+
+    def overhear(self, data: bytes) -> bool:
+        """An abort comes while its request is being answered, so it cannot wait its turn."""
+        if not self._is_answering or self.congested:
+            return False
+        self._feed(data)
+        if self._is_aborted():
+            self.interrupt()
+        return True
+
+    def client_is_there(self) -> bool:
+        return not self._is_aborted() and super().client_is_there()
+
+    def _is_aborted(self) -> bool:
+        return self._responder.request is not None and self._responder.request.is_aborted
+
+    def _feed(self, data: bytes) -> None:
+        try:
+            self.write(self._responder.feed(data))
+        except NotFastcgi:
+            self.finish()
+
+    async def _output_for(self, request: Request) -> bytes:
+        variables, headers = {}, []
+        for name, value in request.params or ():
+            if name.startswith("HTTP_"):
+                headers.append((name.removeprefix("HTTP_").replace("_", "-"), value))
+            elif not name.startswith("u_"):
+                variables[name] = value
+        response = await self._respond(request, variables, headers)
+        lines, body = response.framed(variables.get("REQUEST_METHOD") == "HEAD")
+        return f"Status: {response.status_line()}\r\n{lines}\r\n".encode("latin-1") + body
+
+    async def _respond(
+        self, request: Request, variables: dict[str, str], headers: list[tuple[str, str]]
+    ) -> Response:
+        if request.rejection:
+            return request.rejection.response
+        if variables.get("CONTENT_LENGTH", "").lstrip("0") not in ("", str(len(request.body))):
+            return Rejected(400, "the body is not as long as CONTENT_LENGTH says").response
+        table = cast(FastcgiOptions, self.owner.options).table
+        return await relay(
+            self.session, table, request_row(variables, headers, bytes(request.body))
+        )

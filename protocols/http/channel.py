@@ -1,0 +1,65 @@
+"""An HTTP/1.1 connection: keep-alive, and pipelined requests answered in order."""
+
+from email.utils import formatdate
+from functools import lru_cache
+from time import monotonic, time
+
+from uniform.protocols.connection import STEPS_PER_TURN, Connection
+from uniform.protocols.http.codec import Notice, Request, RequestParser
+from uniform.protocols.web.responses import Rejected, Response
+
+
+class HttpChannel(Connection):
+    """A subclass says what a request is answered with."""
+
+    async def respond(self, request: Request) -> Response:
+        """May raise Rejected."""
+        raise NotImplementedError
+
+    async def converse(self) -> None:
+        parser, head, head_began = RequestParser(), 0, 0.0
+        while data := await self.read():
+            for event in parser.feed(data):
+                if event is Notice.CONTINUE:
+                    self.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+                elif not await self._answer(event):
+                    return
+            if parser.failure:
+                self._send(parser.failure.response)
+                return
+            # The idle timeout alone would let a client drip its headers for ever.
+            if parser.in_head and head != parser.begun:
+                head, head_began = parser.begun, monotonic()
+            elif parser.in_head and 0 < self.session.timeout_seconds < monotonic() - head_began:
+                self._send(Rejected(408, "the headers took too long").response)
+                return
+
+    async def _answer(self, request: Request) -> bool:
+        """Whether the connection goes on."""
+        self.commands += 1
+        try:
+            response = await self.respond(request)
+        except Rejected as rejection:
+            response = rejection.response
+        goes_on = request.keep_alive and not self.finishing
+        self._send(response, request.method == "HEAD", goes_on, request.version)
+        if self.congested:
+            await self.drain()
+        if self.commands % STEPS_PER_TURN == 0:
+            await self.give_way()
+        return goes_on
+
+    def _send(
+        self, response: Response, to_head: bool = False, goes_on: bool = False, version: str = "1.1"
+    ) -> None:
+        lines, body = response.framed(to_head)
+        if "\r\ndate:" not in f"\r\n{lines.lower()}":
+            lines += _date_line(int(time()))
+        if not goes_on or version == "1.0":
+            lines += f"Connection: {'keep-alive' if goes_on else 'close'}\r\n"
+        self.write(f"HTTP/1.1 {response.status_line()}\r\n{lines}\r\n".encode("latin-1") + body)
+
+
+@lru_cache(maxsize=1)
+def _date_line(second: int) -> str:
+    return f"Date: {formatdate(second, usegmt=True)}\r\n"

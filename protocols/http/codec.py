@@ -1,0 +1,149 @@
+"""HTTP/1.1 requests, parsed by httptools and bounded here, without I/O."""
+
+from enum import Enum, auto
+
+import httptools
+from msgspec import Struct
+
+from uniform.grammar.limits import MAX_BODY_BYTES, MAX_HEADER_BYTES
+from uniform.protocols.web.requests import Headers
+from uniform.protocols.web.responses import Rejected, body_too_large, headers_too_large
+
+# httptools holds a header until it ends, so it is fed in slices and watched in between.
+_SLICE = 16 * 1024
+
+
+class Request(Struct):
+    method: str
+    target: str
+    version: str
+    headers: Headers
+    # By name in lower case; the last of a repeated one.
+    named: dict[str, str]
+    keep_alive: bool
+    body: bytes = b""
+
+
+class Notice(Enum):
+    # The client is waiting to be told to send its body.
+    CONTINUE = auto()
+
+
+class RequestParser:
+    """After a fault, `failure` is set and parsing stops. httptools calls the on_ methods."""
+
+    def __init__(self) -> None:
+        self.failure: Rejected | None = None
+        # How many requests have begun, and whether the last is still in its headers.
+        self.begun = 0
+        self.in_head = False
+        self._parser = httptools.HttpRequestParser(self)
+        self._events: list[Request | Notice] = []
+        self._request: Request | None = None
+        self._unreported = 0
+        self._ended = False
+
+    def feed(self, data: bytes) -> list[Request | Notice]:
+        for at in range(0, len(data), _SLICE):
+            if not (self.failure or self._ended):
+                self._feed_slice(data[at : at + _SLICE])
+        events, self._events = self._events, []
+        return events
+
+    def _feed_slice(self, data: bytes) -> None:
+        self._unreported += len(data)
+        while data and not self._ended:
+            try:
+                self._parser.feed_data(data)
+                data = b""
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._decline_upgrade() + data[upgrade.args[0] :]
+            except httptools.HttpParserError as fault:
+                if not self._ended:
+                    self.failure = self.failure or Rejected(400, f"malformed request: {fault}")
+                return
+        if self._unreported > MAX_HEADER_BYTES + _SLICE:
+            self.failure = headers_too_large()
+
+    def _decline_upgrade(self) -> bytes:
+        """httptools stops before the body of such a request. A new parser reads it, after a
+        stand-in head that says only how it is framed."""
+        assert self._request
+        self._parser = httptools.HttpRequestParser(self)
+        framing = ("content-length", "transfer-encoding")
+        lines = [f"{k}: {v}\r\n" for k, v in self._request.headers if k.lower() in framing]
+        return f"POST / HTTP/1.1\r\n{''.join(lines)}\r\n".encode("latin-1")
+
+    def _reject(self, failure: Rejected) -> None:
+        self.failure = failure
+        raise failure
+
+    def _count_head(self, size: int) -> None:
+        self._unreported = 0
+        self._head_bytes += size
+        if self._head_bytes > MAX_HEADER_BYTES:
+            self._reject(headers_too_large())
+
+    def on_message_begin(self) -> None:
+        self._head_bytes, self._target, self._body = 0, b"", bytearray()
+        self._headers: Headers = []
+        if self._request is None:
+            self.begun += 1
+            self.in_head = True
+
+    def on_url(self, piece: bytes) -> None:
+        self._count_head(len(piece))
+        self._target += piece
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._count_head(len(name) + len(value) + 4)
+        # Trailers come here too, and must not pass for headers.
+        if self.in_head:
+            self._headers.append((name.decode("latin-1"), value.rstrip(b" \t").decode("latin-1")))
+
+    def on_headers_complete(self) -> None:
+        if not self.in_head:
+            return
+        parser, self.in_head = self._parser, False
+        self._request = request = Request(
+            parser.get_method().decode(),
+            self._target.decode("latin-1"),
+            parser.get_http_version(),
+            self._headers,
+            {name.lower(): value for name, value in self._headers},
+            parser.should_keep_alive(),
+        )
+        if fault := _fault_in(request):
+            self._reject(fault)
+        if request.version == "1.1" and request.named.get("expect", "").lower() == "100-continue":
+            self._events.append(Notice.CONTINUE)
+
+    def on_body(self, piece: bytes) -> None:
+        self._unreported = 0
+        self._body += piece
+        if len(self._body) > MAX_BODY_BYTES:
+            self._reject(body_too_large())
+
+    def on_message_complete(self) -> None:
+        if self._request and not (self._parser.should_upgrade() or self._ended):
+            self._request.body = bytes(self._body)
+            self._events.append(self._request)
+            self._ended = not self._request.keep_alive
+            self._request, self._body, self._unreported = None, bytearray(), 0
+
+
+def _fault_in(request: Request) -> Rejected | None:
+    named = request.named
+    if request.version not in ("1.0", "1.1") or request.method == "CONNECT":
+        return Rejected(400, "only HTTP/1.0 and HTTP/1.1 are served, and not CONNECT")
+    repeats = len(named) < len(request.headers)
+    if repeats and sum(name.lower() == "host" for name, _ in request.headers) > 1:
+        return Rejected(400, "there is more than one Host header")
+    if request.version == "1.1" and "host" not in named:
+        return Rejected(400, "there is no Host header")
+    if "transfer-encoding" in named:
+        codings = [v.lower() for name, v in request.headers if name.lower() == "transfer-encoding"]
+        if codings != ["chunked"] or request.version == "1.0":
+            return Rejected(400, "the only Transfer-Encoding is chunked, in HTTP/1.1")
+    stated = named.get("content-length", "").lstrip("0")
+    return body_too_large() if int(stated or 0) > MAX_BODY_BYTES else None

@@ -1,0 +1,25 @@
+"""Puts a request in its table, and makes a response of whatever comes of it."""
+
+from uniform.actors.session.exchange import exchange
+from uniform.actors.session.session import Session
+from uniform.grammar.errors import UniformError
+from uniform.grammar.values import Fields
+from uniform.protocols.web.responses import Response, for_refusal, for_reply
+
+
+async def relay(session: Session, table: str, request: Fields) -> Response:
+    try:
+        outcome = await exchange(session, table, request)
+    except UniformError as refusal:
+        return for_refusal(refusal)
+    if not outcome.awaited:
+        response = Response(202, [])
+    elif outcome.reply is None:
+        response = Response.of_text(504, "no reply came in time\n")
+    else:
+        try:
+            response = for_reply(outcome.reply)
+        except UniformError as fault:
+            response = Response.of_text(502, f"the reply cannot be sent: {fault.cause}\n")
+    response.headers.append(("u-reply-id", outcome.request_id))
+    return response

@@ -1,0 +1,34 @@
+"""A web request as a row. Bytes become text as Latin-1, which loses none of them."""
+
+import re
+from base64 import b64encode
+from collections.abc import Iterable
+from functools import lru_cache
+
+from uniform.grammar.values import Fields
+
+Headers = list[tuple[str, str]]
+
+# An underscore is left out, or X_Real_Ip could pass for the X-Real-Ip that a proxy sets.
+_is_plain_name = re.compile(r"[A-Za-z0-9-]{1,255}").fullmatch
+
+
+def request_row(
+    variables: dict[str, str], headers: Iterable[tuple[str, str]], body: bytes
+) -> Fields:
+    """A header's column is capitalised by word, so it is never a CGI variable's or a u_ one."""
+    row: dict[str, str] = {}
+    for name, value in headers:
+        if column := _column_for(name[:256]):
+            separator = "; " if column == "Cookie" else ", "
+            row[column] = row[column] + separator + value if column in row else value
+    # The body has been put together, so how it was sent is no longer true of it.
+    row.pop("Transfer_Encoding", None)
+    if body:
+        row["Content_Length"] = variables["CONTENT_LENGTH"] = str(len(body))
+    return {**row, **variables, "u_body": b64encode(body).decode()}
+
+
+@lru_cache(maxsize=1024)
+def _column_for(name: str) -> str | None:
+    return "_".join(map(str.capitalize, name.split("-"))) if _is_plain_name(name) else None

@@ -1,0 +1,112 @@
+"""A row, or a refusal, as a response. Framing is left to the protocol."""
+
+import re
+from base64 import b64decode
+
+from msgspec import Struct
+
+from uniform.grammar.errors import Code, UniformError, brief
+from uniform.grammar.limits import MAX_BODY_BYTES, MAX_HEADER_BYTES
+from uniform.grammar.statuses import REASONS, read_status
+from uniform.grammar.values import from_json, is_base64, to_text
+from uniform.protocols.web.requests import Headers
+
+_is_token = re.compile(r"[!#$%&'*+.^`|~0-9A-Za-z-]+").fullmatch
+_is_header_text = re.compile(r"[\t\x20-\x7e\x80-\xff]*").fullmatch
+# A consumer may well build its reply on the request's row, whose variables are not headers.
+_is_variable = re.compile(r"[A-Z]{2,}(?:_[A-Z0-9]+)+|HTTPS").fullmatch
+_FRAMING = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
+_TRY_LATER = (Code.TABLE_FULL, Code.OFFLINE, Code.TOO_MANY_WAITERS, Code.INTERRUPTED, Code.LOOP)
+_STATUSES = {
+    **dict.fromkeys(_TRY_LATER, 503),
+    Code.BAD_VALUE: 400,
+    Code.DUPLICATE_KEY: 409,
+    Code.TOO_LARGE: 413,
+}
+
+
+class Response(Struct):
+    status: int
+    headers: Headers
+    body: bytes = b""
+    reason: str = ""
+    # What the reply says its length is, which counts only for HEAD.
+    stated_length: str = ""
+
+    @classmethod
+    def of_text(cls, status: int, text: str) -> "Response":
+        headers = [
+            ("Content-Type", "text/plain; charset=utf-8"),
+            ("X-Content-Type-Options", "nosniff"),
+        ]
+        return cls(status, headers, text.encode(errors="replace"))
+
+    def status_line(self) -> str:
+        return f"{self.status} {self.reason or REASONS[self.status]}"
+
+    def framed(self, to_head: bool) -> tuple[str, bytes]:
+        """The header lines, with the length among them, and the body to send."""
+        lines = "".join([f"{name}: {value}\r\n" for name, value in self.headers])
+        if self.status in (204, 304):
+            return lines, b""
+        length = self.stated_length if to_head and not self.body else ""
+        return (
+            f"{lines}Content-Length: {length or len(self.body)}\r\n",
+            b"" if to_head else self.body,
+        )
+
+
+class Rejected(Exception):
+    """A request that is answered without reaching a table."""
+
+    def __init__(self, status: int, cause: str) -> None:
+        super().__init__(cause)
+        self.response = Response.of_text(status, f"{cause}\n")
+
+
+def headers_too_large() -> Rejected:
+    return Rejected(431, f"a request's line and headers may have {MAX_HEADER_BYTES} bytes")
+
+
+def body_too_large() -> Rejected:
+    return Rejected(413, f"a request's body may have {MAX_BODY_BYTES} bytes")
+
+
+def for_refusal(refusal: UniformError) -> Response:
+    response = Response.of_text(_STATUSES.get(refusal.code, 500), f"{refusal.cause}\n")
+    if response.status == 503:
+        response.headers.append(("Retry-After", "1"))
+    return response
+
+
+def for_reply(row: bytes) -> Response:
+    """Raises UniformError if the row cannot be a response."""
+    fields = from_json(row)
+    given, body = fields.pop("Status", None), fields.get("u_body") or ""
+    status, reason = read_status(200 if given is None else given)
+    if fields.get("u_error") is not None or not is_base64(body):
+        raise UniformError(Code.BAD_VALUE, "it has a u_error, or its u_body is not base64")
+    response, size = Response(status, [], b64decode(body), reason), 0
+    for column, value in fields.items():
+        name = column.replace("_", "-")
+        if (
+            value is None
+            or column.startswith("u_")
+            or _is_variable(column)
+            or name.lower() in _FRAMING
+        ):
+            continue
+        for text in map(to_text, value if isinstance(value, list) else [value]):
+            if not (_is_token(name) and _is_header_text(text)):
+                cause = (
+                    f"header {brief(name)} has a line break, or another character that it cannot"
+                )
+                raise UniformError(Code.BAD_VALUE, cause)
+            if (size := size + len(name) + len(text)) > MAX_HEADER_BYTES:
+                raise UniformError(Code.TOO_LARGE, f"its headers pass {MAX_HEADER_BYTES} bytes")
+            if name.lower() == "content-length":
+                response.stated_length = text if text.isascii() and text.isdigit() else ""
+            # Behind FastCGI, a second Status in any case would override the first.
+            elif name.lower() != "status":
+                response.headers.append((name, text))
+    return response

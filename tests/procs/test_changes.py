@@ -1,0 +1,172 @@
+"""Procs and waiters, time and change, on a fake clock."""
+
+import pytest
+
+from uniform.actors.chain import reads
+from uniform.actors.table import table as table_module
+from uniform.actors.table import waiters as waiters_module
+from uniform.actors.table.entries import fields_of
+from uniform.grammar.errors import UniformError
+
+
+@pytest.fixture(autouse=True)
+def more_tables(db):
+    db.run("CREATE TABLE u", 'CREATE TABLE v ({"BufferSize": 5, "BufferLongPollMs": 70})')
+
+
+def proc(db, kind, options="", name="p"):
+    db.run(f"CREATE PROC {kind} {name} ({{Src: 't', {options}}})")
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "cause"),
+    [
+        ("MIRROR_WRIT", "", "did you mean MIRROR_WRITE"),
+        ("MIRROR_WRITE", "", "Dest is required"),
+        ("MIRROR_WRITE", "Dest: 'nowhere'", "doesn't exist"),
+        ("MIRROR_WRITE", "Dest: '@v'", "cannot be a buffer"),
+        ("BUFFER_CATCH", "", "needs a BufferSize"),
+        ("READ_OFFLINE", "CaseQuery: 'n = 1'", r"has no \$record"),
+        ("WRITE_OFFLINE", "CaseQuery: 'SELECT * FROM $recrod'", r"did you mean \$record"),
+        ("WRITE_OFFLINE", "CaseQuery: 'SELECT COUNT(*) FROM u'", "without COUNT"),
+        ("WRITE_OFFLINE", "CaseQuery: 'n ='", "in CaseQuery: unexpected end"),
+        ("WRITE_OFFLINE", "Patch: {}", "unknown option Patch"),
+        ("WRITE_OFFLINE", "StartTime: '9am'", "time of day"),
+        ("WRITE_OFFLINE", "TimeZone: '../x'", "TimeZone must be"),
+        ("READ_ONLY", "Patch: '[1]'", "must be a JSON object"),
+        ("READ_ONLY", "Patch: {u_id: null}", "cannot change u_id"),
+        ("READ_ONLY", "Patch: {u_priority: 9}", "u_priority must be"),
+        ("GZIP_WRITE", "GzipFields: 'u_id'", "stays readable"),
+        ("GZIP_WRITE", "GzipFields: []", "at least one field"),
+        ("AUTO_REPLY", "Dest: 'u', ReplyBody: 'plain text'", "must be base64"),
+        ("AUTO_REPLY", "Dest: 'u', ReplyStatus: 99", "200 to 599"),
+    ],
+)
+def test_a_bad_proc_is_not_created(db, kind, options, cause):
+    with pytest.raises(UniformError, match=cause):
+        proc(db, kind, options)
+    assert db.run("SHOW PROCS") == []
+
+
+@pytest.mark.parametrize("table", "tuv")
+def test_a_table_that_a_proc_names_cannot_be_dropped(db, table):
+    proc(db, "MIRROR_WRITE", "Dest: 'u', CaseQuery: 'SELECT * FROM @v'")
+    with pytest.raises(UniformError, match="in use by proc p"):
+        db.run(f"DROP TABLE {table}")
+    assert db.run("DROP PROC p", f"DROP TABLE {table}") is None
+
+
+def test_a_read_of_a_buffer_waits_its_long_poll(db):
+    db.run("CREATE PROC BUFFER_CATCH p ({Table: 'v'})")
+    empty = db.start("SELECT n FROM @v")
+    db.advance(69)
+    assert not empty.done
+    db.advance(1)
+    both = db.blocking_pop("RPOP v", "SELECT n FROM @v")
+    db.push("v", {"n": 1, "u_delay_ms": 500})
+    assert (empty.value, both.value) == ([], ("@v", [{"n": 1}]))
+
+
+def test_buffered_rows_keep_their_keys_through_index_changes_and_truncation(db):
+    db.run("CREATE PROC BUFFER_CATCH p ({Src: 'v'})", "INSERT INTO v (n) VALUES (1)")
+    db.run("CREATE INDEX i ({Table: 'v', Key: 'n', Unique: true})", "TRUNCATE v")
+    with pytest.raises(UniformError, match="Duplicate key"):
+        db.push("v", {"n": 1})
+    assert (db.run("TRUNCATE @v"), db.push("v", {"n": 1})) == (1, 1)
+
+
+def test_waiters_through_procs_are_served_oldest_first_from_any_source(db):
+    proc(db, "DEFLECT_READ_ON_EMPTY_RESPONSE", "Dest: 'u', Patch: {from: 'u'}")
+    waiters = [db.start("SELECT n FROM t LIMIT 1 WAIT 50") for _ in range(3)]
+    db.push("u", {"n": 0}, {"n": 1})
+    db.push("t", {"n": 2})
+    assert [waiter.value for waiter in waiters] == [[{"n": n}] for n in range(3)]
+
+
+def test_every_waiter_on_a_read_only_table_sees_the_row_and_it_stays(db):
+    proc(db, "READ_ONLY")
+    waiters = [db.blocking_pop("SELECT n FROM t") for _ in range(2)]
+    db.push("t", {"n": 1})
+    assert ([waiter.value[1] for waiter in waiters], db.run("LLEN t")) == ([[{"n": 1}]] * 2, 1)
+
+
+def test_a_waiter_meets_procs_that_were_created_while_it_waited(db):
+    waiter = db.start("SELECT n FROM t WAIT 9000")
+    db.push("u", {"n": 1})
+    proc(db, "DEFLECT_READ", "Dest: 'u'")
+    refused = db.start("SELECT n FROM t WAIT 9000")
+    db.run("CREATE PROC READ_OFFLINE q ({Src: 'u'})")
+    assert (waiter.value, "offline" in str(refused.outcomes)) == ([{"n": 1}], True)
+
+
+def test_a_waiter_follows_a_window_that_opens_while_it_waits(db):
+    """The clock starts at 22:13:20."""
+    db.push("u", {"n": 1})
+    proc(db, "DEFLECT_READ", "Dest: 'u', StartTime: '22:15', EndTime: '01:00'")
+    waiter = db.start("SELECT n FROM t WAIT 600000")
+    db.advance(99_000)
+    assert not waiter.done
+    db.advance(1001)
+    assert waiter.value == [{"n": 1}]
+
+
+def test_a_row_set_aside_for_a_waiter_goes_back_if_the_procs_then_refuse(db):
+    proc(db, "READ_OFFLINE", "CaseQuery: 'SELECT * FROM u'")
+    waiter = db.start("SELECT n FROM t WAIT 9000")
+    db.push("u", {})
+    db.push("t", {"n": 1})
+    assert ("offline" in str(waiter.outcomes), db.status("t")["Ready"]) == (True, 1)
+
+
+def test_a_client_that_hangs_up_during_a_post_wait_takes_nothing(db):
+    proc(db, "GZIP_ON_READ", "GzipFields: 'n', PostWaitMs: 50")
+    db.push("t", {"n": 1})
+    db.start("RPOP t").session.abandon()
+    db.advance(50)
+    assert db.status("t")["Ready"] == 1
+
+
+def test_a_stage_that_raises_is_answered_and_its_rows_go_back(db, monkeypatch):
+    proc(db, "GZIP_ON_READ", "GzipFields: 'n'")
+    db.push("t", {"n": 1})
+    monkeypatch.setattr(reads, "_transform", lambda job, items: 1 / 0)
+    with pytest.raises(UniformError, match="internal error"):
+        db.run("RPOP t")
+    assert db.status("t")["Ready"] == 1
+
+
+def test_mirrors_that_double_at_every_table_are_cut_off(db):
+    for n in reversed(range(30)):
+        db.run(f"CREATE TABLE m{n} ({{Size: 1000000}})")
+        for twin in "ab" if n < 29 else "":
+            db.run(f"CREATE PROC MIRROR_WRITE {twin}{n} ({{Src: 'm{n}', Dest: 'm{n + 1}'}})")
+    db.push("m0", {})
+    assert sum(table["Ready"] for table in db.run("SHOW TABLES")) == 2 * 1024 - 1
+
+
+def test_explain_follows_a_deflect_that_always_applies(db):
+    proc(db, "DEFLECT_READ", "Dest: 'u'")
+    db.run("CREATE PROC READ_ONLY q ({Src: 'u', StartTime: '09:00'})")
+    [plan] = db.run("EXPLAIN RPOP t")
+    assert (plan["Table"], plan["Procs"]) == (
+        "u",
+        ["DEFLECT_READ p -> u", "READ_ONLY q (conditional)"],
+    )
+
+
+@pytest.mark.parametrize("waiters", [10, 150])
+def test_a_reply_costs_the_same_however_many_wait(db, monkeypatch, waiters):
+    jobs = [db.start(f"SELECT * FROM t WHERE id = 'r{n}' LIMIT 1 WAIT 50") for n in range(waiters)]
+    tests = []
+    for module in (table_module, waiters_module):
+        monkeypatch.setattr(module, "fields_of", lambda e: tests.append(e) or fields_of(e))
+    db.push("t", *({"id": f"r{n}"} for n in reversed(range(waiters))))
+    assert [job.value[0]["id"] for job in jobs] == [f"r{n}" for n in range(waiters)]
+    assert len(tests) == 2 * waiters
+
+
+def test_waiters_for_one_key_and_for_any_row_are_still_served_by_age(db):
+    wheres = ["id = 'x'", "id IS NOT NULL", "id = 'x'"]
+    jobs = [db.start(f"SELECT n FROM t WHERE {where} LIMIT 1 WAIT 50") for where in wheres]
+    db.push("t", *({"id": "x", "n": n} for n in range(3)))
+    assert [job.value for job in jobs] == [[{"n": n}] for n in range(3)]
