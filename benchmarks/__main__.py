@@ -3,10 +3,17 @@
 import os
 import sys
 
-from benchmarks import leases, peers
+from benchmarks import leases, peers, procs
 from benchmarks.servers import LOAD_CORE
 
-PARTS = {"resp": peers.resp, "mysql": peers.mysql, "memory": peers.memory, "leases": leases.leases}
+PARTS = {
+    "resp": peers.resp,
+    "mysql": peers.mysql,
+    "http": peers.http,
+    "memory": peers.memory,
+    "leases": leases.leases,
+    "procs": procs.procs,
+}
 
 os.sched_setaffinity(0, {LOAD_CORE})
 for name in sys.argv[1:] or PARTS:

@@ -4,6 +4,7 @@ import csv
 import re
 import subprocess
 from dataclasses import dataclass
+from tempfile import NamedTemporaryFile
 
 import pymysql
 import redis
@@ -62,6 +63,28 @@ def mariadb_slap(server: Running, count: int, grows: int, *statements: str) -> S
     _check(sql(server, length), expected)
     [seconds] = re.findall(r"Average number of seconds to run all queries: ([\d.]+)", output)
     return Sample(count / float(seconds), cpu)
+
+
+def wrk(server: Running) -> Sample:
+    """POSTs the row for three seconds."""
+    with NamedTemporaryFile("w", suffix=".lua") as script:
+        script.write(f"wrk.method = 'POST'; wrk.body = '{ROW}'")
+        script.flush()
+        options = (
+            "-t1",
+            "-c50",
+            "-d3s",
+            "-s",
+            script.name,
+            f"http://127.0.0.1:{server.http_port}/",
+        )
+        output, cpu = _generate(server, 1, program("wrk"), *options)
+    count = int(re.findall(r"(\d+) requests in", output)[0])
+    # Those in flight when wrk stops are stored but not counted.
+    stored = int(str(sql(server, "LLEN q"))) if server.mysql_port else count
+    if "Non-2xx" in output or "Socket errors" in output or not 0 <= stored - count <= 50:
+        raise RuntimeError(f"{stored} rows were stored, and wrk says: {output}")
+    return Sample(float(re.findall(r"Requests/sec: +([\d.]+)", output)[0]), cpu / count)
 
 
 def _check(length: object, expected: int) -> None:

@@ -1,13 +1,11 @@
-"""Uniform beside redis-server and a MariaDB MEMORY table."""
+"""Uniform beside redis-server, a MariaDB MEMORY table and twisted.web."""
 
 from functools import partial
 
 from benchmarks import servers
-from benchmarks.loads import INSERT, ROW, Sample, mariadb_slap, redis_benchmark, sql
-from benchmarks.report import compare, heading, row
+from benchmarks.loads import INSERT, ROW, Sample, mariadb_slap, redis_benchmark, sql, wrk
+from benchmarks.report import RATE_COLUMNS, compare, heading, row
 from benchmarks.servers import Running
-
-_RATE_COLUMNS = ("Ratio", "Server CPU µs per operation")
 
 
 def _push_and_pop(server: Running, depth: int) -> dict[str, Sample]:
@@ -19,7 +17,7 @@ def _push_and_pop(server: Running, depth: int) -> dict[str, Sample]:
 
 
 def resp() -> None:
-    heading("RESP, 50 clients", "Uniform per second", "redis-server per second", *_RATE_COLUMNS)
+    heading("RESP, 50 clients", "Uniform per second", "redis-server per second", *RATE_COLUMNS)
     with servers.uniform() as ours, servers.redis() as theirs:
         for depth in (1, 16):
             compare(partial(_push_and_pop, ours, depth), partial(_push_and_pop, theirs, depth))
@@ -35,7 +33,7 @@ def _insert_and_pop(server: Running, pop: str) -> dict[str, Sample]:
 
 
 def mysql() -> None:
-    heading("MySQL, 8 clients", "Uniform per second", "MariaDB per second", *_RATE_COLUMNS)
+    heading("MySQL, 8 clients", "Uniform per second", "MariaDB per second", *RATE_COLUMNS)
     with servers.uniform() as ours, servers.mariadb() as theirs:
         table = "CREATE TABLE bench.q (id INT, kind VARCHAR(16), n INT) ENGINE=MEMORY"
         sql(theirs, "CREATE DATABASE bench", table)
@@ -43,6 +41,18 @@ def mysql() -> None:
             partial(_insert_and_pop, ours, "SELECT * FROM q LIMIT 1"),
             partial(_insert_and_pop, theirs, "DELETE FROM q LIMIT 1 RETURNING id, kind, n"),
         )
+
+
+def _posts(server: Running) -> dict[str, Sample]:
+    if server.mysql_port:
+        sql(server, "TRUNCATE q")
+    return {"POST": wrk(server)}
+
+
+def http() -> None:
+    heading("HTTP, 50 connections", "Uniform per second", "twisted.web per second", *RATE_COLUMNS)
+    with servers.uniform() as ours, servers.twisted_web() as theirs:
+        compare(partial(_posts, ours), partial(_posts, theirs))
 
 
 def memory() -> None:

@@ -7,6 +7,7 @@ from statistics import median
 from benchmarks.loads import Sample
 
 ROUNDS = 5
+RATE_COLUMNS = ("Ratio", "Server CPU µs per operation")
 
 Run = Callable[[], dict[str, Sample]]
 

@@ -22,6 +22,7 @@ class Running:
     process: subprocess.Popen[bytes]
     resp_port: int = 0
     mysql_port: int = 0
+    http_port: int = 0
 
     def resident_bytes(self) -> int:
         pages = Path(f"/proc/{self.process.pid}/statm").read_text().split()[1]
@@ -35,7 +36,7 @@ class Running:
 def program(name: str) -> str:
     path = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
     if path is None:
-        sys.exit(f"{name} is missing; on Debian: apt-get install redis-server mariadb-server")
+        sys.exit(f"{name} is missing; on Debian: apt-get install redis-server mariadb-server wrk")
     return path
 
 
@@ -68,16 +69,17 @@ def _started(port: int, *command: object) -> Iterator[subprocess.Popen[bytes]]:
 
 @contextmanager
 def uniform() -> Iterator[Running]:
-    resp, mysql = _free_port(), _free_port()
+    resp, mysql, http = _free_port(), _free_port(), _free_port()
     with TemporaryDirectory() as folder:
         playbook = Path(folder, "bench.uniform")
         playbook.write_text(f"""
             CREATE TABLE q ({{"Size": 10000000}});
             CREATE SERVER MYSQL m ({{"Bind": "127.0.0.1:{mysql}"}});
+            CREATE SERVER HTTP h ({{"Bind": "127.0.0.1:{http}", "Table": "q"}});
             CREATE SERVER REDIS r ({{"Bind": "127.0.0.1:{resp}"}});
         """)
         with _started(resp, sys.executable, "-m", "uniform", "-c", playbook) as process:
-            yield Running(process, resp, mysql)
+            yield Running(process, resp, mysql, http)
 
 
 @contextmanager
@@ -100,3 +102,10 @@ def mariadb() -> Iterator[Running]:
         )
         with _started(port, program("mariadbd"), *common, *options) as process:
             yield Running(process, mysql_port=port)
+
+
+@contextmanager
+def twisted_web() -> Iterator[Running]:
+    port = _free_port()
+    with _started(port, sys.executable, Path(__file__).with_name("empty_site.py"), port) as process:
+        yield Running(process, http_port=port)

@@ -10,7 +10,7 @@ import subprocess
 import pytest
 import redis
 
-from tests.support.process import ROOT, SERVERS, TWISTD, UNIFORM, Server, eventually, free_port
+from tests.support.process import SERVERS, TWISTD, UNIFORM, Server, eventually, free_port
 
 STARTS = {
     "uniform": [UNIFORM],
@@ -130,11 +130,3 @@ def test_twistd_serves_as_a_daemon_as_soon_as_it_returns(tmp_path):
         os.kill(int((tmp_path / "twistd.pid").read_text()), signal.SIGTERM)
     eventually(lambda: not (tmp_path / "twistd.pid").exists())
     assert "REDIS listening" in (tmp_path / "twistd.log").read_text()
-
-
-@pytest.mark.parametrize("path", sorted(ROOT.glob("playbooks/*.uniform")), ids=lambda p: p.name)
-def test_every_example_playbook_serves(tmp_path, path):
-    server = Server.of_example(tmp_path, path.name)
-    assert server.redis().rpush("jobs", "x") == 1
-    assert server.mysql().cursor().execute("SELECT * FROM jobs") == 1
-    assert server.stop() == 0

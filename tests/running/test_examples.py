@@ -1,0 +1,73 @@
+"""Each playbook in playbooks/ does what its comments say. test_delivery.py runs job-queue."""
+
+import json
+import subprocess
+import sys
+from urllib.request import ProxyHandler, build_opener
+
+import pytest
+
+from tests.support.process import ROOT, Server
+
+
+@pytest.fixture
+def example(request, tmp_path):
+    """The playbook that the test is named after."""
+    name = request.node.name.removeprefix("test_").replace("_", "-")
+    server = Server.of_example(tmp_path, f"{name}.uniform")
+    yield server
+    assert server.stop() == 0
+
+
+def post(server, path, body):
+    url = f"http://127.0.0.1:{server.port_of('HTTP')}{path}"
+    with build_opener(ProxyHandler({})).open(url, body, timeout=20) as response:
+        return response.status, response.read()
+
+
+def test_no_playbook_goes_untested():
+    names = {path.stem.replace("-", "_") for path in ROOT.glob("playbooks/*.uniform")}
+    assert {name for name in names if f"test_{name}" not in globals()} == {"job_queue"}
+
+
+def test_quickstart(example):
+    example.redis().rpush("jobs", '{"kind": "email"}')
+    assert example.mysql().cursor().execute("SELECT * FROM jobs WHERE kind = 'email'") == 1
+
+
+def test_webhooks(example):
+    assert [post(example, path, b"{}")[0] for path in ("/stripe", "/other")] == [202, 202]
+    assert example.run("SELECT u_body FROM payments") == [{"u_body": "e30="}]
+    assert example.run("SELECT SCRIPT_NAME FROM hooks") == [{"SCRIPT_NAME": "/other"}]
+
+
+def test_request_response(example):
+    assert post(example, "/health", None) == (200, b"ok\n")
+    command = [sys.executable, ROOT / "examples/responder.py", str(example.resp_port)]
+    with subprocess.Popen(command) as responder:
+        try:
+            assert post(example, "/", b"hello") == (200, b"HELLO")
+        finally:
+            responder.kill()
+
+
+def test_mirroring(example):
+    example.run("INSERT INTO orders (total) VALUES (5), (5000)")
+    example.run("RPOP orders")
+    assert example.run("SELECT total, reason FROM review") == [{"total": 5000, "reason": "large"}]
+    assert example.run("SELECT total FROM audit") == [{"total": 5}]
+
+
+def test_overflow(example):
+    client = example.redis()
+    for n in range(150):
+        client.rpush("jobs", n)
+    assert [int(client.lpop("jobs")) for _ in range(150)] == list(range(150))
+
+
+def test_encryption(example):
+    shop, billing = example.redis(), example.mysql().cursor()
+    shop.rpush("payments", *['{"card": "4242"}'] * 2)
+    assert json.loads(shop.lpop("payments"))["card"] != "4242"
+    billing.execute("SELECT card FROM payments")
+    assert billing.fetchall() == (("4242",),)
