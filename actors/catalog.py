@@ -163,7 +163,7 @@ class Catalog(Actor):
         if table.options.buffer_size:
             address, poll_ms = table.address, table.options.buffer_long_poll_ms
             self._directory.routes[f"@{name}"] = Route(
-                address, address, address, False, poll_ms=poll_ms
+                address, address, address, False, is_buffer=True, poll_ms=poll_ms
             )
 
     def _dead_letters(self, name: str, options: TableOptions) -> ActorAddress | None:

@@ -10,6 +10,7 @@ from twisted.internet.interfaces import IReactorTime
 from uniform.actors.catalog import Catalog, OpenCatalog
 from uniform.actors.directory import Directory
 from uniform.actors.host import Host
+from uniform.actors.ids import uuids
 from uniform.actors.log import Log
 from uniform.actors.messages import Level
 from uniform.actors.system import ReactorBase
@@ -27,6 +28,7 @@ class Database:
         self.directory = Directory()
         self.log: Log = Log(self.base, self.directory, host.write_log)
         self.plans = PlanCache()
+        self.uuids = uuids()
         self.session_numbers = count(1)
         self._started = now()
         self._system = ActorSystem(systemBase=self.base, transientUnique=True)

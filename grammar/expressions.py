@@ -119,7 +119,6 @@ def leaves(condition: Condition | None) -> Iterator[Condition]:
         yield condition
 
 
-def draws(condition: Condition | None) -> bool:
-    """Whether it uses RAND."""
+def uses(condition: Condition | None, function: type[Node]) -> bool:
     sides = (side for test in leaves(condition) for side in astuple(test))
-    return any(isinstance(side, Rand) for side in sides)
+    return any(isinstance(side, function) for side in sides)

@@ -2,7 +2,6 @@
 guessed, met again after a restart, or taken for a row's u_id."""
 
 import re
-from uuid import uuid4
 
 from uniform.grammar.errors import Code, UniformError, brief
 
@@ -17,7 +16,3 @@ def checked_receipt(text: bytes) -> bytes:
         cause = f"'{shown}' is not a receipt; use the u_receipt of a leased row"
         raise UniformError(Code.BAD_VALUE, cause, shown)
     return text
-
-
-def new_receipt() -> bytes:
-    return RECEIPT_PREFIX + str(uuid4()).encode()

@@ -72,18 +72,13 @@ class ChainActor(Actor):
         self._clock: Callable[[], float] = rewire.clock
         self._log = rewire.log
         known, self._procs = self._procs, {}
-        by_kind: dict[str, list[Proc]] = {}
         for spec in rewire.procs:
             proc = known.get(spec.name)
             if proc is None or proc.spec != spec:
                 proc = Proc(spec, proc.tally if proc else Tally())
             self._procs[spec.name] = proc
-            if spec.options.enabled:
-                by_kind.setdefault(spec.kind, []).append(proc)
-        one_at_a_time = any(proc.one_at_a_time for procs in by_kind.values() for proc in procs)
-        branches = len(by_kind.get("MIRROR_WRITE", ()))
-        branches += ("AUTO_REPLY" in by_kind) + ("DEFLECT_WRITE_ON_FULL_TABLE" in by_kind)
-        self._setup = Setup(rewire.table, by_kind, rewire.routes, one_at_a_time, branches)
+        enabled = [proc for proc in self._procs.values() if proc.options.enabled]
+        self._setup = Setup(rewire.table, enabled, rewire.routes)
 
     async def _serve(self, job: Job, batch: msg.Batch, sender: ActorAddress) -> None:
         outcomes: list[Outcome]

@@ -1,10 +1,8 @@
 """Mirror copies and automatic replies: rows that a proc adds, whose fate fails no one."""
 
-from msgspec.structs import replace
-
-from uniform.actors.chain.job import Job, Live, Parcel
-from uniform.actors.chain.proc import Proc
-from uniform.actors.results import Partly, Stored, Written
+from uniform.actors.chain.job import Job, Parcel
+from uniform.actors.chain.proc import Live, Proc
+from uniform.actors.results import Partly, Written
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import MAX_COPIES
 
@@ -30,14 +28,14 @@ async def send_on(job: Job, proc: Proc, parcels: list[Parcel], branches: int) ->
     allowance, fired = job.trip.allowance // branches, (*job.trip.fired, proc.name)
     outcomes: list[Written]
     if allowance:
-        trip = replace(job.trip, allowance=allowance, fired=fired)
-        outcomes = await job.write_to(proc.dest, parcels, trip)
+        outcomes = await job.write_to(proc.dest, parcels, allowance, fired)
     else:
         cause = f"this row's mirrors branch more than {MAX_COPIES} ways"
         outcomes = [UniformError(Code.LOOP, cause)] * len(parcels)
     for parcel, outcome in zip(parcels, outcomes):
-        if not isinstance(outcome, Stored):
-            refusal = outcome.refusal if isinstance(outcome, Partly) else outcome
-            job.report(proc, refusal, len(parcel))
+        if type(outcome) is UniformError:
+            job.report(proc, outcome, len(parcel))
+        elif type(outcome) is Partly:
+            job.report(proc, outcome.refusal, len(parcel) - outcome.count)
     await job.fired(proc, sum(map(len, parcels)))
     return outcomes

@@ -1,14 +1,13 @@
 """One request on its way through a chain, and what its stages can ask for."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Protocol
 
-from msgspec import Struct
 from msgspec.structs import replace
 from thespian.actors import ActorAddress
 
 from uniform.actors import messages as msg
-from uniform.actors.chain.proc import Proc
+from uniform.actors.chain.proc import Live, Proc
 from uniform.actors.directory import Route
 from uniform.actors.results import Appended, Outcome, Rows, Written
 from uniform.actors.table.rows import Intake
@@ -17,24 +16,32 @@ from uniform.grammar import statements as st
 from uniform.grammar.cases import CONNECTION, METADATA
 from uniform.grammar.errors import Code, UniformError, internal_error
 from uniform.grammar.limits import MAX_HOPS
-from uniform.grammar.predicates import Predicate, compile_condition
-from uniform.grammar.values import from_json
+from uniform.grammar.predicates import compile_condition
+from uniform.grammar.procs import WRITE_KINDS
 
 # The rows of one statement, which a table stores all or none of.
 Parcel = list[bytes]
 
 
-class Setup(Struct):
+class Setup:
     """A chain's configuration. A job keeps the one that it began with."""
 
-    table: str
-    # The enabled procs by kind, each kind in order of creation.
-    procs: dict[str, list[Proc]]
-    routes: Mapping[str, Route]
-    # Whether the statements of a batch must go through one at a time.
-    one_at_a_time: bool
-    # How many other tables one written row can lead to.
-    branches: int
+    def __init__(self, table: str, procs: list[Proc], routes: Mapping[str, Route]) -> None:
+        self.table, self.routes = table, routes
+        # By kind, each kind in order of creation.
+        self.procs: dict[str, list[Proc]] = {}
+        for proc in procs:
+            self.procs.setdefault(proc.kind, []).append(proc)
+        self.steady = {
+            kind: [proc.live(0) for proc in some]
+            for kind, some in self.procs.items()
+            if all(proc.is_steady for proc in some)
+        }
+        self.write_stages = [kind for kind in WRITE_KINDS if kind in self.procs]
+        self.one_at_a_time = any(proc.one_at_a_time for proc in procs)
+        # How many other tables one written row can lead to.
+        self.branches = len(self.procs.get("MIRROR_WRITE", ()))
+        self.branches += len({"AUTO_REPLY", "DEFLECT_WRITE_ON_FULL_TABLE"} & self.procs.keys())
 
 
 class Services(Protocol):
@@ -51,16 +58,6 @@ class Services(Protocol):
     def report(self, proc: Proc, refusal: UniformError, rows: int) -> None: ...
 
 
-class Live(Struct):
-    """A proc that applies to this request, and the test that each row must still pass."""
-
-    proc: Proc
-    test: Predicate | None
-
-    def matches(self, row: bytes) -> bool:
-        return self.test is None or bool(self.test(from_json(row)))
-
-
 class Job:
     def __init__(self, chain: Services, setup: Setup, bounds: msg.Bounds, trip: msg.Trip) -> None:
         self.task = Task()
@@ -70,8 +67,10 @@ class Job:
 
     def admit(self, values: list[bytes]) -> Parcel:
         """Stamped here, so that a row and its copies share their u_id."""
-        rows = self._chain.intake.admit(values, self._chain.now())
-        return [row if isinstance(row, bytes) else row.row for row in rows]
+        rows = []
+        for row in self._chain.intake.admit(values, self._chain.now()):
+            rows.append(row if isinstance(row, bytes) else row.row)
+        return rows
 
     async def live(self, kind: str) -> list[Live]:
         found, now = [], self._chain.now()
@@ -79,8 +78,7 @@ class Job:
             if proc.window and not proc.window.is_open(now):
                 continue
             if proc.request_case is None or await self._finds_a_row(proc.request_case, now):
-                case = proc.record_case
-                found.append(Live(proc, None if case is None else compile_condition(case, now)))
+                found.append(proc.live(now))
         return found
 
     async def first(self, kind: str) -> Proc | None:
@@ -106,33 +104,36 @@ class Job:
 
     # Its own table
 
-    async def ask_table(self, statement: st.TableStatement) -> Outcome:
+    def ask_table(self, statement: st.TableStatement) -> Awaitable[Outcome]:
         address = self.setup.routes[self.table].table
-        return await self._chain.call(self.task, address, msg.Batch([statement], self._bounds))
+        return self._chain.call(self.task, address, msg.Batch([statement], self._bounds))
 
     async def store(self, parcels: list[Parcel]) -> list[Written]:
         return _written(await self.ask_table(msg.Append(self.table, parcels)), len(parcels))
 
     # Other tables, through their own procs
 
-    async def write_to(self, table: str, parcels: list[Parcel], trip: msg.Trip) -> list[Written]:
-        route, append = self.setup.routes[table], msg.Append(table, parcels)
-        return _written(await self._hop(route.writes, append, trip), len(parcels))
+    async def write_to(
+        self, table: str, parcels: list[Parcel], allowance: int, fired: tuple[str, ...]
+    ) -> list[Written]:
+        trip = self.trip
+        if len(trip.path) >= MAX_HOPS:
+            return [self._too_far(table)] * len(parcels)
+        trip = msg.Trip(trip.metadata, trip.connection, (*trip.path, self.table), fired, allowance)
+        batch = msg.Batch([msg.Append(table, parcels)], self._bounds, False, trip)
+        outcome = await self._chain.call(self.task, self.setup.routes[table].writes, batch)
+        return _written(outcome, len(parcels))
 
     async def read_from(self, table: str, read: msg.Read) -> Outcome:
-        return await self._hop(
-            self.setup.routes[table].reads, replace(read, table=table), self.trip
-        )
+        if len(self.trip.path) >= MAX_HOPS:
+            return self._too_far(table)
+        trip = replace(self.trip, path=(*self.trip.path, self.table))
+        batch = msg.Batch([replace(read, table=table)], self._bounds, trip=trip)
+        return await self._chain.call(self.task, self.setup.routes[table].reads, batch)
 
-    async def _hop(
-        self, address: ActorAddress, statement: st.TableStatement, trip: msg.Trip
-    ) -> Outcome:
-        path = (*trip.path, self.table)
-        if len(path) > MAX_HOPS:
-            shown = " -> ".join((*path[:8], "...", statement.table))
-            return UniformError(Code.LOOP, f"refused after {MAX_HOPS} hops between tables: {shown}")
-        batch = msg.Batch([statement], self._bounds, trip=replace(trip, path=path))
-        return await self._chain.call(self.task, address, batch)
+    def _too_far(self, table: str) -> UniformError:
+        shown = " -> ".join((*self.trip.path[:8], "...", table))
+        return UniformError(Code.LOOP, f"refused after {MAX_HOPS} hops between tables: {shown}")
 
 
 def _written(outcome: Outcome, parcels: int) -> list[Written]:

@@ -8,6 +8,8 @@ from uniform.grammar import expressions as ex
 from uniform.grammar import procs
 from uniform.grammar.cases import RECORD, read_case
 from uniform.grammar.patches import read_patch
+from uniform.grammar.predicates import Predicate, compile_condition
+from uniform.grammar.values import from_json
 
 
 class Tally(Struct, rename="pascal"):
@@ -41,8 +43,17 @@ class Proc:
         """Whether two statements in one batch could rightly meet it in different states."""
         case = self.request_case
         return bool(self.options.post_wait_ms) or (
-            case is not None and (not case.table.startswith("$") or ex.draws(case.where))
+            case is not None and (not case.table.startswith("$") or ex.uses(case.where, ex.Rand))
         )
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether it meets every request alike, so that it can be made `live` just once."""
+        return not (self.window or self.request_case or ex.uses(self.record_case, ex.AgeMs))
+
+    def live(self, now: int) -> "Live":
+        case = self.record_case
+        return Live(self, None if case is None else compile_condition(case, now))
 
     def changed(self, row: bytes) -> bytes:
         """The row, transformed if this is a transform, and then patched."""
@@ -52,3 +63,13 @@ class Proc:
 
     def changed_all(self, rows: list[bytes]) -> list[bytes]:
         return list(map(self.changed, rows)) if self._patch else rows
+
+
+class Live(Struct):
+    """A proc that applies to a request, and the test that each row must still pass."""
+
+    proc: Proc
+    test: Predicate | None
+
+    def matches(self, row: bytes) -> bool:
+        return self.test is None or bool(self.test(from_json(row)))

@@ -1,5 +1,6 @@
 """What a chain does with each kind of statement that reaches it."""
 
+from collections.abc import Awaitable
 from functools import partial
 from typing import cast
 
@@ -15,22 +16,28 @@ from uniform.grammar.errors import Code, UniformError
 async def serve(job: Job, statements: list[st.TableStatement]) -> list[Outcome]:
     """A batch is a run of pushes, or any one statement."""
     if type(statements[0]) is st.Insert:
-        values = [cast(st.Insert, each).values for each in statements]
-        outcomes = await unless_refused(values, job.admit, partial(_write_all, job))
-        return list(map(_as_told, outcomes, values))
+        pushes = cast("list[st.Insert]", statements)
+        outcomes = await unless_refused(
+            pushes, lambda push: job.admit(push.values), partial(_write_all, job)
+        )
+        if Partly in map(type, outcomes):
+            return list(map(_as_told, outcomes, pushes))
+        return cast("list[Outcome]", outcomes)
     return [await _serve_one(job, statements[0])]
 
 
-async def _write_all(job: Job, parcels: list[Parcel]) -> list[Written]:
-    if not job.setup.one_at_a_time:
-        return await write(job, parcels)
-    return [(await write(job, [parcel]))[0] for parcel in parcels]
+def _write_all(job: Job, parcels: list[Parcel]) -> Awaitable[list[Written]]:
+    return _write_each(job, parcels) if job.setup.one_at_a_time else write(job, 0, parcels)
 
 
-def _as_told(outcome: Written, values: list[bytes]) -> Outcome:
+async def _write_each(job: Job, parcels: list[Parcel]) -> list[Written]:
+    return [(await write(job, 0, [parcel]))[0] for parcel in parcels]
+
+
+def _as_told(outcome: Written, push: st.Insert) -> Outcome:
     if type(outcome) is not Partly:
         return cast(Outcome, outcome)
-    tally = f"the first {outcome.count} of {len(values)} rows were stored"
+    tally = f"the first {outcome.count} of {len(push.values)} rows were stored"
     return UniformError(outcome.refusal.code, f"{outcome.refusal.cause}; {tally}")
 
 

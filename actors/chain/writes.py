@@ -4,21 +4,18 @@ A stage takes the parcels of one or more statements, hands some or all of them `
 an outcome for each. Whatever is stored of a parcel is its first rows, never a scattering.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
 from typing import TypeAlias, TypeVar
 
-from msgspec.structs import replace
-
 from uniform.actors.chain.copies import mirror, not_yet_fired, send_on
-from uniform.actors.chain.job import Job, Live, Parcel
-from uniform.actors.chain.proc import Proc
-from uniform.actors.messages import Trip
+from uniform.actors.chain.job import Job, Parcel
+from uniform.actors.chain.proc import Live, Proc
 from uniform.actors.results import Partly, Stored, Written
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import MAX_REQUEST_BYTES, MAX_STORED_BYTES
-from uniform.grammar.procs import WRITE_KINDS, AutoReplyOptions
+from uniform.grammar.procs import AutoReplyOptions
 from uniform.grammar.values import from_json, to_json
 
 Onward: TypeAlias = Callable[[list[Parcel]], Awaitable[list[Written]]]
@@ -27,16 +24,28 @@ Stage: TypeAlias = Callable[[Job, list[Live], list[Parcel], Onward], Awaitable[l
 Given = TypeVar("Given")
 
 
-async def write(job: Job, parcels: list[Parcel], stage: int = 0) -> list[Written]:
-    for at in range(stage, len(_ORDER)):
-        if _ORDER[at] in job.setup.procs and (procs := await job.live(_ORDER[at])):
-            return await STAGES[_ORDER[at]](job, procs, parcels, partial(write, job, stage=at + 1))
-    return await job.store(parcels)
+def write(job: Job, stage: int, parcels: list[Parcel]) -> Awaitable[list[Written]]:
+    """From this stage on. A stage that has nothing to do afterwards returns what the next one
+    gave it, unawaited, since every coroutine between a job and its answer costs time."""
+    stages = job.setup.write_stages
+    if stage == len(stages):
+        return job.store(parcels)
+    kind, onward = stages[stage], partial(write, job, stage + 1)
+    if procs := job.setup.steady.get(kind):
+        return STAGES[kind](job, procs, parcels, onward)
+    return _if_any_are_live(job, kind, parcels, onward)
 
 
-async def unless_refused(
-    given: list[Given], prepare: Callable[[Given], Parcel], onward: Onward
+async def _if_any_are_live(
+    job: Job, kind: str, parcels: list[Parcel], onward: Onward
 ) -> list[Written]:
+    procs = await job.live(kind)
+    return await (STAGES[kind](job, procs, parcels, onward) if procs else onward(parcels))
+
+
+def unless_refused(
+    given: list[Given], prepare: Callable[[Given], Parcel], onward: Onward
+) -> Awaitable[list[Written]]:
     """Hand on the parcels for which `prepare` does not raise."""
     parcels, refusals = [], []
     for at, each in enumerate(given):
@@ -44,19 +53,25 @@ async def unless_refused(
             parcels.append(prepare(each))
         except UniformError as refusal:
             refusals.append((at, refusal.with_traceback(None)))
+    return _among_refusals(parcels, refusals, onward) if refusals else onward(parcels)
+
+
+async def _among_refusals(
+    parcels: list[Parcel], refusals: list[tuple[int, UniformError]], onward: Onward
+) -> list[Written]:
     outcomes = await onward(parcels) if parcels else []
-    for at, each_refusal in refusals:
-        outcomes.insert(at, each_refusal)
+    for at, refusal in refusals:
+        outcomes.insert(at, refusal)
     return outcomes
 
 
 # Stages that send rows elsewhere
 
 
-async def _deflect(
+def _deflect(
     job: Job, procs: list[Live], parcels: list[Parcel], onward: Onward
-) -> list[Written]:
-    return await _fork(procs, parcels, partial(_move, job, job.trip), onward)
+) -> Awaitable[list[Written]]:
+    return _fork(procs, parcels, partial(_move, job, job.trip.allowance), onward)
 
 
 async def _overflow(
@@ -65,14 +80,16 @@ async def _overflow(
     outcomes = await onward(parcels)
     for at, outcome in enumerate(outcomes):
         if isinstance(outcome, UniformError) and outcome.code is Code.TABLE_FULL:
-            trip = replace(job.trip, allowance=job.trip.allowance // job.setup.branches)
+            divert = partial(_move, job, job.trip.allowance // job.setup.branches)
             # Rows that no proc takes get another try, as without the others they may now fit.
-            [outcomes[at]] = await _fork(procs, [parcels[at]], partial(_move, job, trip), onward)
+            [outcomes[at]] = await _fork(procs, [parcels[at]], divert, onward)
     return outcomes
 
 
-async def _move(job: Job, trip: Trip, proc: Proc, parcels: list[Parcel]) -> list[Written]:
-    outcomes = await job.write_to(proc.dest, list(map(proc.changed_all, parcels)), trip)
+async def _move(job: Job, allowance: int, proc: Proc, parcels: list[Parcel]) -> list[Written]:
+    outcomes = await job.write_to(
+        proc.dest, list(map(proc.changed_all, parcels)), allowance, job.trip.fired
+    )
     for parcel, outcome in zip(parcels, outcomes):
         if type(outcome) is not Stored:
             proc.tally.failed += len(parcel) - _stored_count(outcome)
@@ -80,17 +97,25 @@ async def _move(job: Job, trip: Trip, proc: Proc, parcels: list[Parcel]) -> list
     return outcomes
 
 
-async def _fork(
+def _fork(
     procs: list[Live], parcels: list[Parcel], divert: Divert, onward: Onward
-) -> list[Written]:
+) -> Awaitable[list[Written]]:
     """Each row goes to the first proc that it matches, or onward, strictly in the order given."""
+    ways: list[Proc | None] = []
+    for parcel in parcels:
+        for row in parcel:
+            for each in procs:
+                if each.matches(row):
+                    ways.append(each.proc)
+                    break
+            else:
+                ways.append(None)
+    return _each_its_way(parcels, iter(ways), divert, onward) if any(ways) else onward(parcels)
 
-    def way_of(row: bytes) -> Proc | None:
-        for each in procs:
-            if each.matches(row):
-                return each.proc
-        return None
 
+async def _each_its_way(
+    parcels: list[Parcel], row_ways: Iterator[Proc | None], divert: Divert, onward: Onward
+) -> list[Written]:
     def send(way: Proc | None, some: list[Parcel]) -> Awaitable[list[Written]]:
         return onward(some) if way is None else divert(way, some)
 
@@ -98,7 +123,7 @@ async def _fork(
     together: list[Parcel] = []
     their_way = None
     for parcel in parcels:
-        ways = list(map(way_of, parcel))
+        ways = list(islice(row_ways, len(parcel)))
         whole = ways.count(ways[0]) == len(ways)
         if together and not (whole and ways[0] is their_way):
             outcomes += await send(their_way, together)
@@ -247,4 +272,3 @@ STAGES: dict[str, Stage] = {
     "AUTO_REPLY": _auto_reply,
     "DEFLECT_WRITE_ON_FULL_TABLE": _overflow,
 }
-_ORDER = tuple(WRITE_KINDS)

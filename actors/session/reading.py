@@ -1,5 +1,6 @@
 """Reads that wait, or that pass through procs."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from uniform.actors.results import Loan, Result, Rows
 from uniform.actors.table.rows import as_leased, project
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, internal_error
-from uniform.grammar.receipts import new_receipt
+from uniform.grammar.receipts import RECEIPT_PREFIX
 
 if TYPE_CHECKING:
     from uniform.actors.session.session import Session
@@ -111,20 +112,22 @@ async def _attempt(
     try:
         if loan.lender and session.bounds.hung_up:
             raise UniformError(Code.INTERRUPTED, "no rows are given to a client that has hung up")
-        rows, fates = _final_form(select, loan)
+        rows, fates = _final_form(select, loan, session.database.uuids)
     finally:
         if loan.lender:
             await _settle(session, msg.Settle(loan.lender, mover, fates, select.lease_ms))
     return rows, loan
 
 
-def _final_form(select: st.Select, loan: Loan) -> tuple[Rows, list[bool | bytes]]:
+def _final_form(
+    select: st.Select, loan: Loan, uuids: Iterator[bytes]
+) -> tuple[Rows, list[bool | bytes]]:
     fates: dict[int, bool | bytes] = {}
     rows = []
     for item in loan.items:
         row = item.row
         if select.lease_ms:
-            fates[item.position] = receipt = new_receipt()
+            fates[item.position] = receipt = RECEIPT_PREFIX + next(uuids)
             row = as_leased(row, receipt, item.attempts + 1)
         rows.append(project(row, select.columns) if select.columns else row)
     labels = tuple(label for label, _ in select.columns)

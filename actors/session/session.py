@@ -16,6 +16,7 @@ from uniform.actors.database import Database
 from uniform.actors.directory import Route
 from uniform.actors.messages import (
     UNBOUNDED,
+    Append,
     Batch,
     Bounds,
     Lend,
@@ -91,8 +92,11 @@ class Session:
         route = self._routes.get(statements[0].table)
         if route is not None and route.is_plain:
             work = self.link.apply(route.table, Batch(statements, self.bounds))
+        elif route is not None and type(statements[0]) is st.Insert and not route.is_buffer:
+            pushes = statements if len(statements) == 1 else list(takewhile(_is_push, statements))
+            work = self.link.apply(route.writes, Batch(pushes, self.bounds, False, self._trip()))
         else:
-            work = self._run_routed(statements)
+            work = self._run_routed(statements[0])
         watched = self.options.latency_target_ms >= 0 or self.database.log.level is _DEBUG
         if watched or self.in_transaction or not self.autocommit:
             return self._watch(statements, work)
@@ -113,7 +117,7 @@ class Session:
         waits = isinstance(statement, st.Select) and statement.wait_ms
         if waits:
             self.link.check_client()
-        work = self._watch([statement], self._run_routed([statement])) if waits else None
+        work = self._watch([statement], self._run_routed(statement)) if waits else None
         [outcome] = await (work or self.run_prompt([statement]))
         if isinstance(outcome, UniformError):
             raise outcome
@@ -145,19 +149,11 @@ class Session:
     def _trip(self) -> Trip:
         return Trip(self.metadata, {**self.origin, "User": self.user})
 
-    async def _run_routed(self, statements: list[st.TableStatement]) -> list[Outcome]:
-        """The pushes at the front of the statements, or else the first, by way of any procs."""
-        first = statements[0]
+    async def _run_routed(self, statement: st.TableStatement) -> list[Outcome]:
         try:
-            route = self.database.directory.route(first.table)
-            if type(first) is not st.Insert:
-                return [await self._run_one(first, route)]
-            if first.table.startswith("@"):
-                raise UniformError(Code.UNSUPPORTED, "only BUFFER_CATCH writes to a buffer")
+            return [await self._run_one(statement, self.database.directory.route(statement.table))]
         except UniformError as refusal:
             return [refusal.with_traceback(None)]
-        pushes = list(takewhile(lambda each: type(each) is st.Insert, statements))
-        return await self.link.apply(route.writes, Batch(pushes, self.bounds, trip=self._trip()))
 
     async def _run_one(self, statement: st.TableStatement, route: Route) -> Result:
         match statement:
@@ -171,9 +167,11 @@ class Session:
                 routes = filter(None, map(self._routes.get, route.lenders))
                 results = [await self.ask(each.table, statement) for each in (route, *routes)]
                 return Affected(sum(each.count for each in results if isinstance(each, Affected)))
+            case st.Insert():
+                raise UniformError(Code.UNSUPPORTED, "only BUFFER_CATCH writes to a buffer")
             case Lend():
                 return await self.ask(route.reads, statement)
-            case MoveIn():
+            case MoveIn() | Append():
                 return await self.ask(route.writes, statement)
         return await self.ask(route.table, statement)
 
@@ -206,6 +204,10 @@ class Session:
             log.note(Level.DEBUG, self.name, line)
         if 0 <= target < took:
             log.note(Level.ERROR, self.name, f"{told[0]} took {took:.3f} ms; target {target:g} ms")
+
+
+def _is_push(statement: st.TableStatement) -> bool:
+    return type(statement) is st.Insert
 
 
 def _number(value: Value, default: int) -> int:

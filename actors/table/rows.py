@@ -4,17 +4,14 @@ A value that is not a JSON object is kept in `u_body`. Its row starts with a spa
 ignores and which tells a Redis pop to hand back the original bytes.
 """
 
-import os
 import re
-import struct
 from base64 import b64decode, b64encode
-from binascii import hexlify
-from itertools import chain
 from typing import TypeAlias
 
 import msgspec
 from msgspec import Struct
 
+from uniform.actors.ids import uuids
 from uniform.actors.table.lanes import PRIORITIES, USUAL_PRIORITY
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.expressions import Column
@@ -36,19 +33,8 @@ from uniform.grammar.values import (
 BARE = b" "
 
 _RESERVED = frozenset(("u_id", "u_created_at", "u_body", "u_priority", "u_run_at", "u_delay_ms"))
-_may_be_placed = re.compile(rb"u_(?:priority|run_at|delay_ms)|\\u00").search
-_IDS_AT_ONCE = 256
-_VARIANT_DIGITS = bytes.maketrans(b"0123456789abcdef", b"89ab" * 4)
-
-
-def _random_uuids() -> tuple[bytes, ...]:
-    """Version 4 UUIDs, made in bulk because `str(uuid4())` costs more than the rest of a push."""
-    text = bytearray(hexlify(os.urandom(18 * _IDS_AT_ONCE)))
-    for dash in (8, 13, 18, 23):
-        text[dash::36] = b"-" * _IDS_AT_ONCE
-    text[14::36] = b"4" * _IDS_AT_ONCE
-    text[19::36] = text[19::36].translate(_VARIANT_DIGITS)
-    return struct.unpack("36s" * _IDS_AT_ONCE, text)
+# The last choice is for a name that is spelt with escapes.
+_may_be_placed = re.compile(rb"u(?:_priority|_run_at|_delay_ms|00)").search
 
 
 class Placed(Struct, gc=False):
@@ -63,10 +49,8 @@ Admitted: TypeAlias = bytes | Placed
 
 
 class Intake:
-    """Each table has its own, so that no pool of ids is ever shared by a fork."""
-
     def __init__(self) -> None:
-        self._uuids = chain.from_iterable(iter(_random_uuids, None))
+        self._uuids = uuids()
         self._now = -1
 
     def admit(self, values: list[bytes], now: int) -> list[Admitted]:

@@ -5,7 +5,8 @@ leaves the table as it was.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice, repeat
+from functools import partial
+from itertools import chain, islice, repeat
 from time import perf_counter
 
 from msgspec import Struct
@@ -14,7 +15,7 @@ from uniform.actors.messages import UNBOUNDED, Append, Bounds, least
 from uniform.actors.results import Affected, Appended, Rows, Scalar, Stored
 from uniform.actors.table.entries import Entry, fields_of, row_of
 from uniform.actors.table.holds import Hold
-from uniform.actors.table.rows import Intake, Placed, as_leased, place, project
+from uniform.actors.table.rows import Admitted, Intake, Placed, as_leased, place, project
 from uniform.actors.table.store import Store
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
@@ -82,34 +83,48 @@ class Table:
     def insert_together(self, statements: list[st.TableStatement], now: int) -> list[Stored] | None:
         """A pipeline of one-row pushes, for the price of one. None if it is anything else, or if
         any would be refused: nothing has then changed, and they can be run one by one."""
-        store = self.store
         values = [s.values[0] for s in statements if type(s) is st.Insert and len(s.values) == 1]
-        if len(values) < len(statements) or store.held + len(values) > self.options.size:
+        if len(values) < len(statements):
+            return None
+        return self._add_singles(partial(self._intake.admit, values, now), len(values), now)
+
+    def _add_singles(
+        self, admit: Callable[[], list[Admitted]], count: int, now: int
+    ) -> list[Stored] | None:
+        store = self.store
+        if store.held + count > self.options.size:
             return None
         try:
-            rows = self._intake.admit(values, now)
-            if Placed in map(type, rows):
+            if Placed in map(type, rows := admit()):
                 return None
             store.add(rows, now)
         except UniformError:
             return None
-        self.counters.inserted += len(rows)
-        return list(map(Stored, repeat(1), range(store.ready + 1 - len(rows), store.ready + 1)))
+        self.counters.inserted += count
+        lengths = range(store.ready + 1 - count, store.ready + 1)
+        return list(map(Stored, repeat(1), lengths, repeat(self.name)))
 
     def append(self, append: Append, bounds: Bounds, now: int) -> Appended:
-        store, outcomes = self.store, Appended([])
-        for rows in append.parcels:
+        store, parcels, outcomes = self.store, append.parcels, Appended([])
+        if 1 < len(parcels) == sum(map(len, parcels)):
+            admit = partial(self._place, list(chain.from_iterable(parcels)), now)
+            if stored := self._add_singles(admit, len(parcels), now):
+                return Appended([*stored])
+        for rows in parcels:
             try:
                 if store.held + len(rows) > self.options.size:
                     raise self.full(len(rows))
-                # A buffer keeps the order of arrival; priorities and delays are for the table.
-                store.add([*rows] if self.is_buffer else [place(row, now) for row in rows], now)
+                store.add(self._place(rows, now), now)
                 self.counters.inserted += len(rows)
                 outcomes.outcomes.append(Stored(len(rows), store.ready, self.name))
             except UniformError as refusal:
                 self.counters.refused += len(rows)
                 outcomes.outcomes.append(refusal.with_traceback(None))
         return outcomes
+
+    def _place(self, rows: list[bytes], now: int) -> list[Admitted]:
+        # A buffer keeps the order of arrival; priorities and delays are for the table.
+        return [*rows] if self.is_buffer else list(map(place, rows, repeat(now)))
 
     def drop_late_replies(self, entries: list[Entry]) -> None:
         late = list(filter(self.store.is_ready, dict.fromkeys(entries)))
