@@ -84,8 +84,11 @@ class Batch(Struct, gc=False):
 
 
 class Answer(Struct, gc=False):
+    """Also sent without a tag if procs on the way ask for a pause."""
+
     tag: int
     outcomes: list[Outcome]
+    pause_ms: int = 0
 
 
 # Who has rows on loan: a session's number, and the table that it asked.
@@ -171,7 +174,6 @@ class Read(TableStatement, frozen=True):
     query: Select | Count | Range
     mover: Mover
     takes: bool
-    falls_back: bool = True
     been_empty: tuple[str, ...] = ()
 
 
@@ -192,6 +194,12 @@ class Expect(TableStatement, frozen=True):
 
 class Leave(TableStatement, frozen=True):
     waiter: int
+    request_id: str
+
+
+class Retract(TableStatement, frozen=True):
+    """Discard a request whose client has gone, if nobody has taken it. Answered with a count."""
+
     request_id: str
 
 

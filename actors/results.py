@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from uniform.grammar.errors import UniformError
 from uniform.grammar.values import Value, to_json
@@ -72,8 +72,10 @@ class Loan(Struct):
     lender: str = ""
     size: int = 0
     poll_ms: int | None = None
-    # Whether a proc on the way has a time window.
-    is_timed: bool = False
+    # How often a reader that waits must ask again.
+    recheck_ms: int | None = None
+    # The positions of rows that go back to the table unread.
+    spared: list[int] = field(default_factory=list)
 
 
 class Paired(Struct):

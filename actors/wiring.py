@@ -24,6 +24,7 @@ class Wiring:
         self, catalog: Actor, directory: Directory, clock: Callable[[], float], log: ActorAddress
     ) -> None:
         self.procs: dict[str, ProcSpec] = {}
+        self._named: dict[str, list[str]] = {}
         # A chain outlives its last proc, to finish what it has begun.
         self.chains: dict[str, ActorAddress] = {}
         self._catalog, self._directory, self._clock, self._log = catalog, directory, clock, log
@@ -33,22 +34,23 @@ class Wiring:
         for option in ("Src", "Dest"):
             if str(proc.options.shown().get(option)).startswith("@"):
                 raise UniformError(Code.BAD_OPTION, f"option {option} cannot be a buffer", option)
-        for table in _tables_named(proc):
+        named = _tables_named(proc)
+        for table in named:
             self._directory.route(table)
         if isinstance(proc.options, procs.Patching):
             Intake().admit([to_json(read_patch(proc.options.patch))], 0)
-        self.procs[proc.name] = proc
+        self.procs[proc.name], self._named[proc.name] = proc, named
         if _home(proc) not in self.chains:
             self.chains[_home(proc)] = self._catalog.createActor(ChainActor)
         self.publish()
 
     def drop(self, name: str) -> None:
-        del self.procs[name]
+        del self.procs[name], self._named[name]
         self.publish()
 
     def users_of(self, table: str) -> Iterator[str]:
         for proc in self.procs.values():
-            if not {table, f"@{table}"}.isdisjoint(_tables_named(proc)):
+            if not {table, f"@{table}"}.isdisjoint(self._named[proc.name]):
                 yield f"by proc {proc.name}"
 
     def forget(self, table: str) -> None:
@@ -64,7 +66,9 @@ class Wiring:
         for table in by_home.keys() - {_NO_TABLE}:
             routes[table] = self._route(table, by_home)
         for home, specs in by_home.items():
-            names = {home, *(name for proc in specs for name in _tables_named(proc))} - {_NO_TABLE}
+            names = {home, *(name for proc in specs for name in self._named[proc.name])} - {
+                _NO_TABLE
+            }
             known = {name: routes[name] for name in names}
             rewire = msg.Rewire(home, specs, known, self._clock, self._log)
             self._catalog.send(self.chains[home], rewire)
@@ -76,7 +80,9 @@ class Wiring:
         enabled = tuple(proc for proc in by_home[table] if proc.options.enabled)
         reads = any(proc.kind in READ_KINDS for proc in enabled)
         writes = any(proc.kind in WRITE_KINDS or proc.kind == "FRONTEND_IO_MIX" for proc in enabled)
-        lenders = _lenders(table, by_home)
+        # Former lenders stay on the list, since leases from them may still be out.
+        former = filter(self._directory.routes.__contains__, self._directory.routes[table].lenders)
+        lenders = tuple(dict.fromkeys((*_lenders(table, by_home), *former)))
         return Route(
             address,
             writes=chain if writes else address,
@@ -99,7 +105,6 @@ def _tables_named(proc: ProcSpec) -> list[str]:
 
 
 def _lenders(table: str, by_home: dict[str, list[ProcSpec]]) -> tuple[str, ...]:
-    """Disabled procs count too, since leases made through them may still be out."""
     reached = [table]
     for name in reached:
         for proc in by_home.get(name, ()):

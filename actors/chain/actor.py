@@ -7,7 +7,6 @@ is waiting for this very chain, holds up no other.
 from collections.abc import Callable
 from itertools import count
 from traceback import format_exc
-from typing import cast
 
 import msgspec
 from thespian.actors import (
@@ -16,7 +15,6 @@ from thespian.actors import (
     ActorExitRequest,
     DeadEnvelope,
     PoisonMessage,
-    WakeupMessage,
 )
 
 from uniform.actors import messages as msg
@@ -26,7 +24,7 @@ from uniform.actors.chain.proc import Proc, Tally
 from uniform.actors.log import COMPLAINT_INTERVAL_MS, unquoted
 from uniform.actors.results import Outcome, report
 from uniform.actors.table.rows import Intake
-from uniform.actors.task import WAKEUP, Task
+from uniform.actors.task import WAKEUP
 from uniform.grammar.errors import UniformError, internal_error, no_such
 
 
@@ -36,14 +34,14 @@ class ChainActor(Actor):
         self.intake = Intake()
         self._procs: dict[str, Proc] = {}
         self._tags = count(1)
-        self._callers: dict[int, Task] = {}
-        self._answers: dict[int, object] = {}
+        self._callers: dict[int, Job] = {}
+        self._answers: dict[int, Outcome] = {}
         self._jobs = 0
         self._retiring = False
 
     def receiveMessage(self, message: object, sender: ActorAddress) -> None:
         if type(message) is msg.Answer:
-            self._resume(message.tag, message.outcomes[0])
+            self._resume(message.tag, message.outcomes[0], message.pause_ms)
         elif type(message) is msg.Batch:
             job = Job(self, self._setup, message.bounds, message.trip or msg.Trip({}, {}))
             self._jobs += 1
@@ -53,8 +51,6 @@ class ChainActor(Actor):
 
     def _handle(self, message: object, sender: ActorAddress) -> None:
         match message:
-            case WakeupMessage(payload=tag):
-                self._resume(tag, None)
             case DeadEnvelope(deadMessage=msg.Batch() as batch):
                 self._resume(batch.tag, no_such("Table", batch.statements[0].table, ()))
             case PoisonMessage(poisonMessage=msg.Batch() as batch):
@@ -87,7 +83,8 @@ class ChainActor(Actor):
         except Exception:
             self._note(msg.Level.CRIT, f"table {job.table}", format_exc())
             outcomes = [internal_error()] * len(batch.statements)
-        self.send(sender, msg.Answer(batch.tag, outcomes) if batch.tag else outcomes)
+        wrapped = batch.tag or job.pause_ms
+        self.send(sender, msg.Answer(batch.tag, outcomes, job.pause_ms) if wrapped else outcomes)
         self._jobs -= 1
         self._exit_if_retired()
 
@@ -99,27 +96,22 @@ class ChainActor(Actor):
         if self._log is not None:
             self.send(self._log, msg.Note(level, source, text))
 
-    def _resume(self, tag: int, answer: object) -> None:
-        self._answers[tag] = answer
-        self._callers.pop(tag).wake()
+    def _resume(self, tag: int, answer: Outcome, pause_ms: int = 0) -> None:
+        job, self._answers[tag] = self._callers.pop(tag), answer
+        job.pause_ms += pause_ms
+        job.task.wake()
 
     # For jobs
 
     def now(self) -> int:
         return int(self._clock() * 1000)
 
-    async def call(self, task: Task, address: ActorAddress, batch: msg.Batch) -> Outcome:
+    async def call(self, job: Job, address: ActorAddress, batch: msg.Batch) -> Outcome:
         batch.tag = tag = next(self._tags)
-        self._callers[tag] = task
+        self._callers[tag] = job
         self.send(address, batch)
         await WAKEUP
-        return cast(Outcome, self._answers.pop(tag))
-
-    async def sleep(self, task: Task, ms: int) -> None:
-        self._callers[tag := next(self._tags)] = task
-        self.wakeupAfter(ms / 1000, tag)
-        await WAKEUP
-        del self._answers[tag]
+        return self._answers.pop(tag)
 
     def report(self, proc: Proc, refusal: UniformError, rows: int) -> None:
         proc.tally.failed += rows

@@ -1,5 +1,7 @@
 """Mirror copies and automatic replies: rows that a proc adds, whose fate fails no one."""
 
+from itertools import groupby
+
 from uniform.actors.chain.job import Job, Parcel
 from uniform.actors.chain.proc import Live, Proc
 from uniform.actors.results import Partly, Written
@@ -13,19 +15,27 @@ def not_yet_fired(job: Job, procs: list[Live]) -> list[Live]:
     return [each for each in procs if each.proc.name not in fired] if fired else procs
 
 
-async def mirror(job: Job, mirrors: list[Live], rows: list[bytes], branches: int) -> None:
-    for each in mirrors:
-        matching = rows if each.test is None else list(filter(each.matches, rows))
-        if matching:
-            # One by one, so that a copy that is refused does not take the others with it.
-            parcels = [[row] for row in each.proc.changed_all(matching)]
-            await send_on(job, each.proc, parcels, branches)
+async def mirror(job: Job, mirrors: list[Live], rows: list[bytes], other_ways: int) -> None:
+    """Each destination gets its copies in the order of the rows. Each copy is a parcel of its own,
+    so that one that is refused does not take the others with it."""
+    if len(mirrors) == 1 and mirrors[0].test is None and rows:
+        proc = mirrors[0].proc
+        await send_on(job, proc, [[row] for row in proc.changed_all(rows)], 1 + other_ways)
+        return
+    by_dest: dict[str, list[tuple[Proc, int, bytes]]] = {}
+    for row in rows:
+        procs = [each.proc for each in mirrors if each.matches(row)]
+        for proc in procs:
+            by_dest.setdefault(proc.dest, []).append((proc, len(procs) + other_ways, row))
+    for copies in by_dest.values():
+        for (proc, ways), run in groupby(copies, lambda copy: copy[:2]):
+            await send_on(job, proc, [[proc.changed(row)] for _, _, row in run], ways)
 
 
-async def send_on(job: Job, proc: Proc, parcels: list[Parcel], branches: int) -> list[Written]:
+async def send_on(job: Job, proc: Proc, parcels: list[Parcel], ways: int) -> list[Written]:
     """Write new rows to a proc's destination, and count and log those that it refuses."""
-    # Branches share the allowance, so that no graph can double a row at every table.
-    allowance, fired = job.trip.allowance // branches, (*job.trip.fired, proc.name)
+    # The ways that a row takes share its allowance, so no graph can double it at every table.
+    allowance, fired = job.trip.allowance // ways, (*job.trip.fired, proc.name)
     outcomes: list[Written]
     if allowance:
         outcomes = await job.write_to(proc.dest, parcels, allowance, fired)
@@ -37,5 +47,5 @@ async def send_on(job: Job, proc: Proc, parcels: list[Parcel], branches: int) ->
             job.report(proc, outcome, len(parcel))
         elif type(outcome) is Partly:
             job.report(proc, outcome.refusal, len(parcel) - outcome.count)
-    await job.fired(proc, sum(map(len, parcels)))
+    job.fired(proc, sum(map(len, parcels)))
     return outcomes

@@ -17,7 +17,7 @@ from uniform.grammar.cases import CONNECTION, METADATA
 from uniform.grammar.errors import Code, UniformError, internal_error
 from uniform.grammar.limits import MAX_HOPS
 from uniform.grammar.predicates import compile_condition
-from uniform.grammar.procs import WRITE_KINDS
+from uniform.grammar.procs import KINDS, WRITE_KINDS
 
 # The rows of one statement, which a table stores all or none of.
 Parcel = list[bytes]
@@ -39,9 +39,11 @@ class Setup:
         }
         self.write_stages = [kind for kind in WRITE_KINDS if kind in self.procs]
         self.one_at_a_time = any(proc.one_at_a_time for proc in procs)
-        # How many other tables one written row can lead to.
-        self.branches = len(self.procs.get("MIRROR_WRITE", ()))
-        self.branches += len({"AUTO_REPLY", "DEFLECT_WRITE_ON_FULL_TABLE"} & self.procs.keys())
+        # How often a waiting reader must ask again, as these procs may then send it elsewhere.
+        early = [proc for proc in procs if not KINDS[proc.kind].has_record]
+        self.recheck_ms = 60_000 if any(proc.window for proc in early) else None
+        if any(proc.asks_a_table for proc in early):
+            self.recheck_ms = 1000
 
 
 class Services(Protocol):
@@ -51,9 +53,7 @@ class Services(Protocol):
 
     def now(self) -> int: ...
 
-    async def call(self, task: Task, address: ActorAddress, batch: msg.Batch) -> Outcome: ...
-
-    async def sleep(self, task: Task, ms: int) -> None: ...
+    async def call(self, job: "Job", address: ActorAddress, batch: msg.Batch) -> Outcome: ...
 
     def report(self, proc: Proc, refusal: UniformError, rows: int) -> None: ...
 
@@ -61,6 +61,7 @@ class Services(Protocol):
 class Job:
     def __init__(self, chain: Services, setup: Setup, bounds: msg.Bounds, trip: msg.Trip) -> None:
         self.task = Task()
+        self.pause_ms = 0
         self.setup, self.table, self.trip = setup, setup.table, trip
         self.report: Callable[[Proc, UniformError, int], None] = chain.report
         self._chain, self._bounds = chain, bounds
@@ -84,14 +85,15 @@ class Job:
     async def first(self, kind: str) -> Proc | None:
         """The first proc that applies, of a kind that has no record to look at."""
         if kind in self.setup.procs and (found := await self.live(kind)):
-            await self.fired(found[0].proc, 1)
+            self.fired(found[0].proc, 1)
             return found[0].proc
         return None
 
-    async def fired(self, proc: Proc, times: int) -> None:
+    def fired(self, proc: Proc, times: int) -> None:
+        """The pause is only noted. The session takes it, where a hangup can cut it short."""
         proc.tally.matched += times
-        if times and proc.options.post_wait_ms:
-            await self._chain.sleep(self.task, proc.options.post_wait_ms)
+        if times:
+            self.pause_ms += proc.options.post_wait_ms
 
     async def _finds_a_row(self, case: st.Select, now: int) -> bool:
         if case.table in (METADATA, CONNECTION):
@@ -99,14 +101,14 @@ class Job:
             return bool(row if case.where is None else compile_condition(case.where, now)(row))
         # Straight to the table: its own procs could ask about this one in turn.
         address = self.setup.routes[case.table].table
-        found = await self._chain.call(self.task, address, msg.Batch([case]))
+        found = await self._chain.call(self, address, msg.Batch([case]))
         return isinstance(found, Rows) and bool(found.rows)
 
     # Its own table
 
     def ask_table(self, statement: st.TableStatement) -> Awaitable[Outcome]:
         address = self.setup.routes[self.table].table
-        return self._chain.call(self.task, address, msg.Batch([statement], self._bounds))
+        return self._chain.call(self, address, msg.Batch([statement], self._bounds))
 
     async def store(self, parcels: list[Parcel]) -> list[Written]:
         return _written(await self.ask_table(msg.Append(self.table, parcels)), len(parcels))
@@ -121,7 +123,7 @@ class Job:
             return [self._too_far(table)] * len(parcels)
         trip = msg.Trip(trip.metadata, trip.connection, (*trip.path, self.table), fired, allowance)
         batch = msg.Batch([msg.Append(table, parcels)], self._bounds, False, trip)
-        outcome = await self._chain.call(self.task, self.setup.routes[table].writes, batch)
+        outcome = await self._chain.call(self, self.setup.routes[table].writes, batch)
         return _written(outcome, len(parcels))
 
     async def read_from(self, table: str, read: msg.Read) -> Outcome:
@@ -129,7 +131,7 @@ class Job:
             return self._too_far(table)
         trip = replace(self.trip, path=(*self.trip.path, self.table))
         batch = msg.Batch([replace(read, table=table)], self._bounds, trip=trip)
-        return await self._chain.call(self.task, self.setup.routes[table].reads, batch)
+        return await self._chain.call(self, self.setup.routes[table].reads, batch)
 
     def _too_far(self, table: str) -> UniformError:
         shown = " -> ".join((*self.trip.path[:8], "...", table))

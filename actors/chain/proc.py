@@ -41,10 +41,12 @@ class Proc:
     @property
     def one_at_a_time(self) -> bool:
         """Whether two statements in one batch could rightly meet it in different states."""
-        case = self.request_case
-        return bool(self.options.post_wait_ms) or (
-            case is not None and (not case.table.startswith("$") or ex.uses(case.where, ex.Rand))
-        )
+        draws = self.request_case is not None and ex.uses(self.request_case.where, ex.Rand)
+        return bool(self.options.post_wait_ms) or self.asks_a_table or draws
+
+    @property
+    def asks_a_table(self) -> bool:
+        return self.request_case is not None and not self.request_case.table.startswith("$")
 
     @property
     def is_steady(self) -> bool:

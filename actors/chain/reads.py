@@ -15,6 +15,7 @@ from uniform.actors.results import Item, Loan, Outcome
 from uniform.actors.table.indexes import identity_of
 from uniform.actors.table.rows import with_columns, without_columns
 from uniform.grammar.errors import UniformError
+from uniform.grammar.limits import MAX_GUNZIP_BYTES
 from uniform.grammar.procs import LongPollOptions, ReduceOptions
 from uniform.grammar.values import from_json
 
@@ -24,7 +25,7 @@ _TRANSFORMS = ("GUNZIP_ON_READ", "GZIP_ON_READ", "DECRYPT_ON_READ", "ENCRYPT_ON_
 async def read(job: Job, request: msg.Read) -> Outcome:
     found = await _find(job, request)
     if isinstance(found, Loan):
-        found.is_timed |= any(proc.window for kind in job.setup.procs.values() for proc in kind)
+        found.recheck_ms = msg.least(found.recheck_ms, job.setup.recheck_ms)
     return found
 
 
@@ -33,26 +34,30 @@ async def _find(job: Job, request: msg.Read) -> Outcome:
         return _patched(deflect, await job.read_from(deflect.dest, request))
     if proc := await job.first("READ_OFFLINE"):
         return offline(job.table, "reads", proc)
+    is_pop = request.takes
     if read_only := await job.first("READ_ONLY"):
         request = replace(request, takes=False)
     found = await job.ask_table(request)
     if not isinstance(found, Loan):
         return found
     await _reduce(job, found)
-    if not found.items and request.falls_back:
+    if not found.items:
         fallen_back = await _fall_back(job, request, found)
         if not isinstance(fallen_back, Loan):
             return fallen_back
         found = fallen_back
-    for each in (await job.live("LONG_POLL"))[:1]:
+    for each in (await job.live("LONG_POLL"))[:1] if is_pop else ():
         assert isinstance(each.proc.options, LongPollOptions)
         found.poll_ms = each.proc.options.wait_ms
-        await job.fired(each.proc, int(not found.items))
+        job.fired(each.proc, int(not found.items))
         _patched(each.proc, found)
     _patched(read_only, found)
     if found.items:
-        await _mirror(job, found)
-        await _transform(job, found.items)
+        # The mirror gets the rows as they are here, but only those that turn out to be delivered.
+        before = {item.position: item.row for item in found.items}
+        await _transform(job, found, before)
+        if found.lender:
+            await _mirror(job, [before[item.position] for item in found.items])
     return found
 
 
@@ -77,7 +82,7 @@ async def _reduce(job: Job, found: Loan) -> None:
                 kept[identity_of(value)] = replace(item, row=each.proc.changed(item.row))
         dropped = len(found.items) - len(kept)
         found.items = sorted(kept.values(), key=lambda item: item.position)
-        await job.fired(each.proc, dropped)
+        job.fired(each.proc, dropped)
 
 
 async def _fall_back(job: Job, request: msg.Read, empty: Loan) -> Outcome:
@@ -87,36 +92,50 @@ async def _fall_back(job: Job, request: msg.Read, empty: Loan) -> Outcome:
     if not procs or job.table in request.been_empty:
         return empty
     proc = procs[0].proc
-    await job.fired(proc, 1)
+    job.fired(proc, 1)
     found = _patched(proc, await job.read_from(proc.dest, replace(request, been_empty=been_empty)))
     if isinstance(found, Loan):
         found.sources = empty.sources | found.sources
     return found
 
 
-async def _mirror(job: Job, found: Loan) -> None:
-    if found.lender and (mirrors := await job.live("MIRROR_ON_READ")):
+async def _mirror(job: Job, rows: list[bytes]) -> None:
+    if mirrors := await job.live("MIRROR_ON_READ"):
         # The row has served its delay, and its copy need not serve it again.
-        rows = [item.row for item in found.items]
         rows = [without_columns(r, "u_delay_ms") if b"u_delay_ms" in r else r for r in rows]
-        await mirror(job, mirrors, rows, len(mirrors))
+        await mirror(job, mirrors, rows, other_ways=0)
 
 
-async def _transform(job: Job, items: list[Item]) -> None:
-    """A row that cannot be decoded is delivered as stored, yet still encrypted if that is asked."""
-    before = {item.position: item.row for item in items}
+async def _transform(job: Job, found: Loan, before: dict[int, bytes]) -> None:
+    """A row that cannot be decoded is delivered as stored. Every ENCRYPT_ON_READ then applies to
+    it, for its case may rest on the very columns that could not be decoded."""
     spoilt: set[int] = set()
+    room = MAX_GUNZIP_BYTES
     for kind in _TRANSFORMS:
         for each in await job.live(kind):
-            eligible = (i for i in items if kind == "ENCRYPT_ON_READ" or i.position not in spoilt)
-            matching = [item for item in eligible if each.matches(item.row)]
-            for item in matching:
-                try:
-                    item.row = each.proc.changed(item.row)
-                except UniformError as refusal:
-                    job.report(each.proc, refusal, 1)
-                    cause = f"proc {each.proc.name}: {refusal.cause}"
-                    # As JSON, also for a bare value, or a Redis client would not see the error.
-                    item.row = with_columns(before[item.position].lstrip(), {"u_error": cause})
-                    spoilt.add(item.position)
-            await job.fired(each.proc, len(matching))
+            matched = 0
+            for at, item in enumerate(found.items):
+                if room < 0 and at > 0 and kind == "GUNZIP_ON_READ":
+                    found.spared += [later.position for later in found.items[at:]]
+                    found.items = found.items[:at]
+                    break
+                is_spoilt = item.position in spoilt
+                if kind == "ENCRYPT_ON_READ" if is_spoilt else each.matches(item.row):
+                    matched, size = matched + 1, len(item.row)
+                    if not _change(job, each.proc, item, before[item.position]):
+                        spoilt.add(item.position)
+                    room -= len(item.row) - size
+            job.fired(each.proc, matched)
+
+
+def _change(job: Job, proc: Proc, item: Item, as_stored: bytes) -> bool:
+    try:
+        item.row = proc.changed(item.row)
+    except UniformError as refusal:
+        job.report(proc, refusal, 1)
+        # As JSON, also for a bare value, or a Redis client would not see the error.
+        item.row = with_columns(
+            as_stored.lstrip(), {"u_error": f"proc {proc.name}: {refusal.cause}"}
+        )
+        return False
+    return True

@@ -50,7 +50,7 @@ async def _serve_one(job: Job, statement: st.TableStatement) -> Outcome:
         case msg.Pair(_, row):
             for each in await job.live("FRONTEND_IO_MIX"):
                 if each.matches(row):
-                    await job.fired(each.proc, 1)
+                    job.fired(each.proc, 1)
                     return Paired(each.proc.dest, each.proc.changed(row))
             return Done()
         case msg.Probe():

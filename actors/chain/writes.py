@@ -80,10 +80,19 @@ async def _overflow(
     outcomes = await onward(parcels)
     for at, outcome in enumerate(outcomes):
         if isinstance(outcome, UniformError) and outcome.code is Code.TABLE_FULL:
-            divert = partial(_move, job, job.trip.allowance // job.setup.branches)
+            divert = partial(
+                _move, job, job.trip.allowance // (1 + _has(job, "MIRROR_WRITE", "AUTO_REPLY"))
+            )
             # Rows that no proc takes get another try, as without the others they may now fit.
             [outcomes[at]] = await _fork(procs, [parcels[at]], divert, onward)
+            # Tables that overflow into each other: to the client, they are simply full.
+            if isinstance(last := outcomes[at], UniformError) and last.code is Code.LOOP:
+                outcomes[at] = UniformError(Code.TABLE_FULL, f"Table full: {last.cause}")
     return outcomes
+
+
+def _has(job: Job, *kinds: str) -> bool:
+    return not job.setup.procs.keys().isdisjoint(kinds)
 
 
 async def _move(job: Job, allowance: int, proc: Proc, parcels: list[Parcel]) -> list[Written]:
@@ -93,7 +102,7 @@ async def _move(job: Job, allowance: int, proc: Proc, parcels: list[Parcel]) -> 
     for parcel, outcome in zip(parcels, outcomes):
         if type(outcome) is not Stored:
             proc.tally.failed += len(parcel) - _stored_count(outcome)
-    await job.fired(proc, sum(map(len, parcels)))
+    job.fired(proc, sum(map(len, parcels)))
     return outcomes
 
 
@@ -173,7 +182,7 @@ async def _offline(
 
     outcomes = await unless_refused(parcels, check, onward)
     for proc in fired:
-        await job.fired(proc, 1)
+        job.fired(proc, 1)
     return outcomes
 
 
@@ -200,7 +209,7 @@ async def _transform(
 
     outcomes = await unless_refused(parcels, change, onward)
     for proc, count in counts.items():
-        await job.fired(proc, count)
+        job.fired(proc, count)
     return outcomes
 
 
@@ -222,9 +231,10 @@ async def _mirror(
     job: Job, procs: list[Live], parcels: list[Parcel], onward: Onward
 ) -> list[Written]:
     outcomes = await onward(parcels)
-    await mirror(
-        job, not_yet_fired(job, procs), _stored_rows(parcels, outcomes), job.setup.branches
-    )
+    other_ways = int("AUTO_REPLY" in job.setup.procs)
+    if "DEFLECT_WRITE_ON_FULL_TABLE" in job.setup.procs:
+        other_ways += any(type(each) is not Stored or each.table != job.table for each in outcomes)
+    await mirror(job, not_yet_fired(job, procs), _stored_rows(parcels, outcomes), other_ways)
     return outcomes
 
 
@@ -234,6 +244,7 @@ async def _auto_reply(
     async def answer(proc: Proc, requests: list[Parcel]) -> list[Written]:
         options = proc.options
         assert isinstance(options, AutoReplyOptions)
+        ways = 1 + _has(job, "MIRROR_WRITE", "DEFLECT_WRITE_ON_FULL_TABLE")
 
         def reply_to(request: bytes) -> bytes:
             reply = {"u_reply_id": from_json(request)["u_id"], "Status": options.reply_status}
@@ -241,13 +252,11 @@ async def _auto_reply(
             return proc.changed(row)
 
         if not options.store:
-            outcomes = await send_on(
-                job, proc, [list(map(reply_to, p)) for p in requests], job.setup.branches
-            )
+            outcomes = await send_on(job, proc, [list(map(reply_to, p)) for p in requests], ways)
             return [Stored(o.count, 0) if isinstance(o, Stored) else o for o in outcomes]
         outcomes = await onward(requests)
         if stored := _stored_rows(requests, outcomes):
-            await send_on(job, proc, [[reply_to(row)] for row in stored], job.setup.branches)
+            await send_on(job, proc, [[reply_to(row)] for row in stored], ways)
         return outcomes
 
     return await _fork(not_yet_fired(job, procs), parcels, answer, onward)

@@ -1,11 +1,9 @@
 """A web request's passage: into its table and, with FRONTEND_IO_MIX, back out as a reply."""
 
-from contextlib import suppress
-
 from msgspec import Struct
 
 from uniform.actors import messages as msg
-from uniform.actors.results import Appended, Paired, Scalar, Stored
+from uniform.actors.results import Affected, Appended, Paired, Scalar, Stored
 from uniform.actors.session.reading import take
 from uniform.actors.session.session import Session
 from uniform.actors.table.rows import with_columns
@@ -23,6 +21,8 @@ class Exchange(Struct):
     request_id: str
     awaited: bool = False
     reply: bytes | None = None
+    # Why the wait ended early, after a consumer had taken the request.
+    trouble: UniformError | None = None
 
 
 async def exchange(session: Session, table: str, request: Fields) -> Exchange:
@@ -49,26 +49,32 @@ async def _store(session: Session, table: str, row: bytes) -> Stored:
 
 async def _converse(session: Session, table: str, paired: Paired) -> Exchange:
     # The seat comes first, so that a client who cannot wait leaves nothing queued.
+    session.link.check_client()
     replies, number = session.database.directory.route(paired.dest).table, session.link.number
     seat = await session.ask(replies, msg.Expect(paired.dest, number))
     if not isinstance(seat, Scalar):
         raise internal_error()
-    exchange, stored = Exchange(str(seat.value), awaited=True), None
+    exchange = Exchange(str(seat.value), awaited=True)
     try:
-        request = with_columns(paired.row, {"u_id": exchange.request_id})
-        stored = await _store(session, table, request)
-        its_own = st.Select(paired.dest, _equals("u_reply_id", exchange.request_id), limit=1)
-        _, found = await take(session, [its_own], None, DEFAULT_WAIT_MS / 1000)
-        exchange.reply = found.rows[0] if found.rows else None
-    finally:
-        await session.link.apply(
-            replies, msg.Batch([msg.Leave(paired.dest, number, exchange.request_id)])
+        stored = await _store(
+            session, table, with_columns(paired.row, {"u_id": exchange.request_id})
         )
-        if exchange.reply is None and stored and stored.table:
-            with suppress(UniformError):
-                await session.run(st.Delete(stored.table, _equals("u_id", exchange.request_id), 1))
+        await _await_reply(session, paired.dest, exchange)
+    finally:
+        leave = msg.Leave(paired.dest, number, exchange.request_id)
+        await session.link.apply(replies, msg.Batch([leave]))
+    if exchange.reply is None and stored.table:
+        [retracted] = await session.run_prompt([msg.Retract(stored.table, exchange.request_id)])
+        # Only a request that nobody has seen may be refused, and so be sent again.
+        if exchange.trouble and retracted == Affected(1):
+            raise exchange.trouble
     return exchange
 
 
-def _equals(column: str, value: str) -> ex.Condition:
-    return ex.Compare("=", ex.Column(column), ex.Constant(value))
+async def _await_reply(session: Session, table: str, exchange: Exchange) -> None:
+    its_own = ex.Compare("=", ex.Column("u_reply_id"), ex.Constant(exchange.request_id))
+    try:
+        _, found = await take(session, [st.Select(table, its_own, 1)], None, DEFAULT_WAIT_MS / 1000)
+        exchange.reply = found.rows[0] if found.rows else None
+    except UniformError as refusal:
+        exchange.trouble = refusal

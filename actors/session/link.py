@@ -67,7 +67,12 @@ class Link:
         while not self._replies:
             await WAKEUP
         reply = self._replies.popleft()[0]
-        return reply if type(reply) is list else [_failure_in(reply)] * len(batch.statements)
+        if type(reply) is list:
+            return reply
+        if isinstance(reply, msg.Answer):
+            await self._wait(reply.pause_ms / 1000)
+            return reply.outcomes
+        return [_failure_in(reply)] * len(batch.statements)
 
     async def apply_together(
         self, statements: list[st.TableStatement], bounds: msg.Bounds

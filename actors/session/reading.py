@@ -15,8 +15,6 @@ from uniform.grammar.receipts import RECEIPT_PREFIX
 if TYPE_CHECKING:
     from uniform.actors.session.session import Session
 
-_MINUTE = 60
-
 
 async def take(
     session: "Session", selects: list[st.Select], seconds: float | None, otherwise: float = 0
@@ -28,13 +26,13 @@ async def take(
     link, database = session.link, session.database
     deadline = None
     while True:
-        version, is_timed = database.directory.version, False
+        version, recheck_ms = database.directory.version, None
         waits: dict[str, tuple[st.Select, msg.Wait]] = {}
         for select in selects:
             rows, loan = await _attempt(session, select)
             if rows.rows:
                 return select.table, rows
-            is_timed |= loan.is_timed
+            recheck_ms = msg.least(recheck_ms, loan.recheck_ms)
             for table, takes in loan.sources.items():
                 waits.setdefault(table, (select, _wait_at(session, table, takes, select)))
         if deadline is None:
@@ -46,8 +44,9 @@ async def take(
             return "", rows
         if version != database.directory.version:
             continue
-        # Time windows open and close on the minute, and may send the read elsewhere.
-        patience = min(left, _MINUTE - database.now() % _MINUTE) if is_timed else left
+        # In step with the clock, since time windows open and close on the minute.
+        period = (recheck_ms or 0) / 1000
+        patience = min(left, period - database.now() % period) if period else left
         if woken := await link.wait_for_rows([wait for _, wait in waits.values()], patience):
             select, wait = waits[woken[0]]
             rows = woken[1] if wait.select is select else await _collect(session, select, wait)
@@ -56,7 +55,7 @@ async def take(
 
 
 async def look(session: "Session", query: st.Count | st.Range) -> Result:
-    request = msg.Read(query.table, query, _mover(session, query), takes=False, falls_back=False)
+    request = msg.Read(query.table, query, _mover(session, query), takes=False)
     found = await session.ask(session.database.directory.route(query.table).reads, request)
     return Rows([item.row for item in found.items]) if isinstance(found, Loan) else found
 
@@ -122,7 +121,7 @@ async def _attempt(
 def _final_form(
     select: st.Select, loan: Loan, uuids: Iterator[bytes]
 ) -> tuple[Rows, list[bool | bytes]]:
-    fates: dict[int, bool | bytes] = {}
+    fates: dict[int, bool | bytes] = dict.fromkeys(loan.spared, False)
     rows = []
     for item in loan.items:
         row = item.row

@@ -95,6 +95,14 @@ class Session:
         elif route is not None and type(statements[0]) is st.Insert and not route.is_buffer:
             pushes = statements if len(statements) == 1 else list(takewhile(_is_push, statements))
             work = self.link.apply(route.writes, Batch(pushes, self.bounds, False, self._trip()))
+        elif (
+            route is not None
+            and _is_pop(statements[0])
+            and not (route.has_read_procs or route.is_buffer)
+        ):
+            work = self.link.apply(
+                route.table, Batch(list(takewhile(_is_pop, statements)), self.bounds)
+            )
         else:
             work = self._run_routed(statements[0])
         watched = self.options.latency_target_ms >= 0 or self.database.log.level is _DEBUG
@@ -208,6 +216,10 @@ class Session:
 
 def _is_push(statement: st.TableStatement) -> bool:
     return type(statement) is st.Insert
+
+
+def _is_pop(statement: st.TableStatement) -> bool:
+    return type(statement) is st.Select
 
 
 def _number(value: Value, default: int) -> int:

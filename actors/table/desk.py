@@ -46,6 +46,7 @@ HANDLERS: dict[type, Callable[[Table, Any, msg.Bounds, int], Result]] = {
     st.ShowLanes: reports.show_lanes,
     msg.IndexStatus: reports.index_status,
     msg.Append: Table.append,
+    msg.Retract: Table.retract,
     msg.Read: transfers.read,
     msg.Lend: transfers.lend,
     msg.MoveIn: transfers.move_in,
@@ -191,6 +192,7 @@ class Desk:
             case msg.TableStatus():
                 return reports.table_status(self._table, len(self._waiters.waiting))
             case msg.Expect(_, waiter):
+                self._table.ensure_index("u_reply_id")
                 self._waiters.seat(waiter)
                 self._expectations, self._is_watched = self._expectations or Expectations(), True
                 return Scalar("u_id", self._expectations.open())

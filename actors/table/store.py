@@ -120,10 +120,10 @@ class Store:
         self.clashing.clear()
         self._attempts.clear()
         self.held = sum(map(len, self.in_transit.values()))
-        owner = self._key_owner
-        for index in list(owner.indexes.values()):
-            owner.remove_index(index.name)
-            owner.add_index(Index(index.name, index.options))
+        for store in {self, self._key_owner}:
+            for index in list(store.indexes.values()):
+                store.remove_index(index.name)
+                store.add_index(Index(index.name, index.options))
 
     def _append(self, lane: Lane, row: bytes, now: int) -> None:
         ticket = now << TICKET_SHIFT
@@ -204,8 +204,8 @@ class Store:
         self.indexes[index.name] = index
 
     def remove_index(self, name: str) -> None:
-        del self.indexes[name]
-        self._unique[:] = [index for index in self._unique if index.name != name]
+        gone = self.indexes.pop(name)
+        self._unique[:] = [index for index in self._unique if index is not gone]
 
     def _out_of_lanes(self) -> Iterator[Entry]:
         yield from self.holds

@@ -11,15 +11,17 @@ from time import perf_counter
 
 from msgspec import Struct
 
-from uniform.actors.messages import UNBOUNDED, Append, Bounds, least
+from uniform.actors.messages import UNBOUNDED, Append, Bounds, Retract, least
 from uniform.actors.results import Affected, Appended, Rows, Scalar, Stored
 from uniform.actors.table.entries import Entry, fields_of, row_of
 from uniform.actors.table.holds import Hold
+from uniform.actors.table.indexes import Index
 from uniform.actors.table.rows import Admitted, Intake, Placed, as_leased, place, project
 from uniform.actors.table.store import Store
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
-from uniform.grammar.options import TableOptions
+from uniform.grammar.expressions import Column, Compare, Constant
+from uniform.grammar.options import IndexOptions, TableOptions
 from uniform.grammar.predicates import compile_condition
 
 _LONGEST = 2**62
@@ -125,6 +127,17 @@ class Table:
     def _place(self, rows: list[bytes], now: int) -> list[Admitted]:
         # A buffer keeps the order of arrival; priorities and delays are for the table.
         return [*rows] if self.is_buffer else list(map(place, rows, repeat(now)))
+
+    def ensure_index(self, column: str) -> None:
+        """For what Uniform itself looks up, once for every web request."""
+        if not any(index.column == column for index in self.store.indexes.values()):
+            options = IndexOptions(table=self.name, key=column)
+            self.store.add_index(Index(f"(automatic, on {column})", options))
+
+    def retract(self, retract: Retract, bounds: Bounds, now: int) -> Affected:
+        self.ensure_index("u_id")
+        its_own = Compare("=", Column("u_id"), Constant(retract.request_id))
+        return self.delete(st.Delete(self.name, its_own, limit=1), bounds, now)
 
     def drop_late_replies(self, entries: list[Entry]) -> None:
         late = list(filter(self.store.is_ready, dict.fromkeys(entries)))

@@ -56,6 +56,8 @@ class Responder:
 
     def __init__(self) -> None:
         self.request: Request | None = None
+        # A request was turned down, and had asked for the connection to close after it.
+        self.is_finished = False
         self._buffer = bytearray()
         self._params = bytearray()
 
@@ -70,14 +72,12 @@ class Responder:
             end = _HEADER.size + size
             if len(self._buffer) < end + padding:
                 break
-            # A new request under the same number must wait for this one's answer.
+            # The next request must wait until this one has been ended.
             active = self.request
-            if (
-                kind == Type.BEGIN_REQUEST
-                and active
-                and active.is_ready
-                and active.number == number
-            ):
+            is_over = active and (
+                active.is_aborted or (active.is_ready and active.number == number)
+            )
+            if kind == Type.BEGIN_REQUEST and is_over:
                 if len(self._buffer) > MAX_BODY_BYTES:
                     raise NotFastcgi
                 break
@@ -102,6 +102,7 @@ class Responder:
             if len(content) != _BEGIN.size or (request and request.number == number):
                 raise NotFastcgi
             role, flags = _BEGIN.unpack(content)
+            self.is_finished = not (request or role == _RESPONDER or flags & _KEEP_CONNECTION)
             if request or role != _RESPONDER:
                 return _end(number, Ending.CANNOT_MULTIPLEX if request else Ending.UNKNOWN_ROLE)
             self.request, self._params = (

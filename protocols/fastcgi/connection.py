@@ -52,13 +52,15 @@ class FastcgiConnection(Connection):
             self.write(self._responder.feed(data))
         except NotFastcgi:
             self.finish()
+        if self._responder.is_finished:
+            self.finish()
 
     async def _output_for(self, request: Request) -> bytes:
         variables, headers = {}, []
         for name, value in request.params or ():
             if name.startswith("HTTP_"):
                 headers.append((name.removeprefix("HTTP_").replace("_", "-"), value))
-            elif not name.startswith("u_"):
+            elif name and not name.startswith("u_"):
                 variables[name] = value
         response = await self._respond(request, variables, headers)
         lines, body = response.framed(variables.get("REQUEST_METHOD") == "HEAD")
@@ -69,6 +71,8 @@ class FastcgiConnection(Connection):
     ) -> Response:
         if request.rejection:
             return request.rejection.response
+        if not variables.get("REQUEST_METHOD"):
+            return Rejected(400, "the web server sent no REQUEST_METHOD").response
         if variables.get("CONTENT_LENGTH", "").lstrip("0") not in ("", str(len(request.body))):
             return Rejected(400, "the body is not as long as CONTENT_LENGTH says").response
         table = cast(FastcgiOptions, self.owner.options).table

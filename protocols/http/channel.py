@@ -8,6 +8,8 @@ from uniform.protocols.connection import STEPS_PER_TURN, Connection
 from uniform.protocols.http.codec import Notice, Request, RequestParser
 from uniform.protocols.web.responses import Rejected, Response
 
+_SLOWEST_BYTES_PER_SECOND = 1000
+
 
 class HttpChannel(Connection):
     """A subclass says what a request is answered with."""
@@ -17,9 +19,13 @@ class HttpChannel(Connection):
         raise NotImplementedError
 
     async def converse(self) -> None:
-        parser, head, head_began = RequestParser(), 0, 0.0
+        parser = RequestParser()
+        # When the request that is arriving began to, moved on by the time that its bytes earn.
+        began: float | None = None
         while data := await self.read():
-            for event in parser.feed(data):
+            arrived = monotonic()
+            events = parser.feed(data)
+            for event in events:
                 if event is Notice.CONTINUE:
                     self.write(b"HTTP/1.1 100 Continue\r\n\r\n")
                 elif not await self._answer(event):
@@ -27,12 +33,15 @@ class HttpChannel(Connection):
             if parser.failure:
                 self._send(parser.failure.response)
                 return
-            # The idle timeout alone would let a client drip its headers for ever.
-            if parser.in_head and head != parser.begun:
-                head, head_began = parser.begun, monotonic()
-            elif parser.in_head and 0 < self.session.timeout_seconds < monotonic() - head_began:
-                self._send(Rejected(408, "the headers took too long").response)
-                return
+            if events:
+                began = monotonic() if parser.mid_request else None
+                continue
+            # The idle timeout alone would let a client drip a request for ever.
+            began = (arrived if began is None else began) + len(data) / _SLOWEST_BYTES_PER_SECOND
+            if 0 < self.session.timeout_seconds < arrived - began:
+                break
+        if began is not None and (data or self.finishing):
+            self._send(Rejected(408, "the request took too long to arrive").response)
 
     async def _answer(self, request: Request) -> bool:
         """Whether the connection goes on."""

@@ -34,14 +34,16 @@ class RequestParser:
 
     def __init__(self) -> None:
         self.failure: Rejected | None = None
-        # How many requests have begun, and whether the last is still in its headers.
-        self.begun = 0
-        self.in_head = False
+        self._in_head = False
         self._parser = httptools.HttpRequestParser(self)
         self._events: list[Request | Notice] = []
         self._request: Request | None = None
         self._unreported = 0
         self._ended = False
+
+    @property
+    def mid_request(self) -> bool:
+        return self._in_head or self._request is not None
 
     def feed(self, data: bytes) -> list[Request | Notice]:
         for at in range(0, len(data), _SLICE):
@@ -88,8 +90,7 @@ class RequestParser:
         self._head_bytes, self._target, self._body = 0, b"", bytearray()
         self._headers: Headers = []
         if self._request is None:
-            self.begun += 1
-            self.in_head = True
+            self._in_head = True
 
     def on_url(self, piece: bytes) -> None:
         self._count_head(len(piece))
@@ -98,13 +99,13 @@ class RequestParser:
     def on_header(self, name: bytes, value: bytes) -> None:
         self._count_head(len(name) + len(value) + 4)
         # Trailers come here too, and must not pass for headers.
-        if self.in_head:
+        if self._in_head:
             self._headers.append((name.decode("latin-1"), value.rstrip(b" \t").decode("latin-1")))
 
     def on_headers_complete(self) -> None:
-        if not self.in_head:
+        if not self._in_head:
             return
-        parser, self.in_head = self._parser, False
+        parser, self._in_head = self._parser, False
         self._request = request = Request(
             parser.get_method().decode(),
             self._target.decode("latin-1"),

@@ -62,6 +62,8 @@ class HttpConnection(HttpChannel):
         if options.document_root or options.script_filename:
             variables |= _script_variables(options, path)
         row = request_row(variables, request.headers, request.body)
+        if host[0]:
+            row["Host"] = host[0]
         response = await relay(self.session, options.table, row)
         if options.gzip:
             _compress(response, request)
@@ -70,6 +72,8 @@ class HttpConnection(HttpChannel):
 
 def _host_and_uri(request: Request) -> tuple[re.Match[str], str]:
     named, uri = request.named.get("host", ""), request.target
+    if "#" in uri:
+        raise Rejected(400, "the request's target has a fragment")
     if not uri.startswith("/"):
         absolute = _ABSOLUTE_TARGET.fullmatch(uri)
         if absolute is None:

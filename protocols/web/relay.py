@@ -4,7 +4,7 @@ from uniform.actors.session.exchange import exchange
 from uniform.actors.session.session import Session
 from uniform.grammar.errors import UniformError
 from uniform.grammar.values import Fields
-from uniform.protocols.web.responses import Response, for_refusal, for_reply
+from uniform.protocols.web.responses import Response, cause_of, for_refusal, for_reply
 
 
 async def relay(session: Session, table: str, request: Fields) -> Response:
@@ -14,6 +14,10 @@ async def relay(session: Session, table: str, request: Fields) -> Response:
         return for_refusal(refusal)
     if not outcome.awaited:
         response = Response(202, [])
+    elif outcome.trouble:
+        response = Response.of_text(
+            502, f"the request was taken, but: {cause_of(outcome.trouble)}\n"
+        )
     elif outcome.reply is None:
         response = Response.of_text(504, "no reply came in time\n")
     else:

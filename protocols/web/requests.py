@@ -24,6 +24,8 @@ def request_row(
             row[column] = row[column] + separator + value if column in row else value
     # The body has been put together, so how it was sent is no longer true of it.
     row.pop("Transfer_Encoding", None)
+    # In a reply that is built on this row, it would let the client choose its own status.
+    row.pop("Status", None)
     if body:
         row["Content_Length"] = variables["CONTENT_LENGTH"] = str(len(body))
     return {**row, **variables, "u_body": b64encode(body).decode()}

@@ -14,7 +14,10 @@ from uniform.protocols.web.requests import Headers
 _is_token = re.compile(r"[!#$%&'*+.^`|~0-9A-Za-z-]+").fullmatch
 _is_header_text = re.compile(r"[\t\x20-\x7e\x80-\xff]*").fullmatch
 # A consumer may well build its reply on the request's row, whose variables are not headers.
-_is_variable = re.compile(r"[A-Z]{2,}(?:_[A-Z0-9]+)+|HTTPS").fullmatch
+_is_variable = re.compile(
+    r"(?:DOCUMENT|GATEWAY|PATH|QUERY|REDIRECT|REMOTE|REQUEST|SCRIPT|SERVER)_[A-Z]+"
+    r"|CONTENT_LENGTH|CONTENT_TYPE|HTTPS"
+).fullmatch
 _FRAMING = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
 _TRY_LATER = (Code.TABLE_FULL, Code.OFFLINE, Code.TOO_MANY_WAITERS, Code.INTERRUPTED, Code.LOOP)
 _STATUSES = {
@@ -72,8 +75,12 @@ def body_too_large() -> Rejected:
     return Rejected(413, f"a request's body may have {MAX_BODY_BYTES} bytes")
 
 
+def cause_of(refusal: UniformError) -> str:
+    return "the connection is closing" if refusal.code is Code.INTERRUPTED else refusal.cause
+
+
 def for_refusal(refusal: UniformError) -> Response:
-    response = Response.of_text(_STATUSES.get(refusal.code, 500), f"{refusal.cause}\n")
+    response = Response.of_text(_STATUSES.get(refusal.code, 500), f"{cause_of(refusal)}\n")
     if response.status == 503:
         response.headers.append(("Retry-After", "1"))
     return response

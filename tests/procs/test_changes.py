@@ -1,12 +1,18 @@
 """Procs and waiters, time and change, on a fake clock."""
 
+import gzip
+from base64 import b64encode
+
 import pytest
 
-from uniform.actors.chain import reads
+from tests.support.local import Job
+from uniform.actors.chain import reads, transforms
+from uniform.actors.session.execute import execute
 from uniform.actors.table import table as table_module
 from uniform.actors.table import waiters as waiters_module
 from uniform.actors.table.entries import fields_of
 from uniform.grammar.errors import UniformError
+from uniform.grammar.parser import parse
 
 
 @pytest.fixture(autouse=True)
@@ -121,15 +127,17 @@ def test_a_row_set_aside_for_a_waiter_goes_back_if_the_procs_then_refuse(db):
 def test_a_client_that_hangs_up_during_a_post_wait_takes_nothing(db):
     proc(db, "GZIP_ON_READ", "GzipFields: 'n', PostWaitMs: 50")
     db.push("t", {"n": 1})
-    db.start("RPOP t").session.abandon()
-    db.advance(50)
+    session = db.start("RPOP t").session
+    session.abandon()
+    session.link.interrupt()
+    db.advance()
     assert db.status("t")["Ready"] == 1
 
 
 def test_a_stage_that_raises_is_answered_and_its_rows_go_back(db, monkeypatch):
     proc(db, "GZIP_ON_READ", "GzipFields: 'n'")
     db.push("t", {"n": 1})
-    monkeypatch.setattr(reads, "_transform", lambda job, items: 1 / 0)
+    monkeypatch.setattr(reads, "_transform", lambda *given: 1 / 0)
     with pytest.raises(UniformError, match="internal error"):
         db.run("RPOP t")
     assert db.status("t")["Ready"] == 1
@@ -170,3 +178,100 @@ def test_waiters_for_one_key_and_for_any_row_are_still_served_by_age(db):
     jobs = [db.start(f"SELECT n FROM t WHERE {where} LIMIT 1 WAIT 50") for where in wheres]
     db.push("t", *({"id": "x", "n": n} for n in range(3)))
     assert [job.value for job in jobs] == [[{"n": n}] for n in range(3)]
+
+
+def test_only_mirrors_that_match_share_a_rows_allowance(db):
+    for n in range(40):
+        for src, dest in ("tu", "uv"):
+            options = f"Src: '{src}', Dest: '{dest}', CaseQuery: 'n = {n}'"
+            db.run(f"CREATE PROC MIRROR_WRITE {src}{n} ({{{options}}})")
+    db.push("t", {"n": 2}, {"n": 1}, {"n": 2})
+    assert db.column("SELECT * FROM v") == [2, 1, 2]
+
+
+def test_the_stored_part_of_a_refused_statement_is_mirrored(db):
+    db.run("CREATE TABLE s ({Size: 1})", "CREATE PROC MIRROR_WRITE m ({Src: 's', Dest: 'u'})")
+    db.run("CREATE PROC DEFLECT_WRITE_ON_FULL_TABLE o ({Src: 's', Dest: 't', CaseQuery: 'n < 2'})")
+    with pytest.raises(UniformError, match="first 2 of 4"):
+        db.push("s", *({"n": n} for n in range(4)))
+    assert db.column("SELECT * FROM u") == [0, 1]
+
+
+def test_full_tables_that_overflow_into_each_other_are_full(db):
+    db.run(
+        "CREATE TABLE s ({Size: 1})",
+        "CREATE PROC DEFLECT_WRITE_ON_FULL_TABLE o ({Src: 's', Dest: 's'})",
+    )
+    with pytest.raises(UniformError, match=r"^Table full: refused after 64 hops.*s -> s"):
+        db.push("s", {}, {})
+
+
+def test_leases_through_procs_count_attempts_and_outlast_the_proc(db):
+    proc(db, "DEFLECT_READ", "Dest: 'u'")
+    db.push("u", {})
+    for attempt in (1, 2):
+        db.advance(10)
+        [row] = db.run("SELECT * FROM t LEASE 10")
+        assert row["u_attempt"] == attempt
+    assert db.run("DROP PROC p", f"ACK t '{row['u_receipt']}'") == 1
+
+
+def test_a_waiter_notices_that_a_case_on_a_table_has_come_true(db):
+    proc(db, "DEFLECT_READ", "Dest: 'u', CaseQuery: 'SELECT * FROM u'")
+    waiter = db.blocking_pop("SELECT n FROM t")
+    db.push("u", {"n": 1})
+    db.advance(1001)
+    assert waiter.value[1] == [{"n": 1}]
+
+
+@pytest.mark.parametrize("messages", range(5))
+def test_a_waiter_misses_no_change_that_lands_while_it_is_looking(db, messages):
+    db.push("u", {"n": 1})
+    proc(db, "READ_REDUCE", "ReduceKey: 'n'", name="q")
+    session = db.new_session()
+    waiter = Job(session, execute(session, parse("SELECT n FROM t WAIT 9000")))
+    db.deliver(messages)
+    proc(db, "DEFLECT_READ", "Dest: 'u'")
+    assert waiter.value == [{"n": 1}]
+
+
+def test_the_copy_of_a_row_that_was_read_is_not_delayed_again(db):
+    proc(db, "MIRROR_ON_READ", "Dest: 'u'")
+    db.push("t", {"u_delay_ms": 50})
+    db.advance(50)
+    assert db.run("RPOP t", "LLEN u") == 1
+
+
+@pytest.mark.parametrize("guard", ["READ_ONLY p ({Src: 't'})", "WRITE_OFFLINE p ({Src: 'u'})"])
+def test_redrive_does_not_get_round_a_guard(db, guard):
+    db.push("t", {})
+    with pytest.raises(UniformError, match="offline"):
+        db.run(f"CREATE PROC {guard}", "REDRIVE t TO u")
+    assert db.status("t")["Ready"] == 1
+
+
+def zipped(size):
+    return b64encode(gzip.compress(b"x" * size)).decode()
+
+
+def test_gunzip_is_bounded_for_a_row_and_for_a_read(db, monkeypatch):
+    for module in (reads, transforms):
+        monkeypatch.setattr(module, "MAX_GUNZIP_BYTES", 10_000)
+    proc(db, "GUNZIP_ON_READ", "GunzipFields: '*'")
+    proc(db, "MIRROR_ON_READ", "Dest: 'u'", name="q")
+    db.push("t", {"a": zipped(6000), "b": zipped(6000)}, *[{"a": zipped(6000)}] * 4)
+    errors = db.column("SELECT * FROM t", "u_error")
+    assert (["would pass" in str(error) for error in errors], db.run("LLEN u")) == (
+        [True, False, False],
+        3,
+    )
+    assert db.run("LLEN t") == 2
+
+
+def test_a_failed_decode_cannot_switch_off_a_conditional_encryption(db):
+    proc(db, "GUNZIP_ON_READ", "GunzipFields: 'kind, z'")
+    proc(
+        db, "ENCRYPT_ON_READ", "EncryptFields: 's', EncryptKey: 'k', CaseQuery: 'kind = \"x\"'", "q"
+    )
+    db.push("t", {"kind": zipped(1), "z": "bad", "s": "secret"})
+    assert db.column("RPOP t", "s") != ["secret"]

@@ -1,11 +1,12 @@
 """Requests and responses, both directly over HTTP and through nginx to FastCGI."""
 
 import random
+import socket
 from base64 import b64decode
 
 import pytest
 
-from tests.support.process import eventually
+from tests.support.process import eventually, read_to_end
 from tests.web.conftest import finish
 
 
@@ -30,7 +31,16 @@ def test_a_request_becomes_a_row_and_is_answered_202(site):
 
 def test_no_header_forges_a_variable_or_a_reserved_column(site):
     connection = site.server.socket(site.port)
-    forged = ["REMOTE_ADDR", "REMOTE-ADDR", "u_id", "u-id", "U-Reply-Id", "u-priority", "X_Real_Ip"]
+    forged = [
+        "REMOTE_ADDR",
+        "REMOTE-ADDR",
+        "u_id",
+        "u-id",
+        "U-Reply-Id",
+        "u-priority",
+        "Status",
+        "X_Real_Ip",
+    ]
     lines = "".join(f"{name}: forged\r\n" for name in forged)
     connection.sendall(f"GET / HTTP/1.1\r\nHost: x\r\n{lines}\r\n".encode())
     taken = {name for name, value in site.take().items() if value == "forged"}
@@ -146,3 +156,37 @@ def test_no_row_can_split_a_response(site, columns):
     site.mix()
     response = site.answered_with(columns)
     assert (response.status, response.headers["Split"]) == (502, None)
+
+
+def test_neither_a_reply_nor_a_withdrawal_scans_a_backlog(direct):
+    """With MaxScanTimeMs, a scan would give up long before the row."""
+    server = direct.server
+    backlog, replies = (server.table(Size=99_999, MaxScanTimeMs=1) for _ in range(2))
+    for table in (backlog, replies):
+        server.redis().rpush(table, *['{"u_reply_id": "other"}'] * 30_000)
+    direct.replies = replies
+    direct.mix(wait_ms=300)
+    direct.proc("DEFLECT_WRITE", Dest=backlog, CaseQuery="SCRIPT_NAME = '/lost'")
+    assert direct.answered_with({}).status == 200
+    assert (direct.fetch("GET", "/lost").status, server.status(backlog)["Ready"]) == (504, 30_000)
+
+
+@pytest.mark.parametrize(("taken", "status"), [(False, 503), (True, 502)])
+def test_a_client_is_told_to_retry_only_if_no_consumer_has_its_request(direct, taken, status):
+    direct.mix()
+    client = direct.send()
+    direct.server.await_waiters(direct.replies, 1)
+    if taken:
+        direct.take()
+    direct.proc("READ_OFFLINE", Src=direct.replies)
+    assert (finish(client).status, direct.depths()) == (status, [0, 0])
+
+
+def test_requests_pipelined_by_a_client_that_has_gone_are_not_queued(direct):
+    direct.mix()
+    connection = direct.server.socket(direct.port)
+    connection.sendall(b"GET / HTTP/1.1\r\nHost: x\r\n\r\n" * 5)
+    direct.take()
+    connection.shutdown(socket.SHUT_WR)
+    read_to_end(connection)
+    assert direct.server.status(direct.requests)["Inserted"] == 1

@@ -2,7 +2,7 @@
 
 import gzip
 import re
-import time
+import select
 from base64 import b64decode
 
 import pytest
@@ -100,14 +100,23 @@ def test_100_continue(direct):
     expect(connection, b"HTTP/1.1 202 ")
 
 
-def test_a_client_that_drips_its_headers_is_timed_out(direct):
+@pytest.mark.parametrize(
+    ("opening", "drip"),
+    [
+        (POST, b""),
+        (POST, b"A: a\r\n"),
+        (b"", b"\r\n"),
+        (POST + b"Content-Length: 99\r\n\r\n", b"x"),
+    ],
+    ids=["a stall", "headers", "empty lines", "a body"],
+)
+def test_a_client_that_drips_its_request_is_timed_out(direct, opening, drip):
     direct.alter(TimeoutMs=300)
     connection = direct.server.socket(direct.port)
-    connection.sendall(POST)
-    for _ in range(12):
-        time.sleep(0.05)
-        connection.sendall(b"A: a\r\n")
-    assert read_to_end(connection).startswith(b"HTTP/1.1 408 ")
+    connection.sendall(opening)
+    while not select.select([connection], [], [], 0.05)[0]:
+        connection.sendall(drip)
+    expect(connection, b"HTTP/1.1 408 ")
 
 
 @pytest.mark.parametrize(
@@ -119,6 +128,7 @@ def test_a_client_that_drips_its_headers_is_timed_out(direct):
         ("http://other//etc/passwd", "/srv/etc/passwd"),
         ("/../etc/passwd", None),
         ("/a/%2e%2e%2f%2E%2E/etc/passwd", None),
+        ("/a#/../b", None),
         ("/a.php%00.png", None),
     ],
 )
