@@ -38,6 +38,7 @@ class Database:
     def status(self) -> Fields:
         return {
             "Uptime": int(self.now() - self._started),
+            "Actor_messages": sum(cell.handled for cell in self.base.cells.values()),
             "Actor_errors": sum(cell.errors for cell in self.base.cells.values()),
             "Plan_cache_size": len(self.plans),
             "Plan_cache_hits": self.plans.hits,

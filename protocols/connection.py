@@ -1,9 +1,6 @@
 """What every protocol's connection has: a session, flow control, a timeout and a careful close."""
 
-import fcntl
-import select
 import socket
-import termios
 from collections import deque
 from collections.abc import Callable
 from time import monotonic
@@ -26,6 +23,7 @@ from uniform.grammar.limits import MAX_REQUEST_BYTES
 from uniform.grammar.options import ServerOptions, join_address
 from uniform.grammar.statements import Set, Statement
 from uniform.grammar.values import Fields
+from uniform.protocols import sockets
 from uniform.protocols.pump import Pump
 
 # How long a closing connection may take to deliver its last reply.
@@ -35,7 +33,6 @@ GRACE_SECONDS = 5
 STEPS_PER_TURN = 200
 
 _WRITE_BYTES = 256 * 1024
-_HANGUP = getattr(select, "POLLRDHUP", 0) | select.POLLHUP
 
 
 class Owner(Protocol):
@@ -269,7 +266,7 @@ class Connection(protocol.Protocol):
             return
         self.owner.pump.unwatch(self._descriptor)
         self.transport.unregisterProducer()
-        unread = self._received or self._poll(select.POLLIN)
+        unread = self._received or sockets.has_input(self._descriptor)
         if self._input_ended or (self.finishing and not unread):
             self.transport.loseConnection()
             return
@@ -281,22 +278,17 @@ class Connection(protocol.Protocol):
 
     def client_is_there(self) -> bool:
         """Asks the socket, since the reactor may not have seen a hangup yet."""
-        if self._input_ended or self._poll(_HANGUP):
+        if self._input_ended or sockets.peer_has_closed(self._descriptor):
             self.session.abandon()
             return False
         return not self.finishing
-
-    def _poll(self, events: int) -> bool:
-        poller = select.poll()
-        poller.register(self._socket, events)
-        return bool(poller.poll(0))
 
     def _watch_idleness(self) -> None:
         if self.finishing or self.gone:
             return
         self._cancel_timer()
         # A reply on its way may hold popped rows, and a slow reader looks just like a stalled one.
-        if not self._reading or self._kernel_has_unsent():
+        if not self._reading or sockets.has_unsent(self._descriptor):
             self._active_at = monotonic()
         if timeout := self.session.timeout_seconds:
             left = self._active_at + timeout - monotonic()
@@ -305,16 +297,10 @@ class Connection(protocol.Protocol):
             else:
                 self.finish()
 
-    def _kernel_has_unsent(self) -> bool:
-        try:
-            return any(fcntl.ioctl(self._descriptor, termios.TIOCOUTQ, bytes(4)))
-        except OSError:
-            return False
-
     def _watch_for_reset(self) -> None:
         """Nothing else would notice one while the socket is not being read."""
         if self._backlog > MAX_REQUEST_BYTES and not self.gone:
-            if self._poll(select.POLLHUP):
+            if sockets.was_reset(self._descriptor):
                 self.transport.abortConnection()
             else:
                 self._reset_check = self._clock.callLater(1, self._watch_for_reset)

@@ -124,7 +124,7 @@ def _bring_forward_table(refusal: UniformError, steps: deque[Step]) -> bool:
         return False
     for at, step in enumerate(steps):
         creates = isinstance(step.statement, st.CreateTable) and step.statement.name
-        if at > 0 and creates == refusal.about:
+        if at > 0 and creates == (refusal.about or "").removeprefix("@"):
             del steps[at]
             steps.appendleft(step)
             return True

@@ -92,19 +92,8 @@ class Session:
         route = self._routes.get(statements[0].table)
         if route is not None and route.is_plain:
             work = self.link.apply(route.table, Batch(statements, self.bounds))
-        elif route is not None and type(statements[0]) is st.Insert and not route.is_buffer:
-            pushes = statements if len(statements) == 1 else list(takewhile(_is_push, statements))
-            work = self.link.apply(route.writes, Batch(pushes, self.bounds, False, self._trip()))
-        elif (
-            route is not None
-            and _is_pop(statements[0])
-            and not (route.has_read_procs or route.is_buffer)
-        ):
-            work = self.link.apply(
-                route.table, Batch(list(takewhile(_is_pop, statements)), self.bounds)
-            )
         else:
-            work = self._run_routed(statements[0])
+            work = self._start_routed(statements, route)
         watched = self.options.latency_target_ms >= 0 or self.database.log.level is _DEBUG
         if watched or self.in_transaction or not self.autocommit:
             return self._watch(statements, work)
@@ -122,11 +111,11 @@ class Session:
     async def run(self, statement: st.TableStatement) -> Result:
         if not self.is_prompt(statement) and isinstance(statement, st.Query):
             statement = await self._before_query(statement)
-        waits = isinstance(statement, st.Select) and statement.wait_ms
-        if waits:
+        if isinstance(statement, st.Select) and statement.wait_ms:
             self.link.check_client()
-        work = self._watch([statement], self._run_routed(statement)) if waits else None
-        [outcome] = await (work or self.run_prompt([statement]))
+            [outcome] = await self._watch([statement], self._run_routed(statement))
+        else:
+            [outcome] = await self.run_prompt([statement])
         if isinstance(outcome, UniformError):
             raise outcome
         return outcome
@@ -156,6 +145,19 @@ class Session:
 
     def _trip(self) -> Trip:
         return Trip(self.metadata, {**self.origin, "User": self.user})
+
+    def _start_routed(
+        self, statements: list[st.TableStatement], route: Route | None
+    ) -> Awaitable[list[Outcome]]:
+        """Pushes still travel together, and so do pops that no proc stands before."""
+        kind = type(statements[0])
+        if route is not None and not route.is_buffer:
+            alike = list(takewhile(lambda each: type(each) is kind, statements))
+            if kind is st.Insert:
+                return self.link.apply(route.writes, Batch(alike, self.bounds, False, self._trip()))
+            if kind is st.Select and not route.has_read_procs:
+                return self.link.apply(route.table, Batch(alike, self.bounds))
+        return self._run_routed(statements[0])
 
     async def _run_routed(self, statement: st.TableStatement) -> list[Outcome]:
         try:
@@ -212,14 +214,6 @@ class Session:
             log.note(Level.DEBUG, self.name, line)
         if 0 <= target < took:
             log.note(Level.ERROR, self.name, f"{told[0]} took {took:.3f} ms; target {target:g} ms")
-
-
-def _is_push(statement: st.TableStatement) -> bool:
-    return type(statement) is st.Insert
-
-
-def _is_pop(statement: st.TableStatement) -> bool:
-    return type(statement) is st.Select
 
 
 def _number(value: Value, default: int) -> int:

@@ -18,7 +18,8 @@ from uniform.protocols.mysql.columns import (
 )
 from uniform.protocols.mysql.packets import SHORT_LENGTHS, counted, frame, length
 
-IN_TRANSACTION, AUTOCOMMIT, MORE_RESULTS = 1, 2, 8
+# Status flags. The lowest bit says that a transaction is open.
+AUTOCOMMIT, MORE_RESULTS = 2, 8
 
 _SHORT_ROW_BYTES = 8192
 _ERRORS = {
