@@ -90,6 +90,7 @@ class Session:
         """Run prompt statements on one table. There may be fewer outcomes, but never none."""
         self.warnings = ()
         route = self._routes.get(statements[0].table)
+        work: Awaitable[list[Outcome]]
         if route is not None and route.is_plain:
             work = self.link.apply(route.table, Batch(statements, self.bounds))
         else:
