@@ -93,6 +93,7 @@ def test_it_is_refused_with_the_reason(text, reason):
     [
         'create table t ({"size": 5})',
         "CREATE TABLE t ({'Size': 5,});",
+        "CREATE TABLE t({Size:5,Silent:false})",
         "CREATE TABLE `t` ( { SIZE : 5 } ) -- five",
         '# one\n// two\nCREATE /* three */ TABLE t ({"Size": 5})',
     ],
