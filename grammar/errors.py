@@ -53,6 +53,10 @@ def internal_error() -> UniformError:
     return UniformError(Code.INTERNAL, "internal error; the server's log has the details")
 
 
+def hung_up() -> UniformError:
+    return UniformError(Code.INTERRUPTED, "no rows are given to a client that has hung up")
+
+
 def no_such(kind: str, name: str, known: Iterable[str]) -> UniformError:
     code = Code.NO_TABLE if kind == "Table" else Code.NOT_FOUND
     return UniformError(code, f"{kind} '{brief(name)}' doesn't exist{hint(name, known)}", name)

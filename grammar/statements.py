@@ -266,3 +266,7 @@ class Quit(Statement, frozen=True):
 
 class Nothing(Statement, frozen=True):
     """Only comments, or a savepoint, which has nothing to save."""
+
+
+def without_metadata(statement: Statement) -> Statement:
+    return statement.statement if isinstance(statement, WithMetadata) else statement

@@ -74,6 +74,8 @@ class Job:
         return rows
 
     async def live(self, kind: str) -> list[Live]:
+        if steady := self.setup.steady.get(kind):
+            return steady
         found, now = [], self._chain.now()
         for proc in self.setup.procs.get(kind, ()):
             if proc.window and not proc.window.is_open(now):

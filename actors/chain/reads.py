@@ -88,11 +88,10 @@ async def _reduce(job: Job, found: Loan) -> None:
 async def _fall_back(job: Job, request: msg.Read, empty: Loan) -> Outcome:
     # Two tables may fall back on each other, and being empty is then no error.
     been_empty = (*request.been_empty, job.table)
-    procs = await job.live("DEFLECT_READ_ON_EMPTY_RESPONSE")
-    if not procs or job.table in request.been_empty:
+    if job.table in request.been_empty:
         return empty
-    proc = procs[0].proc
-    job.fired(proc, 1)
+    if (proc := await job.first("DEFLECT_READ_ON_EMPTY_RESPONSE")) is None:
+        return empty
     found = _patched(proc, await job.read_from(proc.dest, replace(request, been_empty=been_empty)))
     if isinstance(found, Loan):
         found.sources = empty.sources | found.sources

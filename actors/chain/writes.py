@@ -168,22 +168,17 @@ def _stored_count(outcome: Written) -> int:
 # Stages that refuse or change rows
 
 
-async def _offline(
+def _offline(
     job: Job, procs: list[Live], parcels: list[Parcel], onward: Onward
-) -> list[Written]:
-    fired: list[Proc] = []
-
+) -> Awaitable[list[Written]]:
     def check(parcel: Parcel) -> Parcel:
         for each in procs:
             if any(map(each.matches, parcel)):
-                fired.append(each.proc)
+                job.fired(each.proc, 1)
                 raise offline(job.table, "writes", each.proc)
         return parcel
 
-    outcomes = await unless_refused(parcels, check, onward)
-    for proc in fired:
-        job.fired(proc, 1)
-    return outcomes
+    return unless_refused(parcels, check, onward)
 
 
 def offline(table: str, what: str, proc: Proc) -> UniformError:

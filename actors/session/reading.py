@@ -9,7 +9,7 @@ from uniform.actors import messages as msg
 from uniform.actors.results import Loan, Result, Rows
 from uniform.actors.table.rows import as_leased, project
 from uniform.grammar import statements as st
-from uniform.grammar.errors import Code, UniformError, internal_error
+from uniform.grammar.errors import Code, UniformError, hung_up, internal_error
 from uniform.grammar.receipts import RECEIPT_PREFIX
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ async def _attempt(
     fates: list[bool | bytes] = []
     try:
         if loan.lender and session.bounds.hung_up:
-            raise UniformError(Code.INTERRUPTED, "no rows are given to a client that has hung up")
+            raise hung_up()
         rows, fates = _final_form(select, loan, session.database.uuids)
     finally:
         if loan.lender:

@@ -70,16 +70,14 @@ class Desk:
         # Tables whose dead letters were refused, and how many rows had left this one by then.
         self._wanting_room: list[ActorAddress] = []
         self._departed_at_refusal = 0
-        # Whether it has ever had to look out for room or for late replies.
-        self._is_watched = False
         self._quiet_until = 0
 
     def receive(self, message: object, sender: ActorAddress) -> None:
         now, store, waiters = int(self._clock() * 1000), self._store, self._waiters
         if type(message) is msg.Batch and store.due > now and waiters.offered is None:
-            outcomes = self._run(message, now)
-            self.send(sender, msg.Answer(message.tag, outcomes) if message.tag else outcomes)
-            if waiters.waiting or store.due < NEVER or store.exhausted or self._is_watched:
+            self._answer(message, sender, now)
+            watched = waiters.waiting or self._wanting_room or self._expectations
+            if watched or store.due < NEVER or store.exhausted:
                 self._follow_up(now)
             else:
                 store.arrivals.clear()
@@ -106,8 +104,7 @@ class Desk:
     def _handle(self, message: object, sender: ActorAddress, now: int) -> None:
         match message:
             case msg.Batch():
-                outcomes = self._run(message, now)
-                self.send(sender, msg.Answer(message.tag, outcomes) if message.tag else outcomes)
+                self._answer(message, sender, now)
             case msg.Wait():
                 self._waiters.begin(Waiter(message, sender), now)
             case msg.Withdraw(_, number):
@@ -155,6 +152,10 @@ class Desk:
 
     # Statements
 
+    def _answer(self, batch: msg.Batch, sender: ActorAddress, now: int) -> None:
+        outcomes = self._run(batch, now)
+        self.send(sender, msg.Answer(batch.tag, outcomes) if batch.tag else outcomes)
+
     def _run(self, batch: msg.Batch, now: int) -> list[Outcome]:
         table, store, waiting = self._table, self._store, self._waiters.waiting
         pipelined = len(batch.statements) > 1 and type(batch.statements[0]) is st.Insert
@@ -194,7 +195,7 @@ class Desk:
             case msg.Expect(_, waiter):
                 self._table.ensure_index("u_reply_id")
                 self._waiters.seat(waiter)
-                self._expectations, self._is_watched = self._expectations or Expectations(), True
+                self._expectations = self._expectations or Expectations()
                 return Scalar("u_id", self._expectations.open())
             case msg.Leave(_, waiter, request_id):
                 self._waiters.unseat(waiter)
@@ -221,7 +222,6 @@ class Desk:
         self.send(source, moved)
         if any(moved.refusals) and source not in self._wanting_room:
             self._wanting_room.append(source)
-            self._is_watched = True
             self._departed_at_refusal = self._table.departed
 
     def _announce_room(self) -> None:

@@ -5,26 +5,26 @@ leaves the table as it was.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from itertools import chain, islice, repeat
 from time import perf_counter
 
 from msgspec import Struct
 
 from uniform.actors.messages import UNBOUNDED, Append, Bounds, Retract, least
-from uniform.actors.results import Affected, Appended, Rows, Scalar, Stored
+from uniform.actors.results import Affected, Appended, Rows, Scalar, Stored, Written
 from uniform.actors.table.entries import Entry, fields_of, row_of
 from uniform.actors.table.holds import Hold
 from uniform.actors.table.indexes import Index
 from uniform.actors.table.rows import Admitted, Intake, Placed, as_leased, place, project
 from uniform.actors.table.store import Store
 from uniform.grammar import statements as st
-from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.errors import Code, UniformError, hung_up
 from uniform.grammar.expressions import Column, Compare, Constant
 from uniform.grammar.options import IndexOptions, TableOptions
 from uniform.grammar.predicates import compile_condition
 
 _LONGEST = 2**62
+_Admit = Callable[[list[bytes], int], list[Admitted]]
 
 
 class Counters(Struct, rename="pascal"):
@@ -71,33 +71,50 @@ class Table:
         return imposed if self._bounds is UNBOUNDED else imposed.within(self._bounds)
 
     def insert(self, insert: st.Insert, bounds: Bounds, now: int) -> Stored:
-        store, values = self.store, insert.values
+        return self._add(self._intake.admit, insert.values, now)
+
+    def insert_together(self, statements: list[st.TableStatement], now: int) -> list[Stored] | None:
+        """None if the statements must be run one by one."""
+        values = [s.values[0] for s in statements if type(s) is st.Insert and len(s.values) == 1]
+        if len(values) < len(statements):
+            return None
+        return self._add_singles(self._intake.admit, values, now)
+
+    def append(self, append: Append, bounds: Bounds, now: int) -> Appended:
+        parcels = append.parcels
+        if 1 < len(parcels) == sum(map(len, parcels)):
+            singles = list(chain.from_iterable(parcels))
+            if stored := self._add_singles(self._place, singles, now):
+                return Appended([*stored])
+        outcomes: list[Written] = []
+        for rows in parcels:
+            try:
+                outcomes.append(self._add(self._place, rows, now))
+            except UniformError as refusal:
+                outcomes.append(refusal.with_traceback(None))
+        return Appended(outcomes)
+
+    def _add(self, admit: _Admit, values: list[bytes], now: int) -> Stored:
+        """One statement's rows: all of them, or none."""
+        store = self.store
         try:
             if store.held + len(values) > self.options.size:
                 raise self.full(len(values))
-            store.add(self._intake.admit(values, now), now)
+            store.add(admit(values, now), now)
         except UniformError:
             self.counters.refused += len(values)
             raise
         self.counters.inserted += len(values)
         return Stored(len(values), store.ready, self.name)
 
-    def insert_together(self, statements: list[st.TableStatement], now: int) -> list[Stored] | None:
-        """A pipeline of one-row pushes, for the price of one. None if it is anything else, or if
-        any would be refused: nothing has then changed, and they can be run one by one."""
-        values = [s.values[0] for s in statements if type(s) is st.Insert and len(s.values) == 1]
-        if len(values) < len(statements):
-            return None
-        return self._add_singles(partial(self._intake.admit, values, now), len(values), now)
-
-    def _add_singles(
-        self, admit: Callable[[], list[Admitted]], count: int, now: int
-    ) -> list[Stored] | None:
-        store = self.store
+    def _add_singles(self, admit: _Admit, values: list[bytes], now: int) -> list[Stored] | None:
+        """A pipeline of one-row statements, for the price of one. None if any has a place of its
+        own or would be refused, and then nothing has changed."""
+        store, count = self.store, len(values)
         if store.held + count > self.options.size:
             return None
         try:
-            if Placed in map(type, rows := admit()):
+            if Placed in map(type, rows := admit(values, now)):
                 return None
             store.add(rows, now)
         except UniformError:
@@ -105,24 +122,6 @@ class Table:
         self.counters.inserted += count
         lengths = range(store.ready + 1 - count, store.ready + 1)
         return list(map(Stored, repeat(1), lengths, repeat(self.name)))
-
-    def append(self, append: Append, bounds: Bounds, now: int) -> Appended:
-        store, parcels, outcomes = self.store, append.parcels, Appended([])
-        if 1 < len(parcels) == sum(map(len, parcels)):
-            admit = partial(self._place, list(chain.from_iterable(parcels)), now)
-            if stored := self._add_singles(admit, len(parcels), now):
-                return Appended([*stored])
-        for rows in parcels:
-            try:
-                if store.held + len(rows) > self.options.size:
-                    raise self.full(len(rows))
-                store.add(self._place(rows, now), now)
-                self.counters.inserted += len(rows)
-                outcomes.outcomes.append(Stored(len(rows), store.ready, self.name))
-            except UniformError as refusal:
-                self.counters.refused += len(rows)
-                outcomes.outcomes.append(refusal.with_traceback(None))
-        return outcomes
 
     def _place(self, rows: list[bytes], now: int) -> list[Admitted]:
         # A buffer keeps the order of arrival; priorities and delays are for the table.
@@ -164,7 +163,7 @@ class Table:
         if not self.store.ready:
             return []
         if bounds.hung_up and type(query) is st.Select and not query.peek:
-            raise UniformError(Code.INTERRUPTED, "no rows are given to a client that has hung up")
+            raise hung_up()
         bounds, offset, limit = self.bounds_with(bounds), query.offset, query.limit
         if type(query) is st.Select:
             offset, limit = max(offset, bounds.offset), least(limit, bounds.limit)

@@ -7,7 +7,7 @@ from msgspec import Struct
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import MAX_PREPARED_STATEMENTS, MAX_REQUEST_BYTES
 from uniform.grammar.plans import PlanCache, Prepared
-from uniform.grammar.statements import Select, Statement, WithMetadata
+from uniform.grammar.statements import Select, Statement, without_metadata
 from uniform.protocols.mysql.packets import Cursor
 from uniform.protocols.mysql.parameters import Parameters
 
@@ -96,5 +96,5 @@ class PreparedStatements:
 
 
 def _pops_any_columns(statement: Statement) -> bool:
-    inner = statement.statement if isinstance(statement, WithMetadata) else statement
+    inner = without_metadata(statement)
     return isinstance(inner, Select) and not (inner.columns or inner.peek)

@@ -316,7 +316,7 @@ def _statement(words: Request, plans: PlanCache) -> Step:
 def _refuse_lost_quotes(statement: st.Statement, text: str) -> None:
     """redis-cli unquotes words. Then `kind != mail` compares two columns, `007` is the number 7,
     and `a#b` starts a comment."""
-    query = statement.statement if isinstance(statement, st.WithMetadata) else statement
+    query = st.without_metadata(statement)
     suspects = []
     for test in ex.leaves(query.where if isinstance(query, st.Query) else None):
         match test:
