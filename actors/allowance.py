@@ -6,13 +6,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from ctypes import CDLL
 from pathlib import Path
-from typing import TYPE_CHECKING, Final
+from typing import Final, Protocol
 
+from uniform.actors.journal.journal import Journal
 from uniform.grammar.errors import Code, UniformError
-
-if TYPE_CHECKING:
-    from uniform.actors.journal.journal import Journal
-    from uniform.actors.table.table import Table
 
 # How many bytes of rows are let in between one look at memory and disk and the next.
 _STEP: Final = 256 * 1024
@@ -23,9 +20,20 @@ _PAGE: Final = resource.getpagesize()
 _trim_heap: Callable[[int], object] = getattr(CDLL(None), "malloc_trim", bool)
 
 
+class Usage(Protocol):
+    """What one table holds."""
+
+    @property
+    def row_count(self) -> int: ...
+
+    @property
+    def weight(self) -> int:
+        """About how many bytes it comes to in a snapshot."""
+
+
 class Allowance:
     def __init__(self, max_memory: int | None = None) -> None:
-        self.tables: set[Table] = set()
+        self.tables: set[Usage] = set()
         self.journal: Journal | None = None
         self.max_memory = max_memory
         # A playbook must get through, or there would be no way to take a backlog that is too large.
@@ -58,7 +66,7 @@ class Allowance:
         return sum(table.weight for table in self.tables)
 
     def count_rows(self) -> int:
-        return sum(table.store.held for table in self.tables)
+        return sum(table.row_count for table in self.tables)
 
     def resident_bytes(self) -> int:
         return int(os.pread(self._statm, 100, 0).split()[1]) * _PAGE if self.max_memory else 0
@@ -73,7 +81,7 @@ class Allowance:
             self._ceiling = None
             return
         # A process seldom gives memory back, but does reuse it. So rows that leave make room.
-        held = sum(table.weight + ROW_OVERHEAD * table.store.held for table in self.tables)
+        held = sum(table.weight + ROW_OVERHEAD * table.row_count for table in self.tables)
         self._ceiling = self._ceiling or max(held, most // 8)
         if held + size > self._ceiling:
             cause = f"Out of memory: --max-memory is {most} bytes; writes resume as rows are taken"

@@ -4,14 +4,16 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import partial
 from traceback import format_exc
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from msgspec import Struct
 from thespian.actors import Actor, ActorAddress, ActorExitRequest, ChildActorExited
 
 from uniform.actors import messages as msg
-from uniform.actors.host import Client, Listener
+from uniform.actors.context import Context
+from uniform.actors.host import Client, Host, Listener
 from uniform.actors.journal.images import Images
+from uniform.actors.notes import Level
 from uniform.actors.playbook import playbook_of
 from uniform.actors.results import PLAYBOOK_COLUMNS, Done, Result, Rows, report
 from uniform.actors.secrets import read_secret
@@ -26,9 +28,6 @@ from uniform.grammar.options import FastcgiOptions, ServerOptions
 from uniform.grammar.procs import ProcSpec
 from uniform.grammar.values import Fields, from_json
 
-if TYPE_CHECKING:
-    from uniform.actors.database import Database
-
 Thing = TypeVar("Thing")
 
 # DROP TABLE is journalled too, but makes room, and so is never refused.
@@ -38,7 +37,8 @@ _JOURNALLED = (st.CreateTable, st.AlterTable, st.ReviseTable, st.CreateIndex, st
 class OpenCatalog(Struct, frozen=True):
     """The catalog's first message. It ties the catalog to the process that owns the sockets."""
 
-    database: "Database"
+    context: Context
+    host: Host
     images: Images
 
 
@@ -60,13 +60,13 @@ class Catalog(Actor):
 
     def receiveMessage(self, message: object, sender: ActorAddress) -> None:
         match message:
-            case OpenCatalog(database, images):
-                self._host, self._log = database.host, database.log
-                self._database, self._directory = database, database.directory
-                self._wiring = Wiring(self, database)
-                self._crew = Crew(self, database)
-                self._journal, self._users = database.journal, database.users
-                self._tables = Tables(self, database, self._rows_from)
+            case OpenCatalog(context, host, images):
+                self._host, self._log = host, context.log
+                self._context, self._directory = context, context.directory
+                self._wiring = Wiring(self, context)
+                self._crew = Crew(self, context, host)
+                self._journal, self._users = context.journal, context.users
+                self._tables = Tables(self, context, self._rows_from)
                 self._tables.restore(images)
                 self._task.start(self._serve())
             case st.Statement():
@@ -97,7 +97,7 @@ class Catalog(Actor):
             except UniformError as refusal:
                 self.send(sender, refusal.with_traceback(None))
             except Exception:
-                self._log.note(msg.Level.CRIT, "catalog", format_exc())
+                self._log.note(Level.CRIT, "catalog", format_exc())
                 self.send(sender, internal_error())
 
     def _send_once_recorded(self, address: ActorAddress, result: Result) -> None:
@@ -167,7 +167,7 @@ class Catalog(Actor):
             case st.DropUser(name) if _is_known("User", request, self._users.known):
                 self._users.drop(name)
                 if not self._users.known:
-                    self._log.note(msg.Level.CRIT, "catalog", "no user is left, so login is off")
+                    self._log.note(Level.CRIT, "catalog", "no user is left, so login is off")
             case st.Kill():
                 self._kill(request)
             case st.Shutdown():
@@ -271,7 +271,7 @@ class Catalog(Actor):
         if show.topic == "PLAYBOOK":
             servers = ((name, each.protocol, each.options) for name, each in self._servers.items())
             lines = playbook_of(
-                self._database, self._wiring.procs.values(), self._crew.workers, servers
+                self._context, self._wiring.procs.values(), self._crew.workers, servers
             )
             return report(({"Playbook": line} for line in lines), PLAYBOOK_COLUMNS)
         if show.topic == "USERS":

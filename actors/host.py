@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
-from uniform.actors.messages import Note
+from uniform.actors.notes import Note
 from uniform.actors.worker.kit import Kit
 from uniform.actors.worker.parts import Leg
 from uniform.grammar.options import ServerOptions

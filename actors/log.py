@@ -6,7 +6,8 @@ from itertools import count
 from thespian.actors import ActorAddress, DeadEnvelope, PoisonMessage
 
 from uniform.actors.directory import Directory
-from uniform.actors.messages import Answer, Batch, Level, Note
+from uniform.actors.messages import Answer, Batch
+from uniform.actors.notes import Level, Note
 from uniform.actors.results import Stored
 from uniform.actors.system import ReactorBase
 from uniform.grammar.errors import Code, UniformError

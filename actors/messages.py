@@ -1,23 +1,18 @@
 """Everything that actors send each other, besides statements and their outcomes."""
 
 from collections.abc import Callable
-from enum import IntEnum
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from msgspec import Struct
 from thespian.actors import ActorAddress
 
-from uniform.actors.directory import Route
 from uniform.actors.results import Outcome
+from uniform.actors.route import Route
 from uniform.grammar.limits import MAX_COPIES
 from uniform.grammar.options import IndexOptions, TableOptions
 from uniform.grammar.procs import ProcSpec
 from uniform.grammar.statements import CatalogStatement, Count, Query, Range, Select, TableStatement
 from uniform.grammar.values import Fields
-
-if TYPE_CHECKING:
-    from uniform.actors.allowance import Allowance
-    from uniform.actors.journal.images import Image
 
 
 class Bounds(Struct, frozen=True):
@@ -50,28 +45,6 @@ UNBOUNDED = Bounds()
 
 
 # To a table.
-
-
-class Keeping(Struct, frozen=True):
-    """What ties a table to the process's memory and journal, and what the journal had of it."""
-
-    allowance: "Allowance"
-    number: int
-    indexes: dict[str, IndexOptions]
-    # Its own and its buffer's.
-    images: "list[Image | None]"
-    is_spared: bool = False
-
-
-class OpenTable(Struct, frozen=True):
-    """A table's first message. `clock` gives seconds since the epoch."""
-
-    name: str
-    options: TableOptions
-    clock: Callable[[], float]
-    log: ActorAddress | None = None
-    dead_letters: ActorAddress | None = None
-    keeping: Keeping | None = None
 
 
 class Trip(Struct, frozen=True):
@@ -310,18 +283,3 @@ class TableStatus(TableStatement, frozen=True):
 
 class IndexStatus(TableStatement, frozen=True):
     pass
-
-
-# To the log.
-
-
-class Level(IntEnum):
-    DEBUG = 0
-    ERROR = 1
-    CRIT = 2
-
-
-class Note(Struct, frozen=True):
-    level: Level
-    source: str
-    text: str

@@ -1,37 +1,34 @@
 """SHOW PLAYBOOK: the statements that would set up another Uniform like this one."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from uniform.actors.messages import Level
+from uniform.actors.context import Context
+from uniform.actors.notes import Level
 from uniform.actors.queues.queue import Queue
 from uniform.actors.worker.crew import Hired
 from uniform.grammar.options import ServerOptions
 from uniform.grammar.procs import ProcSpec
 from uniform.grammar.spelling import spell, spell_block, spell_name
 
-if TYPE_CHECKING:
-    from uniform.actors.database import Database
-
 
 def playbook_of(
-    database: "Database",
+    context: Context,
     procs: Iterable[ProcSpec],
     workers: Mapping[str, Hired],
     servers: Iterable[tuple[str, str, ServerOptions]],
 ) -> Iterator[str]:
     """In an order that also works one by one over a connection, and lets clients in last."""
-    queues = database.directory.queues
+    queues = context.directory.queues
     yield from _tables(queues)
     for queue in sorted(queues.values(), key=lambda queue: queue.name):
         for name, index in queue.definition.indexes.items():
             yield spell("CREATE INDEX", name, index)
     for proc in procs:
         yield spell(f"CREATE PROC {proc.kind}", proc.name, proc.options)
-    yield from _variables(database)
-    for name, user in sorted(database.users.known.items()):
+    yield from _variables(context)
+    for name, user in sorted(context.users.known.items()):
         yield spell("CREATE USER", name, user.options)
     for name, hired in workers.items():
         start = hired.start
@@ -62,13 +59,13 @@ def _tables(queues: Mapping[str, Queue]) -> Iterator[str]:
     yield from alters
 
 
-def _variables(database: "Database") -> Iterator[str]:
-    log = database.log
+def _variables(context: Context) -> Iterator[str]:
+    log = context.log
     changed = {
         "LOG_LEVEL": "" if log.level is Level.ERROR else log.level.name.lower(),
         "LOG_DEST": log.table,
         "ROLE": log.role,
-        "SELECT_CACHE": "" if database.plans.enabled else "off",
+        "SELECT_CACHE": "" if context.plans.enabled else "off",
     }
     for name, text in changed.items():
         if text:

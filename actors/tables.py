@@ -1,25 +1,24 @@
 """The catalog's record of tables and their indexes."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from msgspec.structs import replace
 from thespian.actors import Actor, ActorAddress, ActorExitRequest
 
 from uniform.actors import messages as msg
-from uniform.actors.directory import Route
+from uniform.actors.context import Context
 from uniform.actors.journal.changes import Change, Defined, Dropped
 from uniform.actors.journal.images import Image, Images
 from uniform.actors.queues.queue import Queue
+from uniform.actors.route import Route
 from uniform.actors.table.actor import TableActor
+from uniform.actors.table.opening import Keeping, OpenTable
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, no_such
 from uniform.grammar.options import IndexOptions, TableOptions
 from uniform.grammar.queues.attributes import FIFO_SUFFIX, changed
 from uniform.grammar.values import Fields, from_json
-
-if TYPE_CHECKING:
-    from uniform.actors.database import Database
 
 # Sends a request to an actor, and gives the rows of its answer.
 Ask: TypeAlias = Callable[[ActorAddress, object], Awaitable[list[bytes]]]
@@ -29,12 +28,12 @@ _TABLE_BYTES = 64 * 1024
 
 
 class Tables:
-    def __init__(self, catalog: Actor, database: "Database", ask: Ask) -> None:
-        self.known = database.directory.queues
+    def __init__(self, catalog: Actor, context: Context, ask: Ask) -> None:
+        self.known = context.directory.queues
         # For each index, its table.
         self.indexes: dict[str, str] = {}
-        self._catalog, self._database, self._ask = catalog, database, ask
-        self._directory = database.directory
+        self._catalog, self._context, self._ask = catalog, context, ask
+        self._directory = context.directory
         self._last_number = 0
         self.has_recorded = False
         # What came from the journal, and has yet to meet its CREATE.
@@ -71,12 +70,12 @@ class Tables:
 
     def create(self, name: str, options: TableOptions, is_made_by_sqs: bool = False) -> None:
         options = self._checked(name, options)
-        self._database.allowance.claim(_TABLE_BYTES)
+        self._context.allowance.claim(_TABLE_BYTES)
         self._add(name, options, is_made_by_sqs)
 
     def _add(self, name: str, options: TableOptions, is_made_by_sqs: bool = False) -> None:
         self._last_number += 1
-        definition = Defined(name, options, options, {}, self._database.now(), is_made_by_sqs)
+        definition = Defined(name, options, options, {}, self._context.now(), is_made_by_sqs)
         self._record(self._last_number, definition)
         self._open(self._list(self._last_number, definition), [None, None])
 
@@ -130,7 +129,7 @@ class Tables:
         self._unadopted.discard((st.CreateTable, name))
         self._record(self.known[name].number, Dropped())
         self._catalog.send(self._directory.routes[name].table, ActorExitRequest())
-        self._directory.note_drop(name, self._database.now())
+        self._directory.note_drop(name, self._context.now())
 
     async def create_index(self, name: str, options: IndexOptions) -> None:
         await self.ask(msg.AddIndex(options.table, name, options))
@@ -192,17 +191,17 @@ class Tables:
     def _redefine(self, definition: Defined) -> None:
         queue = self.known[definition.name]
         self._record(queue.number, definition)
-        queue.configure(definition, self._database.now())
+        queue.configure(definition, self._context.now())
         self._list_buffer(queue)
 
     def _record(self, number: int, change: Change) -> None:
-        if self._database.journal:
-            self._database.journal.record(number, [change])
+        if self._context.journal:
+            self._context.journal.record(number, [change])
             self.has_recorded = True
 
     def _list(self, number: int, definition: Defined) -> Queue:
         address = self._catalog.createActor(TableActor)
-        self._database.base.christen(address, "table", definition.name)
+        self._context.base.christen(address, "table", definition.name)
         self._directory.routes[definition.name] = Route(address, address, address)
         queue = self.known[definition.name] = Queue(number, definition)
         self._list_buffer(queue)
@@ -217,14 +216,14 @@ class Tables:
             routes[f"@{queue.name}"] = buffer
 
     def _open(self, queue: Queue, images: list[Image | None]) -> None:
-        database, name = self._database, queue.name
+        context, name = self._context, queue.name
         indexes, is_spared = queue.definition.indexes, name in self._directory.spared
-        opening = msg.OpenTable(
+        opening = OpenTable(
             name,
             queue.options,
-            database.now,
-            database.log.address,
+            context.now,
+            context.log.address,
             self._dead_letters(name, queue.options),
-            msg.Keeping(database.allowance, queue.number, indexes, images, is_spared),
+            Keeping(context.allowance, queue.number, indexes, images, is_spared),
         )
         self._catalog.send(self._directory.routes[name].table, opening)

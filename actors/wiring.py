@@ -1,13 +1,13 @@
 """The catalog's record of procs, and the chains and routes that follow from it."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from thespian.actors import Actor, ActorAddress
 
 from uniform.actors import messages as msg
 from uniform.actors.chain.actor import ChainActor
-from uniform.actors.directory import Route
+from uniform.actors.context import Context
+from uniform.actors.route import Route
 from uniform.actors.table.rows import Intake
 from uniform.grammar import procs
 from uniform.grammar.cases import read_case
@@ -16,21 +16,18 @@ from uniform.grammar.patches import read_patch
 from uniform.grammar.procs import READ_KINDS, WRITE_KINDS, ProcSpec
 from uniform.grammar.values import to_json
 
-if TYPE_CHECKING:
-    from uniform.actors.database import Database
-
 # PING_OFFLINE is about no table, so its procs share the chain of this name.
 _NO_TABLE = ""
 
 
 class Wiring:
-    def __init__(self, catalog: Actor, database: "Database") -> None:
+    def __init__(self, catalog: Actor, context: Context) -> None:
         self.procs: dict[str, ProcSpec] = {}
         self._named: dict[str, list[str]] = {}
         # A chain outlives its last proc, to finish what it has begun.
         self.chains: dict[str, ActorAddress] = {}
-        self._catalog, self._base, self._directory = catalog, database.base, database.directory
-        self._clock, self._log = database.now, database.log.address
+        self._catalog, self._base, self._directory = catalog, context.base, context.directory
+        self._clock, self._log = context.now, context.log.address
 
     def put(self, proc: ProcSpec) -> None:
         """Create or alter a proc, or raise and change nothing."""

@@ -12,8 +12,8 @@ from twisted.internet.interfaces import IDelayedCall, IHalfCloseableProtocol
 from twisted.python.failure import Failure
 from zope.interface import classImplements
 
-from uniform.actors.database import Database
-from uniform.actors.messages import Level
+from uniform.actors.context import Context
+from uniform.actors.notes import Level
 from uniform.actors.pace import Pace
 from uniform.actors.results import Outcome
 from uniform.actors.session.execute import execute
@@ -44,7 +44,7 @@ class Owner(Protocol):
 
     name: str
     kind: str
-    database: Database
+    context: Context
     options: ServerOptions
     pump: Pump
     latencies: Latencies
@@ -74,7 +74,7 @@ class Connection:
         # Bytes that were read since the last reply.
         self.unanswered = 0
         self._idled, self._active_at = 0.0, monotonic()
-        self._clock, self._latencies = owner.database.clock, owner.latencies
+        self._clock, self._latencies = owner.context.clock, owner.latencies
         self._received: deque[bytes] = deque()
         self._backlog = self._charged = 0
         self._is_paused = False
@@ -228,10 +228,10 @@ class Connection:
         self.transport = transport
         self.peer, host = self._meet()
         name = f"server {self.owner.name}, client {self.peer}"
-        self.session = Session(self.owner.database, name, self.client_is_there)
+        self.session = Session(self.owner.context, name, self.client_is_there)
         self.number = self.session.link.number
         if self.has_users and not self.owner.is_owners_only:
-            self.guest = self.session.grant = self.owner.database.users.grant_for(host)
+            self.guest = self.session.grant = self.owner.context.users.grant_for(host)
         self.session.origin = {
             "Address": self.peer,
             "Host": host,
@@ -360,7 +360,7 @@ class Connection:
             else:
                 await self.converse()
         except Exception:
-            self.owner.database.log.note(Level.CRIT, self.session.name, format_exc())
+            self.owner.context.log.note(Level.CRIT, self.session.name, format_exc())
         if self.tls:
             self.tls.say_goodbye()
             self.write(b"")
@@ -404,7 +404,7 @@ class Connection:
 
     def _end_grace(self) -> None:
         # A long job may be popping rows for this very client.
-        if not self._over and self.owner.database.allowance.busy:
+        if not self._over and self.owner.context.allowance.busy:
             self._set_timer(GRACE_SECONDS, self._end_grace)
         else:
             self.transport.abortConnection()

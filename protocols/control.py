@@ -8,9 +8,10 @@ from typing import Any
 
 from twisted.internet import unix
 
-from uniform.actors.database import Database
+from uniform.actors.context import Context
 from uniform.grammar.options import ServerOptions
 from uniform.protocols.pump import Pump
+from uniform.protocols.resp.connection import RespConnection
 from uniform.protocols.server import Server
 
 SOCKET_NAME = "admin.sock"
@@ -36,8 +37,9 @@ def open_control_socket(path: Path) -> socket.socket:
 
 
 class ControlServer(Server):
-    def __init__(self, database: Database, pump: Pump) -> None:
-        super().__init__("admin socket", "REDIS", ServerOptions(timeout_ms=0), database, pump)
+    def __init__(self, context: Context, pump: Pump) -> None:
+        options = ServerOptions(timeout_ms=0)
+        super().__init__("admin socket", "REDIS", RespConnection, options, context, pump)
         self.is_owners_only = True
 
     def listen(self, reactor: Any, listening: socket.socket) -> None:

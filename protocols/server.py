@@ -9,30 +9,15 @@ from twisted.internet import protocol
 from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IAddress
 
-from uniform.actors.database import Database
-from uniform.actors.messages import Level
+from uniform.actors.context import Context
+from uniform.actors.notes import Level
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.options import FastcgiOptions, ServerOptions, join_address, split_address
 from uniform.grammar.values import Fields
-from uniform.protocols.admin.connection import AdminConnection
 from uniform.protocols.connection import Connection
-from uniform.protocols.fastcgi.connection import FastcgiConnection
-from uniform.protocols.http.intake import HttpConnection
 from uniform.protocols.latency import Latencies
-from uniform.protocols.mysql.connection import MysqlConnection
 from uniform.protocols.pump import Pump
-from uniform.protocols.resp.connection import RespConnection
-from uniform.protocols.sqs.connection import SqsConnection
 from uniform.protocols.tls import context_for
-
-CONNECTIONS: dict[str, type[Connection]] = {
-    "REDIS": RespConnection,
-    "MYSQL": MysqlConnection,
-    "HTTP": HttpConnection,
-    "FASTCGI": FastcgiConnection,
-    "SQS": SqsConnection,
-    "ADMIN": AdminConnection,
-}
 
 
 def open_socket(bind: str) -> socket.socket:
@@ -54,11 +39,18 @@ class Server(protocol.ServerFactory):
     noisy = False
 
     def __init__(
-        self, name: str, kind: str, options: ServerOptions, database: Database, pump: Pump
+        self,
+        name: str,
+        kind: str,
+        connection_class: type[Connection],
+        options: ServerOptions,
+        context: Context,
+        pump: Pump,
     ) -> None:
+        self._connection_class = connection_class
         self.name = name
         self.options = options
-        self.database = database
+        self.context = context
         self.pump = pump
         self.tls = context_for(options)
         self.latencies = Latencies()
@@ -74,14 +66,14 @@ class Server(protocol.ServerFactory):
             self.address = join_address(*listening.getsockname()[:2])
             self._port = reactor.adoptStreamPort(listening.fileno(), listening.family, self)
         text = f"{self.kind} listening on {self.address}"
-        self.database.log.note(Level.ERROR, f"server {self.name}", text)
+        self.context.log.note(Level.ERROR, f"server {self.name}", text)
 
     @property
     def is_web(self) -> bool:
         return isinstance(self.options, FastcgiOptions)
 
     def buildProtocol(self, addr: IAddress | None) -> Any:
-        return CONNECTIONS[self.kind](self)
+        return self._connection_class(self)
 
     def opened(self, connection: Connection) -> None:
         self._accepted += 1

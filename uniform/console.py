@@ -6,7 +6,7 @@ from contextlib import suppress
 from io import IncrementalNewlineDecoder
 
 from uniform import display
-from uniform.actors.database import Database
+from uniform.actors.context import Context
 from uniform.actors.results import Done, Stored
 from uniform.actors.session.session import Session
 from uniform.grammar import statements as st
@@ -18,8 +18,8 @@ from uniform.protocols.streams import Stream
 
 
 class Console:
-    def __init__(self, database: Database, name: str, stdout: Stream, stderr: Stream) -> None:
-        self.session = Session(database, name)
+    def __init__(self, context: Context, name: str, stdout: Stream, stderr: Stream) -> None:
+        self.session = Session(context, name)
         self.failed = False
         self._task = self.session.link.task
         self._stdout, self._stderr = stdout, stderr
@@ -73,16 +73,16 @@ class Console:
                 return
 
     def _well_formed(self, passages: Iterable[Passage]) -> Iterator[st.Statement]:
-        for passage in passages if self.session.database.directory.spared else ():
+        for passage in passages if self.session.context.directory.spared else ():
             with suppress(UniformError):
-                yield self.session.database.plans.parse(passage.checked_text())
+                yield self.session.context.plans.parse(passage.checked_text())
 
     async def _run_all(self, player: Player, passages: Iterable[Passage]) -> None:
         for passage in passages:
             if self.session.quit:
                 return
             try:
-                statement = self.session.database.plans.parse(passage.checked_text())
+                statement = self.session.context.plans.parse(passage.checked_text())
                 await self._print(self._render(await player.run(statement)))
             except UniformError as refusal:
                 self.failed = True

@@ -14,7 +14,7 @@ from twisted.internet.task import Clock
 from uniform.actors.database import Database
 from uniform.actors.host import Client, Listener
 from uniform.actors.journal.images import Images
-from uniform.actors.messages import Note
+from uniform.actors.notes import Note
 from uniform.actors.session.session import Session
 from uniform.actors.worker.kit import Kit
 from uniform.actors.worker.parts import Leg
@@ -117,7 +117,7 @@ class _Rehearsal:
         database = Database(
             clock, self, lambda: started + clock.seconds(), images=images, awaits_playbook=True
         )
-        session = Session(database, "playbook")
+        session = Session(database.context, "playbook")
         session.link.task.start(self._play(session, deque(steps)))
         while not self._stopped and (calls := clock.getDelayedCalls()):
             clock.advance(min(call.getTime() for call in calls) - clock.seconds())

@@ -14,7 +14,7 @@ from uniform.grammar.errors import UniformError
 class Player:
     def __init__(self, session: Session, is_playbook: bool) -> None:
         self._session, self._is_playbook = session, is_playbook
-        self._directory = session.database.directory
+        self._directory = session.context.directory
         # For each table, how many more statements are to give it its options.
         self._awaited: Counter[str] = Counter()
 

@@ -18,7 +18,7 @@ from uniform import playbooks
 from uniform.actors.database import Database, Storage
 from uniform.actors.host import Listener
 from uniform.actors.journal.folder import Folder, FolderError
-from uniform.actors.messages import Level, Note
+from uniform.actors.notes import Level, Note
 from uniform.actors.worker.kit import Kit
 from uniform.actors.worker.parts import Leg
 from uniform.console import Console
@@ -28,9 +28,9 @@ from uniform.grammar.options import ServerOptions, split_address
 from uniform.grammar.times import format_timestamp
 from uniform.grammar.version import VERSION
 from uniform.owner import Owner
-from uniform.protocols.admin.server import AdminServer
 from uniform.protocols.control import ControlServer, open_control_socket
 from uniform.protocols.pump import Pump
+from uniform.protocols.registry import new_server
 from uniform.protocols.server import Server, open_socket
 from uniform.protocols.sinks.registry import Streams, legs_for
 from uniform.protocols.streams import Stream
@@ -90,11 +90,12 @@ class UniformService(Service):
         self.database = Database(
             self._reactor, self, storage=storage, max_memory=memory, awaits_playbook=True
         )
+        self.context = self.database.context
         buffered = max(memory // 4, 2 * LIMITS.request_bytes + MIB)
-        self._pump = Pump(self._reactor, self.database.base, buffered)
-        self._console = Console(self.database, "console", self._stdout, self._stderr)
+        self._pump = Pump(self._reactor, self.context.base, buffered)
+        self._console = Console(self.context, "console", self._stdout, self._stderr)
         if self._control_socket:
-            self._control.append(ControlServer(self.database, self._pump))
+            self._control.append(ControlServer(self.context, self._pump))
             self._control[0].listen(self._reactor, self._control_socket)
         self._announce(storage)
         _allow_descriptors(LIMITS.connections + _SPARE_DESCRIPTORS)
@@ -115,19 +116,19 @@ class UniformService(Service):
         if storage:
             rows = sum(len(image.entries) for image in storage.images.tables.values())
             kept = f"rows are journalled in {storage.folder.path}, which had {rows}"
-        self.database.log.note(Level.CRIT, "uniform", f"Uniform {VERSION}; {kept}")
+        self.context.log.note(Level.CRIT, "uniform", f"Uniform {VERSION}; {kept}")
         if storage and storage.folder.torn:
-            self.database.log.note(Level.CRIT, "journal", storage.folder.torn)
+            self.context.log.note(Level.CRIT, "journal", storage.folder.torn)
 
     def _begin(self) -> None:
-        self.database.allowance.is_starting = True
+        self.context.allowance.is_starting = True
         self._console.session.link.task.start(self._run())
         # Clients are let in only once the playbook has run, or has reached a SLEEP.
-        self.database.base.drain()
-        self.database.allowance.is_starting = False
-        self.database.allowance.look_again()
-        if self.database.journal:
-            self.database.journal.may_block = False
+        self.context.base.drain()
+        self.context.allowance.is_starting = False
+        self.context.allowance.look_again()
+        if self.context.journal:
+            self.context.journal.may_block = False
 
     async def _run(self) -> None:
         console = self._console
@@ -158,7 +159,7 @@ class UniformService(Service):
         self.write_log(Note(Level.CRIT, "uniform", cause))
 
     def stopService(self) -> Deferred[None]:
-        self.running, self.database.is_stopping = False, True
+        self.running, self.context.is_stopping = False, True
         self._console.stop()
         return Deferred.fromCoroutine(self._stop())
 
@@ -178,8 +179,8 @@ class UniformService(Service):
         self.database.stop_workers()
         ends = [server.emptied for server in everything]
         await gatherResults(ends + [self._workers_finished] * bool(self._workers))
-        held = self.database.allowance.count_rows()
-        if held and not self.database.journal:
+        held = self.context.allowance.count_rows()
+        if held and not self.context.journal:
             text = f"{held} {'row is' if held == 1 else 'rows are'} dropped, as there is no journal"
             self.write_log(Note(Level.CRIT, "uniform", text))
         self.database.close()
@@ -191,9 +192,7 @@ class UniformService(Service):
     def listen(self, name: str, protocol: str, options: ServerOptions) -> Listener:
         self._refuse_if_stopping()
         reserved = self._reservations.pop(split_address(options.bind), None)
-        server = (AdminServer if protocol == "ADMIN" else Server)(
-            name, protocol, options, self.database, self._pump
-        )
+        server = new_server(name, protocol, options, self.context, self._pump)
         server.listen(self._reactor, reserved or open_socket(options.bind))
         self._servers.add(server)
         server.emptied.addCallback(lambda _: self._servers.discard(server))
@@ -217,7 +216,7 @@ class UniformService(Service):
             self._exit_if_idle()
 
     def write_log(self, note: Note) -> None:
-        role = f"[{self.database.log.role}] " if self.database.log.role else ""
+        role = f"[{self.context.log.role}] " if self.context.log.role else ""
         line = f"{role}{note.source}: {note.text}"
         if self._log_line:
             self._log_line(line)

@@ -22,6 +22,7 @@ from uniform.actors.chain import requests
 from uniform.actors.chain.job import Job, Setup
 from uniform.actors.chain.proc import Proc, Tally
 from uniform.actors.log import COMPLAINT_INTERVAL_MS, unquoted
+from uniform.actors.notes import Level, Note
 from uniform.actors.results import Done, Outcome, report
 from uniform.actors.table.rows import Intake
 from uniform.actors.task import WAKEUP
@@ -81,7 +82,7 @@ class ChainActor(Actor):
         try:
             outcomes = await requests.serve(job, batch.statements)
         except Exception:
-            self._note(msg.Level.CRIT, f"table {job.table}", format_exc())
+            self._note(Level.CRIT, f"table {job.table}", format_exc())
             outcomes = [internal_error()] * len(batch.statements)
         wrapped = batch.tag or job.pause_ms
         self.send(sender, msg.Answer(batch.tag, outcomes, job.pause_ms) if wrapped else outcomes)
@@ -92,9 +93,9 @@ class ChainActor(Actor):
         if self._retiring and not self._jobs:
             self.send(self.myAddress, ActorExitRequest())
 
-    def _note(self, level: msg.Level, source: str, text: str) -> None:
+    def _note(self, level: Level, source: str, text: str) -> None:
         if self._log is not None:
-            self.send(self._log, msg.Note(level, source, text))
+            self.send(self._log, Note(level, source, text))
 
     def _resume(self, tag: int, answer: Outcome, pause_ms: int = 0) -> None:
         job, self._answers[tag] = self._callers.pop(tag), answer
@@ -125,4 +126,4 @@ class ChainActor(Actor):
         proc.tally.last_error = unquoted(refusal)
         if self.now() >= proc.quiet_until:
             proc.quiet_until = self.now() + COMPLAINT_INTERVAL_MS
-            self._note(msg.Level.ERROR, f"proc {proc.name}", proc.tally.last_error)
+            self._note(Level.ERROR, f"proc {proc.name}", proc.tally.last_error)

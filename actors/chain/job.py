@@ -8,9 +8,9 @@ from thespian.actors import ActorAddress
 
 from uniform.actors import messages as msg
 from uniform.actors.chain.proc import Live, Proc
-from uniform.actors.directory import Route
 from uniform.actors.pace import ROWS_PER_SLICE
 from uniform.actors.results import Appended, Outcome, Rows, Stored, Written
+from uniform.actors.route import Route
 from uniform.actors.table.rows import Intake
 from uniform.actors.task import Task
 from uniform.grammar import statements as st

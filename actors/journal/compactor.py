@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from itertools import filterfalse
-from typing import TYPE_CHECKING
 
 from uniform.actors import messages as msg
+from uniform.actors.context import Context
 from uniform.actors.journal.changes import Change
 from uniform.actors.journal.journal import Journal
+from uniform.actors.notes import Level
 from uniform.actors.pace import emptying
 from uniform.actors.results import Portrait
 from uniform.actors.session.link import Link
@@ -19,35 +20,24 @@ from uniform.actors.threads import Threads
 from uniform.grammar.errors import UniformError
 from uniform.grammar.limits import MIB
 
-if TYPE_CHECKING:
-    from uniform.actors.database import Database
-
 _SLACK_BYTES = MIB
 _SECONDS_AFTER_FAILURE = 5
 
 
 class Compactor:
-    def __init__(self, database: "Database", journal: Journal) -> None:
-        self.count = 0
-        self._database, self._journal, self._folder = database, journal, journal.folder
+    def __init__(self, context: Context, journal: Journal) -> None:
+        self._context, self._journal, self._folder = context, journal, journal.folder
         self._is_open = True
-        self._link = Link(database, "compactor", lambda: self._is_open)
-        self._thread = Threads(database.clock)
-        self._measure()
+        self._link = Link(context, "compactor", lambda: self._is_open)
+        self._thread = Threads(context.clock)
+        self._journal.measure()
         journal.after_tick = self._link.task.wake
         self._link.task.start(self._run())
-
-    @property
-    def disk_bytes(self) -> int:
-        return self._earlier_bytes + self._journal.writer.size
 
     def close(self) -> None:
         """A snapshot that is cut short is harmless, and is tidied away at the next start."""
         self._is_open = False
         self._link.interrupt()
-
-    def _measure(self) -> None:
-        self._earlier_bytes = sum(path.stat().st_size for path in self._folder.live_files()[:-1])
 
     async def _run(self) -> None:
         await WAKEUP
@@ -57,16 +47,16 @@ class Compactor:
                     await (self._compact() if self._is_due() else WAKEUP)
                 except OSError as failure:
                     cause = f"the journal cannot be compacted: {failure.strerror}"
-                    self._database.log.note(msg.Level.ERROR, "journal", cause)
+                    self._context.log.note(Level.ERROR, "journal", cause)
                     await self._link.sleep(_SECONDS_AFTER_FAILURE)
 
     def _is_due(self) -> bool:
         """Whether over half of the folder is dead, and there is room for the rest."""
-        live, journal = self._database.allowance.live_bytes(), self._journal
-        live += sum(queue.weight for queue in self._database.directory.queues.values())
+        live, journal = self._context.allowance.live_bytes(), self._journal
+        live += sum(queue.weight for queue in self._context.directory.queues.values())
         is_short = journal.writer.reserved < _SLACK_BYTES
         slack = _SLACK_BYTES // 16 if is_short else _SLACK_BYTES
-        if not (journal.needs_snapshot or self.disk_bytes > 2 * live + slack):
+        if not (journal.needs_snapshot or journal.disk_bytes > 2 * live + slack):
             return False
         lacking = live + slack // 2 - shutil.disk_usage(self._folder.path).free
         if 0 < lacking <= journal.writer.reserved:
@@ -75,19 +65,19 @@ class Compactor:
         return lacking <= 0
 
     async def _compact(self) -> None:
-        count = self.count
+        count = self._journal.compactions
         try:
             await self._replace_files()
         finally:
             if self._is_open:
-                self._journal.end_snapshot(is_adopted=self.count > count)
-        self._measure()
+                self._journal.end_snapshot(is_adopted=self._journal.compactions > count)
+        self._journal.measure()
         await self._link.sleep(1)
 
     async def _replace_files(self) -> None:
         journal, until = self._journal, self._link.task.until
         journal.begin_snapshot()
-        self._measure()
+        self._journal.measure()
         number, tables = journal.writer.number, await self._portraits()
         await until(self._thread.call(partial(self._folder.write_snapshot, number, tables)))
         try:
@@ -99,12 +89,12 @@ class Compactor:
             self._folder.discard_snapshot(number)
             raise
         await until(self._thread.call(partial(self._folder.adopt_snapshot, number)))
-        self.count += 1
+        self._journal.compactions += 1
 
     async def _portraits(self) -> list[tuple[int, Iterable[Change]]]:
         """A table that is made or dropped meanwhile is in the new journal."""
         tables: list[tuple[int, Iterable[Change]]] = []
-        directory = self._database.directory
+        directory = self._context.directory
         for queue, route in [(q, directory.routes[name]) for name, q in directory.queues.items()]:
             tables.append((queue.number, [queue.definition]))
             names = {queue.number: queue.name, -queue.number: f"@{queue.name}"}

@@ -17,7 +17,7 @@ from uniform.actors.journal import frames
 from uniform.actors.journal.changes import Change
 from uniform.actors.journal.folder import Folder, sync_folder
 from uniform.actors.journal.writer import NO_SPACE, Writer
-from uniform.actors.messages import Level
+from uniform.actors.notes import Level
 from uniform.actors.system import ReactorBase
 from uniform.actors.threads import Threads
 from uniform.grammar.errors import Code, UniformError
@@ -72,7 +72,15 @@ class Journal:
         self._has_lent = self._is_closed = False
         self._is_dirty, self._is_syncing, self._is_in_new_file = False, False, True
         self._failure = ""
+        self.compactions = self._earlier_bytes = 0
         self._ticker = base.clock.callLater(0, self._tick)
+
+    @property
+    def disk_bytes(self) -> int:
+        return self._earlier_bytes + self.writer.size
+
+    def measure(self) -> None:
+        self._earlier_bytes = sum(path.stat().st_size for path in self.folder.live_files()[:-1])
 
     @property
     def backs_snapshot(self) -> bool:

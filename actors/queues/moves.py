@@ -1,15 +1,11 @@
 """A message move task: REDRIVE, in the background and at a set rate."""
 
-from typing import TYPE_CHECKING
-
+from uniform.actors.context import Context
 from uniform.actors.log import unquoted
 from uniform.actors.session.redrive import move_rows
 from uniform.actors.session.session import Session
 from uniform.grammar import statements as st
 from uniform.grammar.errors import UniformError
-
-if TYPE_CHECKING:
-    from uniform.actors.database import Database
 
 _STEPS_PER_SECOND = 10
 _MOST_IN_A_STEP = 200
@@ -19,15 +15,13 @@ class MoveTask:
     """It moves no more rows than there were at its start, so rows that fail again end it."""
 
     def __init__(
-        self, database: "Database", source: str, to: str | None, rate: int | None, total: int
+        self, context: Context, source: str, to: str | None, rate: int | None, total: int
     ) -> None:
         self.source, self.to, self.rate, self.total = source, to, rate, total
-        self.id = next(database.uuids).decode()
-        self.started_at = database.now()
+        self.id = next(context.uuids).decode()
+        self.started_at = context.now()
         self.status, self.failure, self.moved = "RUNNING", "", 0
-        self._session = Session(
-            database, f"move task on {source}", lambda: self.status == "RUNNING"
-        )
+        self._session = Session(context, f"move task on {source}", lambda: self.status == "RUNNING")
 
     @property
     def is_active(self) -> bool:

@@ -1,16 +1,13 @@
 """A table as SQS sees it. The catalog keeps its options current, and all SQS servers share it."""
 
 from collections import OrderedDict, deque
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from uniform.actors.journal import frames
 from uniform.actors.journal.changes import Defined
 from uniform.actors.queues.throttle import Throttle
 from uniform.grammar.limits import LIMITS
 from uniform.grammar.queues.attributes import Settings
-
-if TYPE_CHECKING:
-    from uniform.actors.queues.moves import MoveTask
 
 _MOVES_REMEMBERED = 10
 _ATTEMPT_SECONDS = 300
@@ -57,6 +54,25 @@ class Attempts:
                 self._bytes -= len(row)
 
 
+class MoveStatus(Protocol):
+    """A message move task, as its source queue remembers it."""
+
+    id: str
+    source: str
+    to: str | None
+    rate: int | None
+    total: int
+    moved: int
+    status: str
+    failure: str
+    started_at: float
+
+    @property
+    def is_active(self) -> bool: ...
+
+    def cancel(self) -> None: ...
+
+
 class Queue:
     def __init__(self, number: int, definition: Defined) -> None:
         # The number is the journal's name for it, which no later table of the same name will have.
@@ -65,7 +81,7 @@ class Queue:
         self.throttle = Throttle()
         self.attempts = Attempts()
         # The newest first.
-        self.moves: deque[MoveTask] = deque(maxlen=_MOVES_REMEMBERED)
+        self.moves: deque[MoveStatus] = deque(maxlen=_MOVES_REMEMBERED)
         self.configure(definition, definition.created_at)
 
     def configure(self, definition: Defined, now: float) -> None:

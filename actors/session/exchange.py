@@ -26,10 +26,10 @@ class Exchange(Struct):
 
 async def exchange(session: Session, table: str, request: Fields) -> Exchange:
     """The request is a row that Uniform has built, so it needs stamping but no checking."""
-    database = session.database
-    request["u_id"] = request_id = next(database.uuids).decode()
-    request["u_created_at"] = stamp(int(database.now() * 1000))
-    row, route = to_json(request), database.directory.route(table)
+    context = session.context
+    request["u_id"] = request_id = next(context.uuids).decode()
+    request["u_created_at"] = stamp(int(context.now() * 1000))
+    row, route = to_json(request), context.directory.route(table)
     if route.procs and any(proc.kind == "FRONTEND_IO_MIX" for proc in route.procs):
         paired = await session.ask(route.writes, msg.Pair(table, row))
         if isinstance(paired, Paired):
@@ -49,7 +49,7 @@ def _stored_in(answers: list[Outcome]) -> Stored:
 async def _converse(session: Session, table: str, paired: Paired) -> Exchange:
     # The seat comes first, so that a client who cannot wait leaves nothing queued.
     session.link.check_client()
-    replies, number = session.database.directory.route(paired.dest).table, session.link.number
+    replies, number = session.context.directory.route(paired.dest).table, session.link.number
     seat = await session.ask(replies, msg.Expect(paired.dest, number))
     if not isinstance(seat, Scalar):
         raise internal_error()

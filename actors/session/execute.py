@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from uniform.actors import inspection
-from uniform.actors.messages import Level
+from uniform.actors.notes import Level
 from uniform.actors.results import Done, Result, Rows, Scalar, report
 from uniform.actors.secrets import read_secret
 from uniform.actors.session import settings
@@ -29,16 +29,16 @@ async def execute(session: Session, statement: st.Statement) -> Result:
         return await session.run(statement)
     if statement != st.Show("WARNINGS"):
         session.warnings = ()
-    session.database.log.note(Level.DEBUG, session.name, type(statement).__name__.upper())
+    session.context.log.note(Level.DEBUG, session.name, type(statement).__name__.upper())
     match statement:
         case st.StartWorker():
             return await session.link.ask_catalog(replace(statement, metadata=session.metadata))
         case st.WithSecrets(build):
             return await execute(session, build(read_secret))
-        case st.CreateUser() if not session.database.users.known:
+        case st.CreateUser() if not session.context.users.known:
             # Whoever turns login on is not locked out by it, in the middle of a script.
             await session.link.ask_catalog(statement)
-            session.grant = session.database.users.trusted
+            session.grant = session.context.users.trusted
         case st.CatalogStatement():
             return await session.link.ask_catalog(statement)
         case st.Show():
@@ -85,9 +85,9 @@ async def _show(session: Session, show: st.Show) -> Result:
         case "VARIABLES":
             return _pairs(dict(sorted(settings.all_variables(session).items())))
         case "STATUS":
-            return _pairs(session.database.status())
+            return _pairs(session.context.status())
         case "ACTORS":
-            return inspection.show_actors(session.database.base)
+            return inspection.show_actors(session.context.base)
         case "METADATA":
             return report([session.metadata] if session.metadata else [])
         case "DATABASES":

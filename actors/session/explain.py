@@ -18,7 +18,7 @@ async def explain(session: Session, statement: st.Explain) -> Result:
     visited = set()
     while table not in visited and session.grant.sees(table):
         visited.add(table)
-        procs = session.database.directory.route(table).procs
+        procs = session.context.directory.route(table).procs
         for proc in (proc for kind in _stages(query) for proc in procs if proc.kind == kind):
             passed.append(_describe(proc, session.grant))
             if proc.kind in _REDIRECTS and not _is_conditional(proc):

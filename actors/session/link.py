@@ -4,12 +4,12 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import repeat
 from math import inf
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 from thespian.actors import ActorAddress, DeadEnvelope
 
 from uniform.actors import messages as msg
+from uniform.actors.context import Context
 from uniform.actors.messages import Offer
 from uniform.actors.pace import ROWS_PER_SLICE
 from uniform.actors.results import Outcome, Result, Rows
@@ -17,23 +17,18 @@ from uniform.actors.task import WAKEUP, Task
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, internal_error, no_such
 
-if TYPE_CHECKING:
-    from uniform.actors.database import Database
-
 
 class Link:
-    def __init__(
-        self, database: "Database", name: str, client_is_there: Callable[[], bool]
-    ) -> None:
-        self.number = next(database.session_numbers)
+    def __init__(self, context: Context, name: str, client_is_there: Callable[[], bool]) -> None:
+        self.number = next(context.session_numbers)
         self.task = Task()
         self.waiting = False
         # How long it has waited and slept in all.
         self.idle_seconds = 0.0
-        self._database = database
+        self._context = context
         self._client_is_there = client_is_there
-        self._cell = database.base.endpoint(self._receive)
-        database.base.christen(self._cell.address, "session", name)
+        self._cell = context.base.endpoint(self._receive)
+        context.base.christen(self._cell.address, "session", name)
         self._replies: deque[tuple[object, ActorAddress]] = deque()
         self._interrupted = self._time_is_up = self._wants_rows = False
         self._claimed = ""
@@ -52,7 +47,7 @@ class Link:
             self.task.wake()
 
     def recall(self) -> None:
-        if self._asked is not None and self._database.allowance.busy:
+        if self._asked is not None and self._context.allowance.busy:
             self._cell.actor_send(self._asked, msg.Recall())
 
     def _receive(self, message: object, sender: ActorAddress) -> None:
@@ -85,7 +80,7 @@ class Link:
     # Requests
 
     async def ask_catalog(self, statement: st.Statement) -> Result:
-        self._cell.actor_send(self._database.catalog, statement)
+        self._cell.actor_send(self._context.catalog, statement)
         [(reply, _)] = await self._gather(1)
         if not isinstance(reply, Result):
             raise _failure_in(reply)
@@ -110,14 +105,14 @@ class Link:
         self, statements: list[st.TableStatement], bounds: msg.Bounds
     ) -> list[Outcome]:
         """Run statements on plain tables, sent at once so that no other client's come between."""
-        routes = self._database.directory.routes
+        routes = self._context.directory.routes
         batches: dict[str, msg.Batch] = {}
         for statement in statements:
             batch = batches.setdefault(statement.table, msg.Batch([], bounds, whole=True))
             batch.statements.append(statement)
         addresses = {table: routes[table].table for table in batches}
         # An urgent batch would make a long job run to its end without a pause.
-        for table in self._database.allowance.busy.intersection(addresses):
+        for table in self._context.allowance.busy.intersection(addresses):
             await self.apply(addresses[table], msg.Batch([st.Count(table)]))
             if not self._client_is_there():
                 bounds = replace(bounds, hung_up=True)
@@ -153,7 +148,7 @@ class Link:
 
     async def wait_for_rows(self, waits: list[msg.Wait], seconds: float) -> tuple[str, Rows] | None:
         """The table that had rows first, and those; or None, at the timeout or if procs change."""
-        directory = self._database.directory
+        directory = self._context.directory
         asked = [(wait, directory.route(wait.select.table).table) for wait in waits]
         for wait, address in asked:
             self._cell.actor_send(address, wait)
@@ -193,7 +188,7 @@ class Link:
 
     async def _wait(self, seconds: float) -> None:
         """Until the time is up, a reply comes, or someone interrupts."""
-        clock = self._database.clock
+        clock = self._context.clock
         timer = None if seconds == inf else clock.callLater(seconds, self._ring)
         self.waiting, self._time_is_up, began = True, False, clock.seconds()
         self._interrupted = not self._client_is_there()

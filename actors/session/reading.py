@@ -1,32 +1,28 @@
 """Reads that wait, or that pass through procs."""
 
-from typing import TYPE_CHECKING
-
 from msgspec.structs import replace
 
 from uniform.actors import messages as msg
 from uniform.actors.pace import emptying
 from uniform.actors.results import Loan, Result, Rows
+from uniform.actors.session.state import SessionState
 from uniform.actors.table.rows import as_leased, project
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, hung_up, internal_error
 from uniform.grammar.receipts import new_receipt
 
-if TYPE_CHECKING:
-    from uniform.actors.session.session import Session
-
 
 async def take(
-    session: "Session", selects: list[st.Select], seconds: float | None, otherwise: float = 0
+    session: SessionState, selects: list[st.Select], seconds: float | None, otherwise: float = 0
 ) -> tuple[str, Rows]:
     """Rows from the first of the tables that has some, now or within the time, and its name.
 
     With None for the time, it is what LONG_POLL says, or else `otherwise`.
     """
-    link, database = session.link, session.database
+    link, context = session.link, session.context
     deadline = None
     while True:
-        version, recheck_ms = database.directory.version, None
+        version, recheck_ms = context.directory.version, None
         waits: dict[str, tuple[st.Select, msg.Wait]] = {}
         for select in selects:
             session.check(select)
@@ -39,15 +35,15 @@ async def take(
         if deadline is None:
             if seconds is None:
                 seconds = otherwise if loan.poll_ms is None else loan.poll_ms / 1000
-            deadline = database.clock.seconds() + seconds
-        left = deadline - database.clock.seconds()
+            deadline = context.clock.seconds() + seconds
+        left = deadline - context.clock.seconds()
         if left <= 0 or not session.may_wait or select.limit == 0:
             return "", rows
-        if version != database.directory.version:
+        if version != context.directory.version:
             continue
         # In step with the clock, since time windows open and close on the minute.
         period = (recheck_ms or 0) / 1000
-        patience = min(left, period - database.now() % period) if period else left
+        patience = min(left, period - context.now() % period) if period else left
         if woken := await link.wait_for_rows([wait for _, wait in waits.values()], patience):
             select, wait = waits[woken[0]]
             rows = woken[1] if wait.select is select else await _collect(session, select, wait)
@@ -55,27 +51,27 @@ async def take(
                 return select.table, rows
 
 
-async def look(session: "Session", query: st.Count | st.Range) -> Result:
+async def look(session: SessionState, query: st.Count | st.Range) -> Result:
     request = msg.Read(query.table, query, _mover(session, query), takes=False)
-    found = await session.ask(session.database.directory.route(query.table).reads, request)
+    found = await session.ask(session.context.directory.route(query.table).reads, request)
     return Rows([item.row for item in found.items]) if isinstance(found, Loan) else found
 
 
-def _mover(session: "Session", query: st.TableStatement) -> msg.Mover:
+def _mover(session: SessionState, query: st.TableStatement) -> msg.Mover:
     return session.link.number, query.table
 
 
-def _wait_at(session: "Session", table: str, takes: bool, select: st.Select) -> msg.Wait:
+def _wait_at(session: SessionState, table: str, takes: bool, select: st.Select) -> msg.Wait:
     """Behind procs, the table only sets the rows aside; the read then runs again and finds them."""
     number, bounds = session.link.number, session.bounds
-    route = session.database.directory.routes.get(select.table)
+    route = session.context.directory.routes.get(select.table)
     if table == select.table and not (route and route.has_read_procs):
         return msg.Wait(number, select, bounds)
     watch = replace(select, table=table, columns=(), lease_ms=0, peek=not takes)
     return msg.Wait(number, watch, bounds, _mover(session, select) if takes else None)
 
 
-async def _collect(session: "Session", select: st.Select, wait: msg.Wait) -> Rows:
+async def _collect(session: SessionState, select: st.Select, wait: msg.Wait) -> Rows:
     lender = ""
     try:
         rows, loan = await _attempt(session, select, through_procs=True)
@@ -88,9 +84,9 @@ async def _collect(session: "Session", select: st.Select, wait: msg.Wait) -> Row
 
 
 async def _attempt(
-    session: "Session", select: st.Select, through_procs: bool = False
+    session: SessionState, select: st.Select, through_procs: bool = False
 ) -> tuple[Rows, Loan]:
-    route = session.database.directory.route(select.table)
+    route = session.context.directory.route(select.table)
     if not (route.has_read_procs or through_procs):
         rows = await session.ask(route.table, select)
         if not isinstance(rows, Rows):
@@ -121,16 +117,16 @@ async def _attempt(
 
 
 async def _final_form(
-    session: "Session", select: st.Select, loan: Loan
+    session: SessionState, select: st.Select, loan: Loan
 ) -> tuple[Rows, list[bool | bytes]]:
-    database, rows = session.database, []
+    context, rows = session.context, []
     fates: list[bool | bytes] = [True] * loan.size
     for position in loan.spared:
         fates[position] = False
     for item in emptying(loan.items):
         row = item.row
         if select.lease_ms:
-            uuid, now = next(database.uuids), int(database.now() * 1000)
+            uuid, now = next(context.uuids), int(context.now() * 1000)
             receipt = new_receipt(select.receipt_prefix, uuid, item.last_receipt, now)
             if loan.lender:
                 fates[item.position] = receipt
@@ -141,7 +137,7 @@ async def _final_form(
     return Rows(rows, tuple(label for label, _ in select.columns)), fates
 
 
-async def _settle(session: "Session", settle: msg.Settle) -> None:
+async def _settle(session: SessionState, settle: msg.Settle) -> None:
     """If the table has just been dropped, there is nothing to settle and the rows are ours."""
-    if route := session.database.directory.routes.get(settle.table):
+    if route := session.context.directory.routes.get(settle.table):
         await session.link.apply(route.table, msg.Batch([settle]))

@@ -23,7 +23,7 @@ async def move_rows(session: Session, statement: st.Redrive) -> list[UniformErro
     """For each row that matched, why it stays, or None."""
     if statement.to is not None:
         session.check(msg.MoveIn(statement.to, []))
-        session.database.directory.route(statement.to)
+        session.context.directory.route(statement.to)
     mover = session.link.number, statement.table
     lent = await session.run(msg.Lend(statement.table, statement, mover))
     rows = lent.rows if isinstance(lent, Rows) else []

@@ -4,96 +4,36 @@ Its owner runs one coroutine on `link.task` and awaits each call before the next
 effect, and are answered, in the order sent.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from itertools import takewhile
 from time import perf_counter
-from typing import TYPE_CHECKING, Final, TypeGuard
+from typing import Final, TypeGuard
 
 from msgspec.structs import replace
-from thespian.actors import ActorAddress
 
-from uniform.actors.directory import Route
 from uniform.actors.messages import (
-    UNBOUNDED,
     Append,
     Batch,
-    Bounds,
     Lend,
-    Level,
     MoveIn,
     Probe,
     Retime,
     Settle,
-    Trip,
     Unbuffer,
 )
+from uniform.actors.notes import Level
 from uniform.actors.results import Affected, Outcome, Result, Retimed, Rows, Stored
+from uniform.actors.route import Route
 from uniform.actors.session import reading
-from uniform.actors.session.link import Link
-from uniform.actors.session.variables import NO_LIMIT
+from uniform.actors.session.state import SessionState
 from uniform.grammar import statements as st
-from uniform.grammar.errors import Code, UniformError, brief
-from uniform.grammar.options import ServerOptions
+from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.statements import Insert, Query, Select, TableStatement
-from uniform.grammar.values import Fields, Value
-
-if TYPE_CHECKING:
-    from uniform.actors.database import Database
-    from uniform.actors.inspection import Tracer
 
 _DEBUG: Final = Level.DEBUG
 
 
-class Session:
-    def __init__(
-        self, database: "Database", name: str, client_is_there: Callable[[], bool] = lambda: True
-    ) -> None:
-        self.database = database
-        self.link = Link(database, name, client_is_there)
-        self.name = name
-        self.user = ""
-        self.grant = database.users.trusted
-        # What a CaseQuery sees as $connection, besides the user.
-        self.origin: Fields = {}
-        self.directory, self._log = database.directory, database.log
-        self._routes = database.directory.routes
-        self.schema = "uniform"
-        self.quit = self._abandoned = False
-        self.may_wait = True
-        self.tracer: Tracer | None = None
-        self.options = ServerOptions()
-        self.reset()
-
-    def reset(self) -> None:
-        self.metadata: Fields = {}
-        self.warnings: tuple[tuple[int, str], ...] = ()
-        self.in_transaction = self.changed_rows = False
-        self.set_variables({})
-
-    def configure(self, options: ServerOptions) -> None:
-        self.options = options
-        self.set_variables(self.variables)
-
-    def abandon(self) -> None:
-        """The client has gone. What it sent is still stored, but its pops are refused."""
-        self._abandoned = True
-        self.link.recall()
-        self.set_variables(self.variables)
-
-    def set_variables(self, variables: Fields) -> None:
-        """Only those that differ from their defaults need be there."""
-        self.variables = variables
-        self.autocommit = variables.get("autocommit", 1) == 1
-        self.whole_rows = variables.get("whole_rows") == 1
-        options, most = self.options, _number(variables.get("sql_select_limit"), NO_LIMIT)
-        bounds = Bounds.of(options.force_limit, options.force_offset, options.max_scan_time_ms)
-        bounds = replace(bounds, hung_up=self._abandoned)
-        self.bounds = UNBOUNDED if bounds == UNBOUNDED else bounds
-        self._default_limit = None if most == NO_LIMIT else most
-        self._has_target = options.latency_target_ms >= 0
-        self._holds_selects = most != NO_LIMIT or options.force_select_sleep_ms > 0
-        self.timeout_seconds = _number(variables.get("wait_timeout"), 0) or options.timeout_ms / 1e3
-
+class Session(SessionState):
     def is_prompt(self, statement: st.Statement) -> TypeGuard[TableStatement]:
         """Whether a statement can go straight to its table, in a batch with its neighbours."""
         if type(statement) is Insert:
@@ -120,16 +60,6 @@ class Session:
             return self._watch(statements, work)
         return work
 
-    def log_in(self, name: str, proof: bytes, proof_for: Callable[[str], bytes]) -> None:
-        """While there are no users, a client may call itself anything, and gains nothing by it."""
-        if self.database.users.known:
-            self.grant = self.database.users.log_in(name, proof, proof_for)
-        self.user = brief(name)
-
-    def check(self, statement: st.Statement) -> None:
-        if not self.grant.is_admin:
-            self.grant.check(statement)
-
     def _cut_to_allowed(self, statements: list[TableStatement]) -> UniformError | None:
         """Drops the first that is not allowed, and all after it. If none is left, says why."""
         for at, statement in enumerate(statements):
@@ -146,7 +76,7 @@ class Session:
         return route is not None and route.is_plain
 
     def may_keep_waiting(self, table: str) -> bool:
-        return not self.is_plain(table) or table in self.database.allowance.busy
+        return not self.is_plain(table) or table in self.context.allowance.busy
 
     async def run_together(self, statements: list[TableStatement]) -> list[Outcome]:
         """Prompt statements on plain tables, with no other client's between them."""
@@ -182,21 +112,9 @@ class Session:
         await self._before_query(selects[0])
         return await reading.take(self, selects, seconds)
 
-    async def ask(self, address: ActorAddress, statement: TableStatement) -> Result:
-        """One statement to a table or a chain."""
-        [outcome] = await self.link.apply(
-            address, Batch([statement], self.bounds, trip=self._trip())
-        )
-        if isinstance(outcome, UniformError):
-            raise outcome
-        return outcome
-
     async def ping(self) -> None:
         if chain := self.directory.ping:
             await self.ask(chain, Probe(""))
-
-    def _trip(self) -> Trip:
-        return Trip(self.metadata, {**self.origin, "User": self.user})
 
     def _start_routed(
         self, statements: list[TableStatement], route: Route | None
@@ -276,10 +194,6 @@ def _combined(results: list[Result]) -> Result:
     if standings := [each.standings for each in results if isinstance(each, Retimed)]:
         return Retimed(list(map(max, zip(*standings))))
     return Affected(sum(each.count for each in results if isinstance(each, Affected)))
-
-
-def _number(value: Value, default: int) -> int:
-    return value if isinstance(value, int) else default
 
 
 def _changed_rows(statement: TableStatement, result: Outcome) -> bool:

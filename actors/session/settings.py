@@ -1,7 +1,7 @@
 """SET, and the expressions of SET and of a SELECT without a table."""
 
 from uniform.actors.access import SERVER_VARIABLES
-from uniform.actors.messages import Level
+from uniform.actors.notes import Level
 from uniform.actors.session import variables as var
 from uniform.actors.session.session import Session
 from uniform.grammar import expressions as ex
@@ -15,7 +15,7 @@ _SERVER_DEFAULTS: Fields = dict(zip(SERVER_VARIABLES, ("error", "", "on", "")))
 
 
 def all_variables(session: Session) -> Fields:
-    log, plans = session.database.log, session.database.plans
+    log, plans = session.context.log, session.context.plans
     values = var.DEFAULTS | {name: v for name, v in session.variables.items() if name[0] != "@"}
     values |= {old: values[new] for old, new in var.OLD_NAMES.items()}
     if session.timeout_seconds:
@@ -48,16 +48,16 @@ async def assign(session: Session, statement: st.Set) -> None:
 
 
 def _set_for_server(session: Session, name: str, value: Value) -> None:
-    log, text = session.database.log, "" if value is None else to_text(value)
+    log, text = session.context.log, "" if value is None else to_text(value)
     if name == "log_level":
         log.level = Level[var.one_of(value, "LOG_LEVEL", "debug", "error", "crit").upper()]
     elif name == "select_cache":
-        session.database.plans.switch(bool(var.switch(value, "SELECT_CACHE")))
+        session.context.plans.switch(bool(var.switch(value, "SELECT_CACHE")))
     elif name == "log_dest":
         if text.startswith("@"):
             raise UniformError(Code.BAD_VALUE, "LOG_DEST cannot be a buffer")
         if text:
-            session.database.directory.route(text)
+            session.context.directory.route(text)
         log.table = text
     elif len(text) > MAX_NAME_CHARS or not text.isprintable():
         raise UniformError(Code.BAD_VALUE, f"ROLE has up to {MAX_NAME_CHARS} printable characters")
@@ -100,7 +100,7 @@ async def _call(session: Session, name: str, arguments: list[Value]) -> Value:
         case "LAST_INSERT_ID", []:
             return 0
         case (("NOW" | "UTC_TIMESTAMP"), []):
-            return format_timestamp(int(session.database.now() * 1000))
+            return format_timestamp(int(session.context.now() * 1000))
         case "SLEEP", [ms]:
             await session.link.sleep(duration_ms(ms, "SLEEP") / 1000)
             return 0

@@ -20,6 +20,7 @@ from uniform.actors.messages import Batch, Recall
 from uniform.actors.pace import Pace
 from uniform.actors.table.desk import Desk
 from uniform.actors.table.indexes import Index
+from uniform.actors.table.opening import Keeping, OpenTable
 from uniform.actors.table.table import Table
 from uniform.grammar.options import TableOptions
 
@@ -110,7 +111,7 @@ class TableActor(Actor):
     def _job_for(self, message: object, sender: ActorAddress) -> Iterator[None]:
         desk, self._pauses, self._pace.is_recalled = self._main, 0, False
         if desk is None:
-            assert isinstance(message, msg.OpenTable)
+            assert isinstance(message, OpenTable)
             return self._open(message).__await__()
         if _addressee(message).startswith("@"):
             desk = self._buffer_desk()
@@ -129,9 +130,9 @@ class TableActor(Actor):
         self._job = None
         self._held.clear()
 
-    async def _open(self, opening: msg.OpenTable) -> None:
+    async def _open(self, opening: OpenTable) -> None:
         self._opening = opening
-        self._keeping = keeping = opening.keeping or msg.Keeping(Allowance(), 0, {}, [None, None])
+        self._keeping = keeping = opening.keeping or Keeping(Allowance(), 0, {}, [None, None])
         self._table = Table(opening.name, opening.options, keeping.allowance, self._pace)
         self._table.store.is_spared = keeping.is_spared
         self._main = Desk(self, self._table, opening, keeping.number)

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from operator import neg
 from traceback import format_exc
-from typing import TYPE_CHECKING
 
 from msgspec import Raw
 from thespian.actors import (
@@ -21,8 +20,10 @@ from uniform.actors import messages as msg
 from uniform.actors.journal import frames
 from uniform.actors.journal.changes import Keyed
 from uniform.actors.journal.images import Image
+from uniform.actors.journal.journal import Journal, Letter
 from uniform.actors.log import COMPLAINT_INTERVAL_MS, unquoted
 from uniform.actors.messages import Batch
+from uniform.actors.notes import Level, Note
 from uniform.actors.results import Appended, Done, Moved, Outcome, Result, Rows, Scalar
 from uniform.actors.table import portraits, reads, reports, transfers
 from uniform.actors.table.dead_letters import DeadLetters
@@ -30,18 +31,16 @@ from uniform.actors.table.expectations import Expectations
 from uniform.actors.table.handlers import HANDLERS, LONG_HANDLERS, changes_rows
 from uniform.actors.table.holds import NEVER
 from uniform.actors.table.indexes import Index
+from uniform.actors.table.opening import OpenTable
 from uniform.actors.table.table import Table
 from uniform.actors.table.waiters import Waiter, Waiters
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, internal_error, no_such
 from uniform.grammar.limits import MAX_IN_FLIGHT, MAX_UNREAD_REPLY_BYTES
 
-if TYPE_CHECKING:
-    from uniform.actors.journal.journal import Journal, Letter
-
 
 class Desk:
-    def __init__(self, actor: Actor, table: Table, opening: msg.OpenTable, number: int) -> None:
+    def __init__(self, actor: Actor, table: Table, opening: OpenTable, number: int) -> None:
         self._actor, self._address, self._number = actor, actor.myAddress, number
         self._journal = table.allowance.journal
         self.send: Callable[[ActorAddress, object], None] = actor.send
@@ -80,9 +79,7 @@ class Desk:
         self._wakeups.append(now)
         self._actor.wakeupAfter(0, (self._table.name, now))
 
-    def _send_once_recorded(
-        self, journal: "Journal", address: ActorAddress, message: object
-    ) -> None:
+    def _send_once_recorded(self, journal: Journal, address: ActorAddress, message: object) -> None:
         # Room must not overtake the answer about the rows that were refused. An offer tells of no
         # change, and the table stands still until it is answered, even for a snapshot.
         if (self._store.changes and type(message) is not msg.Offer) or type(message) is msg.Room:
@@ -94,7 +91,7 @@ class Desk:
         if self._journal and self._store.changes:
             self._hand_over(self._journal, None)
 
-    def _hand_over(self, journal: "Journal", letter: "Letter | None") -> None:
+    def _hand_over(self, journal: Journal, letter: Letter | None) -> None:
         while self._packed:
             journal.record(self._number, self._packed.popleft())
         changes, self._store.changes = self._store.changes, []
@@ -297,7 +294,7 @@ class Desk:
 
     def _refusal(self, failure: Exception) -> UniformError:
         if not isinstance(failure, UniformError):
-            self._note(msg.Level.CRIT, format_exc())
+            self._note(Level.CRIT, format_exc())
             return internal_error()
         if failure.code in (Code.TABLE_FULL, Code.NO_ROOM):
             self._complain(failure.cause)
@@ -306,12 +303,12 @@ class Desk:
     def _complain(self, text: str) -> None:
         if (now := int(self._clock() * 1000)) >= self._quiet_until:
             self._quiet_until = now + COMPLAINT_INTERVAL_MS
-            self._note(msg.Level.ERROR, text)
+            self._note(Level.ERROR, text)
 
-    def _note(self, level: msg.Level, text: str) -> None:
+    def _note(self, level: Level, text: str) -> None:
         if self._log is not None and not self._table.options.silent:
             # Not by `send`, which would hold this back in place of the answer that is to come.
-            self._actor.send(self._log, msg.Note(level, f"table {self._table.name}", text))
+            self._actor.send(self._log, Note(level, f"table {self._table.name}", text))
 
 
 def _answer_in(message: object) -> bool | None:

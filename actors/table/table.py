@@ -55,6 +55,10 @@ class Table:
         return self.counters.inserted - self.store.held
 
     @property
+    def row_count(self) -> int:
+        return self.store.held
+
+    @property
     def weight(self) -> int:
         """About how many bytes it comes to in a snapshot."""
         store, remembered = self.store, len(self.gate.seen)

@@ -1,7 +1,7 @@
 """The worker actor: it decides when to take rows, and how many deliveries overlap."""
 
 from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 from thespian.actors import Actor, ActorAddress, ActorExitRequest
@@ -9,6 +9,7 @@ from twisted.internet.defer import CancelledError, Deferred, DeferredSemaphore, 
 from twisted.internet.task import deferLater
 
 from uniform.actors import messages as msg
+from uniform.actors.context import Context
 from uniform.actors.results import report
 from uniform.actors.worker.cadence import Cadence
 from uniform.actors.worker.clerk import Clerk
@@ -19,16 +20,13 @@ from uniform.grammar import statements as st
 from uniform.grammar.limits import GRACE_SECONDS
 from uniform.grammar.values import Fields
 
-if TYPE_CHECKING:
-    from uniform.actors.database import Database
-
 _RENEWALS_PER_LEASE = 3
 
 
 class OpenWorker(Struct, frozen=True):
     """A worker's first message. Its legs hold sockets, so it stays in the catalog's process."""
 
-    database: "Database"
+    context: Context
     start: st.StartWorker
     query: st.Select
     clerk: Clerk
@@ -54,14 +52,14 @@ class WorkerActor(Actor):
                 self._retire()
 
     def _open(self, opening: OpenWorker, catalog: ActorAddress) -> None:
-        database, options, name = opening.database, opening.start.options, opening.start.name
+        context, options, name = opening.context, opening.start.options, opening.start.name
         self._options, self._catalog = options, catalog
-        self._clock, self._clerk = database.clock, opening.clerk
-        self._cadence = Cadence(options, database.clock, database.now)
+        self._clock, self._clerk = context.clock, opening.clerk
+        self._cadence = Cadence(options, context.clock, context.now)
         self._ledger = Ledger(
             options,
-            database.now,
-            lambda level, text: database.log.note(level, f"worker {name}", text),
+            context.now,
+            lambda level, text: context.log.note(level, f"worker {name}", text),
         )
         shared = options, self._clerk, self._cadence, self._ledger, self._clock
         # The Query is about the first leg; a second one carries replies.

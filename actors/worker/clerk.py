@@ -2,10 +2,11 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from twisted.internet.defer import Deferred
 
+from uniform.actors.context import Context
 from uniform.actors.results import Result, Rows
 from uniform.actors.session.execute import execute
 from uniform.actors.session.session import Session
@@ -14,17 +15,14 @@ from uniform.grammar import statements as st
 from uniform.grammar.errors import UniformError
 from uniform.grammar.values import Fields
 
-if TYPE_CHECKING:
-    from uniform.actors.database import Database
-
 Answer = TypeVar("Answer")
 
 
 class _Desk:
     """A session, and the call that it is serving."""
 
-    def __init__(self, database: "Database", worker: str) -> None:
-        self.session = Session(database, f"worker {worker}", self.is_wanted)
+    def __init__(self, context: Context, worker: str) -> None:
+        self.session = Session(context, f"worker {worker}", self.is_wanted)
         self.session.origin = {"Server": worker, "Protocol": "WORKER"}
         self.answer: Deferred[Any] = Deferred()
         self.vacated: Deferred[None] = Deferred()
@@ -36,8 +34,8 @@ class _Desk:
 class Clerk:
     """A session does one thing at a time, so each call borrows one."""
 
-    def __init__(self, database: "Database", worker: str, metadata: Fields) -> None:
-        self._database, self._worker, self._metadata = database, worker, metadata
+    def __init__(self, context: Context, worker: str, metadata: Fields) -> None:
+        self._context, self._worker, self._metadata = context, worker, metadata
         self._idle: list[_Desk] = []
         self._busy: set[_Desk] = set()
 
@@ -75,7 +73,7 @@ class Clerk:
             self._idle.pop().session.link.close()
 
     def _call(self, job: Callable[[_Desk], Awaitable[Answer]]) -> Deferred[Answer]:
-        desk = self._idle.pop() if self._idle else _Desk(self._database, self._worker)
+        desk = self._idle.pop() if self._idle else _Desk(self._context, self._worker)
         answer: Deferred[Answer] = Deferred(lambda _: desk.session.link.interrupt())
         desk.session.metadata, desk.answer, desk.vacated = self._metadata, answer, Deferred()
         self._busy.add(desk)

@@ -1,22 +1,20 @@
 """The catalog's record of workers."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 from thespian.actors import Actor, ActorAddress
 
 from uniform.actors import messages as msg
+from uniform.actors.context import Context
+from uniform.actors.host import Host
 from uniform.actors.worker.actor import OpenWorker, WorkerActor
 from uniform.actors.worker.clerk import Clerk
 from uniform.actors.worker.kit import Kit
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, no_such
 from uniform.grammar.workers.common import WorkerOptions
-
-if TYPE_CHECKING:
-    from uniform.actors.database import Database
 
 
 class Hired(Struct):
@@ -28,27 +26,27 @@ class Hired(Struct):
 
 
 class Crew:
-    def __init__(self, catalog: Actor, database: "Database") -> None:
+    def __init__(self, catalog: Actor, context: Context, host: Host) -> None:
         self.workers: dict[str, Hired] = {}
         # Dropped, but still finishing a delivery; and what to do once they have.
         self._leaving: dict[object, Callable[[], None]] = {}
-        self._catalog, self._database = catalog, database
+        self._catalog, self._context, self._host = catalog, context, host
 
     def start(self, start: st.StartWorker) -> None:
         """Start a worker, or raise and change nothing."""
-        database = self._database
-        clerk = Clerk(database, start.name, start.metadata or {})
-        kit = Kit[WorkerOptions](start, clerk, database.clock, database.now)
+        context = self._context
+        clerk = Clerk(context, start.name, start.metadata or {})
+        kit = Kit[WorkerOptions](start, clerk, context.clock, context.now)
         for table in kit.tables:
-            if table.startswith("@") and table not in database.directory.routes:
-                database.directory.route(table[1:])
+            if table.startswith("@") and table not in context.directory.routes:
+                context.directory.route(table[1:])
                 cause = f"table '{table[1:]}' has no buffer to read; give it a BufferSize"
                 raise UniformError(Code.BAD_OPTION, cause, table[1:])
-            database.directory.route(table)
-        legs = database.host.equip(kit)
+            context.directory.route(table)
+        legs = self._host.equip(kit)
         address = self._catalog.createActor(WorkerActor)
-        database.base.christen(address, "worker", start.name)
-        self._catalog.send(address, OpenWorker(database, start, kit.query, clerk, legs))
+        context.base.christen(address, "worker", start.name)
+        self._catalog.send(address, OpenWorker(context, start, kit.query, clerk, legs))
         self.workers[start.name] = Hired(
             start, address, kit.tables, kit.exec_query.table if kit.exec_query else ""
         )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from traceback import format_exc
 
 from uniform.actors.log import COMPLAINT_INTERVAL_MS
-from uniform.actors.messages import Level
+from uniform.actors.notes import Level
 from uniform.actors.worker.parts import Failure
 from uniform.grammar.errors import internal_error
 from uniform.grammar.times import format_timestamp

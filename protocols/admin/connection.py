@@ -3,7 +3,7 @@
 from base64 import b64decode
 from functools import cache
 from importlib.resources import files
-from typing import TYPE_CHECKING, cast
+from typing import cast
 from urllib.parse import parse_qsl
 
 from uniform.actors.results import Affected, Rows
@@ -14,14 +14,12 @@ from uniform.grammar.options import AdminOptions
 from uniform.grammar.values import to_json
 from uniform.grammar.version import VERSION
 from uniform.protocols.admin import metrics
+from uniform.protocols.admin.server import AdminServer
 from uniform.protocols.admin.survey import survey
 from uniform.protocols.http.channel import HttpChannel
 from uniform.protocols.http.codec import Request
 from uniform.protocols.web.requests import host_name, is_an_address
 from uniform.protocols.web.responses import Rejected, Response
-
-if TYPE_CHECKING:
-    from uniform.protocols.admin.server import AdminServer
 
 _ROWS_PEEKED, _LONGEST_PEEK = 20, 4000
 _FILES = {
@@ -79,17 +77,17 @@ class AdminConnection(HttpChannel):
         session, seen = self.session, await survey(self.session)
         tables = [each["Name"] for each in seen["tables"] if plotted in ("", each["Name"])]
         return seen | {
-            "history": cast("AdminServer", self.owner).history.of(tables),
-            "status": session.database.status(),
-            "now": session.database.now(),
+            "history": cast(AdminServer, self.owner).history.of(tables),
+            "status": session.context.status(),
+            "now": session.context.now(),
             "trouble": await self._trouble(),
             "version": VERSION,
-            "role": session.database.log.role,
+            "role": session.context.log.role,
             "user": session.user,
         }
 
     async def _trouble(self) -> str:
-        if self.session.database.is_stopping:
+        if self.session.context.is_stopping:
             return "shutting down"
         try:
             await self.session.ping()
@@ -113,7 +111,7 @@ class AdminConnection(HttpChannel):
     def _log_in(self, request: Request) -> None:
         session = self.session
         session.user, session.grant = "", self.guest
-        if not session.database.users.known:
+        if not session.context.users.known:
             return
         scheme, _, token = request.named.get("authorization", "").partition(" ")
         try:

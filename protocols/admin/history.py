@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Iterable
 from contextlib import suppress
 
-from uniform.actors.database import Database
+from uniform.actors.context import Context
 from uniform.actors.session.session import Session
 from uniform.grammar.errors import UniformError
 from uniform.grammar.statements import Show
@@ -15,12 +15,12 @@ _SAMPLES = 300
 
 
 class History:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, context: Context) -> None:
         self._is_open = True
         self._times: list[float] = []
         # For each table, what it held and what it had taken in, ending at the latest time.
         self._series: dict[str, tuple[array[int], array[int]]] = {}
-        self._session = Session(database, "dashboard history", lambda: self._is_open)
+        self._session = Session(context, "dashboard history", lambda: self._is_open)
         self._session.link.task.start(self._run())
 
     def close(self) -> None:
@@ -48,7 +48,7 @@ class History:
 
     async def _sample(self) -> None:
         tables, earlier = await records(self._session, Show("TABLES")), self._series
-        self._times = [*self._times[1 - _SAMPLES :], self._session.database.now()]
+        self._times = [*self._times[1 - _SAMPLES :], self._session.context.now()]
         self._series = {
             t["Name"]: earlier.get(t["Name"]) or (array("q"), array("q")) for t in tables
         }

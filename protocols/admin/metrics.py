@@ -102,7 +102,7 @@ def _text_of(family: Metric) -> bytes:
 
 
 async def metrics(session: Session) -> bytes:
-    page, seen, status = _Page(), await survey(session), session.database.status()
+    page, seen, status = _Page(), await survey(session), session.context.status()
     turn_began = perf_counter()
 
     async def give_way() -> None:
@@ -146,9 +146,9 @@ def _add_table(page: _Page, table: Record) -> None:
 async def _add_queue(page: _Page, session: Session, table: Record, label: str) -> None:
     for column, state in zip(STATES, ("visible", "not_visible", "delayed")):
         page.add("sqs_queue_messages", "Messages held", table[column], queue=label, state=state)
-    if (queue := session.database.directory.queues.get(table["Name"])) is None:
+    if (queue := session.context.directory.queues.get(table["Name"])) is None:
         return
-    throttle, now = queue.throttle, session.database.now()
+    throttle, now = queue.throttle, session.context.now()
     for side, bucket in throttle.buckets.items():
         labels = {"queue": label, "action": _ACTIONS[side]}
         page.add("sqs_throttle_tokens_remaining", "Tokens left", bucket.tokens(now), **labels)

@@ -4,7 +4,7 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-from uniform.actors.messages import Level
+from uniform.actors.notes import Level
 from uniform.protocols.admin.history import History
 from uniform.protocols.server import Server
 
@@ -12,9 +12,9 @@ from uniform.protocols.server import Server
 class AdminServer(Server):
     def listen(self, reactor: Any, listening: socket.socket) -> None:
         super().listen(reactor, listening)
-        self.history = History(self.database)
+        self.history = History(self.context)
         url = f"{'https' if self.tls else 'http'}://{self.address}/"
-        self.database.log.note(Level.ERROR, f"server {self.name}", f"the dashboard is at {url}")
+        self.context.log.note(Level.ERROR, f"server {self.name}", f"the dashboard is at {url}")
 
     def close(self, when_port_is_free: Callable[[], None] = lambda: None) -> None:
         self.history.close()

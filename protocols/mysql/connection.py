@@ -81,7 +81,7 @@ class MysqlConnection(Connection):
             self._send(replies.error(fault))
 
     async def _serve(self) -> None:
-        session, packets, parse = self.session, self._packets, self.session.database.plans.parse
+        session, packets, parse = self.session, self._packets, self.session.context.plans.parse
         while not self.finishing:
             while not packets.pending or (payload := packets.next(0, LIMITS.request_bytes)) is None:
                 packets.pending += (data := await self.read())
@@ -124,7 +124,7 @@ class MysqlConnection(Connection):
     async def _log_in(self, login: Login) -> None:
         plugin, proof = login.plugin or handshake.NATIVE, login.proof
         # Clients differ over which salt a change of user is to use, so they are given a new one.
-        is_a_change = self.commands and self.session.database.users.known
+        is_a_change = self.commands and self.session.context.users.known
         if is_a_change or plugin not in (handshake.CACHING_SHA2, handshake.NATIVE):
             plugin = plugin if plugin == handshake.CACHING_SHA2 else handshake.NATIVE
             self._salt = handshake.new_salt()
@@ -141,12 +141,12 @@ class MysqlConnection(Connection):
 
     def _start_afresh(self) -> None:
         self.session.reset()
-        self._prepared = PreparedStatements(self.session.database.plans, self._library)
+        self._prepared = PreparedStatements(self.session.context.plans, self._library)
         self._send(replies.ok(self._status()))
 
     async def _run_each(self, texts: Iterator[str]) -> None:
         for number, (text, following) in enumerate(pairwise(chain(texts, [None])), start=1):
-            outcome = await self.execute(self.session.database.plans.parse(text or ""))
+            outcome = await self.execute(self.session.context.plans.parse(text or ""))
             last = following is None or self.finishing or isinstance(outcome, UniformError)
             await self._reply(outcome, more=not last)
             if last:
@@ -220,7 +220,7 @@ class MysqlConnection(Connection):
                 names = [from_json(row)["Field"] for row in rows]
                 self._send(*replies.field_list(names, self._status()))
             case Command.STATISTICS:
-                uptime = self.session.database.status()["Uptime"]
+                uptime = self.session.context.status()["Uptime"]
                 self._send(f"Uptime: {uptime}  Questions: {self.commands}".encode())
             case Command.SET_OPTION:
                 self._multi_statements = fields.integer(2) == 0

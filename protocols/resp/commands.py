@@ -209,7 +209,7 @@ def _config(words: Request) -> Step:
     names = [name for name in _CONFIG if any(fnmatchcase(name, each) for each in patterns)]
 
     def tell(peer: Peer) -> bytes:
-        values = {"save": b"", "appendonly": b"yes" if peer.session.database.journal else b"no"}
+        values = {"save": b"", "appendonly": b"yes" if peer.session.context.journal else b"no"}
         return codec.mapping({n.encode(): codec.bulk(values[n]) for n in names}, peer.version)
 
     return tell
@@ -217,7 +217,7 @@ def _config(words: Request) -> Step:
 
 def _info(words: Request) -> Step:
     def inform(peer: Peer) -> bytes:
-        uptime = peer.session.database.status()["Uptime"]
+        uptime = peer.session.context.status()["Uptime"]
         lines = (
             *("# Server", f"redis_version:{_REDIS_VERSION}", f"uniform_version:{VERSION}"),
             *("redis_mode:standalone", f"uptime_in_seconds:{uptime}", ""),

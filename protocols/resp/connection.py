@@ -78,7 +78,7 @@ class RespConnection(Connection):
         """Neighbouring statements for one table go to it in a single message."""
         self.commands += len(requests)
         session = self.session
-        plans, table = session.database.plans, ""
+        plans, table = session.context.plans, ""
         batch: list[Run[Any]] = []
         for words in requests:
             if session.grant.is_locked and words[0][:6].upper() not in _BEFORE_LOGIN:

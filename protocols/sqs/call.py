@@ -28,7 +28,7 @@ class Call:
         return self.session.directory.queues
 
     def now(self) -> float:
-        return self.session.database.now()
+        return self.session.context.now()
 
     def queue(self, request: OnQueue) -> Queue:
         """Only the last part of a URL counts, so those from AWS itself still work."""

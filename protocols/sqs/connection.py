@@ -30,7 +30,7 @@ class SqsConnection(HttpChannel):
     def makeConnection(self, transport: Any) -> None:
         ours = transport.getHost()
         self._address = join_address(ours.host, ours.port)
-        self._users, self._uuids = self.owner.database.users, self.owner.database.uuids
+        self._users, self._uuids = self.owner.context.users, self.owner.context.uuids
         super().makeConnection(transport)
 
     def configure(self, options: ServerOptions) -> None:
@@ -60,7 +60,7 @@ class SqsConnection(HttpChannel):
         callers.refuse_web_pages(request, has_login)
         session.user, session.grant = "", self.guest
         if has_login:
-            session.user, session.grant = callers.identify(request, users, session.database.now())
+            session.user, session.grant = callers.identify(request, users, session.context.now())
 
     def reject(self, rejection: Rejected, request: Request | None) -> Response:
         error = Error.of(invalid(str(rejection)))

@@ -8,13 +8,14 @@ from thespian.actors import ActorSystem
 
 from uniform.actors import messages as msg
 from uniform.actors.table.actor import TableActor
+from uniform.actors.table.opening import OpenTable
 from uniform.grammar.options import IndexOptions, TableOptions
 from uniform.grammar.parser import parse
 
 
 def converse(system):
     table = system.createActor(TableActor)
-    system.tell(table, msg.OpenTable("t", TableOptions(size=2), time.time))
+    system.tell(table, OpenTable("t", TableOptions(size=2), time.time))
     statements = [
         msg.AddIndex("t", "i", IndexOptions(table="t", key="n")),
         parse("INSERT INTO t (n) VALUES (1), (2)"),

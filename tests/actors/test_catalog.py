@@ -2,7 +2,7 @@
 
 import pytest
 
-from uniform.actors.messages import Level
+from uniform.actors.notes import Level
 from uniform.grammar.errors import UniformError
 from uniform.grammar.options import ServerOptions
 

@@ -188,8 +188,8 @@ def test_dead_letters_that_never_reach_their_table_stay(db):
     db.run("CREATE TABLE q ({MaxAttempts: 1, DeadLetterTable: 'dead'})")
     db.push("q", {"n": 1})
     db.run("SELECT * FROM q LEASE 5")
-    base = db.database.base
-    base.retire(base.cells[db.database.directory.routes["dead"].table.addressDetails])
+    base = db.context.base
+    base.retire(base.cells[db.context.directory.routes["dead"].table.addressDetails])
     db.advance(5)
     db.run("ALTER TABLE q ({MaxAttempts: 2})")
     assert db.column("SELECT * FROM q") == [1]

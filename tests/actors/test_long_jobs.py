@@ -33,8 +33,8 @@ def slow(db):
 
 
 def table_of(db, name):
-    address = db.database.directory.routes[name].table
-    return db.database.base.cells[address.addressDetails].receive.__self__
+    address = db.context.directory.routes[name].table
+    return db.context.base.cells[address.addressDetails].receive.__self__
 
 
 def pause_often(db, table="t"):
@@ -46,7 +46,7 @@ def pause_often(db, table="t"):
 def begin(db, text):
     """Runs until every actor is idle or paused."""
     job = db.begin(text, db.new_session())
-    db.database.base.drain()
+    db.context.base.drain()
     return job
 
 
@@ -70,7 +70,7 @@ def test_a_table_dropped_in_the_middle_answers_each_request_once(slow, statement
     jobs = [begin(slow, statement), begin(slow, "LLEN t")]
     for _ in range(slices):
         run_one_timer(slow)
-    slow.database.base.tell(slow.database.directory.routes["t"].table, ActorExitRequest())
+    slow.context.base.tell(slow.context.directory.routes["t"].table, ActorExitRequest())
     slow.advance(10_000)
     for job in jobs:
         assert job.done
@@ -84,7 +84,7 @@ def run_one_timer(db):
         db.clock.calls.remove(call)
         call.called = 1
         call.func(*call.args)
-    db.database.base.drain()
+    db.context.base.drain()
 
 
 def test_a_refused_index_leaves_no_trace(slow):
@@ -197,7 +197,7 @@ def test_a_transaction_on_two_tables_changes_neither_while_one_is_busy(slow):
     pause_often(slow)
     begin(slow, "SELECT COUNT(*) FROM t WHERE n > 0")
     session = slow.new_session()
-    statements = list(map(slow.database.plans.parse, ("RPUSH u 'a'", "DELETE FROM t")))
+    statements = list(map(slow.context.plans.parse, ("RPUSH u 'a'", "DELETE FROM t")))
     job = Job(session, session.run_together(statements))
     while not job.done:
         assert table_of(slow, "u")._table.store.held == 0
@@ -209,9 +209,9 @@ def test_a_transaction_that_meets_a_job_just_begun_is_still_one_step(slow):
     pause_often(slow)
     count = slow.begin("SELECT COUNT(*) FROM t WHERE n > 0", slow.new_session())
     session = slow.new_session()
-    statements = list(map(slow.database.plans.parse, ("RPUSH u 'a'", "DELETE FROM t")))
+    statements = list(map(slow.context.plans.parse, ("RPUSH u 'a'", "DELETE FROM t")))
     job = Job(session, session.run_together(statements))
-    slow.database.base.drain()
+    slow.context.base.drain()
     assert (count.value, [each.count for each in job.outcomes[0]]) == (ROWS - 1, [1, ROWS])
 
 
@@ -243,8 +243,8 @@ def test_a_waiter_for_an_age_is_woken_after_a_long_look_at_every_row(slow, age):
 def test_a_held_message_that_breaks_its_handler_is_answered_and_so_are_the_rest(slow):
     pause_often(slow)
     job, answers = begin(slow, "SELECT COUNT(*) FROM t WHERE n > 0"), []
-    outsider = slow.database.base.endpoint(lambda message, _: answers.append(type(message)))
-    outsider.actor_send(slow.database.directory.routes["t"].table, Batch([]))
+    outsider = slow.context.base.endpoint(lambda message, _: answers.append(type(message)))
+    outsider.actor_send(slow.context.directory.routes["t"].table, Batch([]))
     behind = begin(slow, "LLEN t")
     slow.advance()
     assert (job.value, answers, behind.value) == (ROWS - 1, [PoisonMessage], ROWS)

@@ -19,7 +19,7 @@ from twisted.internet.task import Clock, deferLater
 
 from tests.support.process import ROOT, replaces_a_function
 from tests.support.programs import output_of
-from uniform.actors.messages import Level
+from uniform.actors.notes import Level
 from uniform.actors.system import ReactorBase
 from uniform.actors.table import reads
 from uniform.grammar.errors import UniformError

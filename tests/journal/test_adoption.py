@@ -97,7 +97,7 @@ def test_an_index_is_replaced_only_by_one_that_could_be_built(tmp_path):
     def adopt(table, key):
         db = open_db(tmp_path)
         text = f"CREATE INDEX i ({{Table: '{table}', Key: '{key}', Unique: true}})"
-        job = Job(db.session, execute(db.session, st.Adopt(db.database.plans.parse(text))))
+        job = Job(db.session, execute(db.session, st.Adopt(db.context.plans.parse(text))))
         db.advance()
         return job.value or db
 
@@ -163,8 +163,8 @@ def test_twistd_may_shed_its_privileges():
 def test_a_playbook_gets_through_on_a_full_disk(tmp_path):
     db = open_db(tmp_path)
     db.run("CREATE TABLE t")
-    db.database.allowance.is_starting = True
-    db.database.allowance.look_again()
-    db.database.journal.writer.reserve(1 << 20)
+    db.context.allowance.is_starting = True
+    db.context.allowance.look_again()
+    db.context.journal.writer.reserve(1 << 20)
     with patch.object(os, "posix_fallocate", side_effect=OSError(28, "No space left on device")):
         assert db.run("RPUSH t 'a'") == 1

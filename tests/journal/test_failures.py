@@ -39,7 +39,7 @@ def test_a_reserve_has_room_to_drain_every_row(tmp_path):
     db.run("CREATE TABLE t ({Size: 99999})")
     for _ in range(30):
         db.push("t", *[{}] * 1000)
-    writer = db.database.journal.writer
+    writer = db.context.journal.writer
     reserved, size = writer.reserved, writer.size
     [row] = db.run("SELECT * FROM t LIMIT 1 LEASE 9999")
     db.run(f"ACK t '{row['u_receipt']}'")
@@ -71,7 +71,7 @@ def test_a_change_after_the_snapshot_began_is_still_written(backlog, tmp_path):
 
 @pytest.mark.parametrize("statement", ["TRUNCATE t", "DROP TABLE t"])
 def test_what_makes_room_is_allowed_when_the_reserve_is_gone(backlog, statement):
-    backlog.database.journal.writer.reserve(0)
+    backlog.context.journal.writer.reserve(0)
     with patch.object(os, "posix_fallocate", side_effect=FULL):
         backlog.advance(1000)
         with pytest.raises(UniformError, match="Disk full"):
@@ -85,7 +85,7 @@ def test_a_snapshot_that_keeps_failing_leaves_no_trail_of_files(backlog, tmp_pat
 
     backlog.run("DELETE FROM t")
     with patch.object(os, "fsync", side_effect=FULL), patch.object(Folder, "adopt_snapshot"):
-        backlog.database.journal.after_tick()
+        backlog.context.journal.after_tick()
         for count in range(1, 4):
             backlog.advance(5000 * (count > 1))
             wait_for(backlog, lambda count=count: failures() == count)
@@ -106,7 +106,7 @@ def test_a_failed_sync_does_not_strand_an_offer(tmp_path):
 def test_a_line_for_the_log_does_not_let_an_answer_out_early(tmp_path):
     db = open_db(tmp_path)
     db.run("CREATE TABLE t ({Size: 1})")
-    push = db.database.plans.parse("RPUSH t 'a'")
+    push = db.context.plans.parse("RPUSH t 'a'")
     with patch.object(os, "pwrite", side_effect=FULL):
         job = Job(db.session, db.session.run_together([push, push]))
         db.advance()
@@ -129,10 +129,10 @@ def test_journals_that_were_only_begun_are_ignored(tmp_path, content, cut):
     for number in (2, 3):
         (tmp_path / f"0000000{number}.journal").write_bytes(content)
     db = open_db(tmp_path)
-    assert bool(db.database.journal.folder.torn) == bool(cut)
+    assert bool(db.context.journal.folder.torn) == bool(cut)
     assert db.run("RPUSH t 'c'", "LLEN t") == open_db(tmp_path).run("LLEN t") == 3 - bool(cut)
 
 
 def test_an_empty_journal_after_a_snapshot_is_not_reported(backlog, tmp_path):
     compact(backlog)
-    assert open_db(tmp_path / "data").database.journal.folder.torn == ""
+    assert open_db(tmp_path / "data").context.journal.folder.torn == ""

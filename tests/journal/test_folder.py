@@ -29,11 +29,11 @@ def open_db(path, ms=0, syncs_always=False):
 
 
 def compact(db):
-    count = db.database.compactor.count
+    count = db.context.journal.compactions
     with patch.object(compactor.Compactor, "_is_due", return_value=True):
-        db.database.journal.after_tick()
+        db.context.journal.after_tick()
         db.advance()
-    while db.database.compactor.count == count:
+    while db.context.journal.compactions == count:
         db.hear_from_a_thread()
 
 
@@ -47,7 +47,7 @@ def journal(tmp_path):
     db, ends = open_db(tmp_path / "data"), []
     for statement in ("CREATE TABLE t", *(f"INSERT INTO t (n) VALUES ({n})" for n in range(3))):
         db.run(statement)
-        ends.append(db.database.journal.writer.size)
+        ends.append(db.context.journal.writer.size)
     return tmp_path / "data/00000001.journal", ends
 
 
@@ -159,7 +159,7 @@ def test_a_folder_of_each_format_opens_whole(tmp_path, name):
 def test_with_fsync_always_an_answer_waits_for_the_disk(tmp_path):
     db = open_db(tmp_path, syncs_always=True)
     db.run("CREATE TABLE t")
-    db.database.journal.may_block = False
+    db.context.journal.may_block = False
     with patch.object(os, "fdatasync", wraps=os.fdatasync) as sync:
         push = db.start("RPUSH t 'a'")
         assert not push.done
@@ -210,7 +210,7 @@ def test_after_a_failed_sync_nothing_is_trusted_until_it_is_written_anew(tmp_pat
         db.advance(1000)
         with pytest.raises(UniformError, match="cannot be synced"):
             db.run("RPUSH t 'b'")
-        while not db.database.compactor.count:
+        while not db.context.journal.compactions:
             db.hear_from_a_thread()
     assert (db.run("RPUSH t 'b'"), open_db(tmp_path).run("LLEN t")) == (1, 2)
 

@@ -31,7 +31,7 @@ def test_a_mailbox_counts_what_waits(db):
 
 
 def test_a_trace_has_no_rows_in_it_and_leaves_nothing_behind(db):
-    [cell] = (each for each in db.database.base.cells.values() if each.name == "t")
+    [cell] = (each for each in db.context.base.cells.values() if each.name == "t")
     plain = cell.receive
     trace = db.start("TRACE ACTOR t 500")
     db.push("t", {"card": "4111-1111"})

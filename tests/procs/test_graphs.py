@@ -171,7 +171,7 @@ def stored_by(job, sent):
 
 def spy_on_exits(db, dropped):
     """Notes the rows that DROP TABLE discards, which no statement can show afterwards."""
-    cells = db.database.base.cells
+    cells = db.context.base.cells
 
     def receive(actor, message, sender):
         if isinstance(message, ActorExitRequest):
@@ -186,4 +186,4 @@ def spy_on_exits(db, dropped):
                 cell.receive = partial(receive, actor)
 
     watch_new_tables()
-    cells[db.database.catalog.addressDetails].watch(watch_new_tables)
+    cells[db.context.catalog.addressDetails].watch(watch_new_tables)

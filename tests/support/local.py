@@ -84,6 +84,7 @@ class Local:
         self._ms = ms
         # Half a millisecond in, so that rounding never decides a test.
         self.database = Database(self.clock, self, lambda: START + (self._ms + 0.5) / 1000, storage)
+        self.context = self.database.context
         self.session = self.new_session()
 
     def equip(self, kit):
@@ -100,10 +101,10 @@ class Local:
 
     @property
     def messages_handled(self):
-        return sum(cell.handled for cell in self.database.base.cells.values())
+        return sum(cell.handled for cell in self.context.base.cells.values())
 
     def new_session(self, client_is_there=lambda: True):
-        return Session(self.database, "test", client_is_there)
+        return Session(self.context, "test", client_is_there)
 
     def advance(self, ms=0):
         """Moves time on, stopping at each timer on the way."""
@@ -128,11 +129,11 @@ class Local:
     def deliver(self, messages):
         """Just this many messages. The rest wait for the next `advance`."""
         with patch.object(system, "perf_counter", count().__next__):
-            self.database.base.drain(deadline=messages)
+            self.context.base.drain(deadline=messages)
 
     def begin(self, text, session):
         """Sends the statement off, but lets no message be handled."""
-        return Job(session, execute(session, self.database.plans.parse(text)))
+        return Job(session, execute(session, self.context.plans.parse(text)))
 
     def start(self, text, session=None):
         job = self.begin(text, session or self.new_session())
@@ -141,7 +142,7 @@ class Local:
 
     def blocking_pop(self, *selects, seconds=float("inf"), session=None):
         session = session or self.new_session()
-        parsed = list(map(self.database.plans.parse, selects))
+        parsed = list(map(self.context.plans.parse, selects))
         job = Job(session, session.wait_for_rows(parsed, seconds))
         self.advance()
         return job

@@ -217,14 +217,14 @@ def test_dropping_waits_a_little_for_the_delivery_and_returns_the_rest(db, secon
 
 @pytest.mark.parametrize("messages", range(12))
 def test_a_worker_dropped_as_a_row_arrives_loses_nothing(db, messages):
-    sink, cells = start(db, FrequencyMs=0), len(db.database.base.cells)
+    sink, cells = start(db, FrequencyMs=0), len(db.context.base.cells)
     pusher, dropper = db.new_session(), db.new_session()
     db.begin("RPUSH t '{\"n\": 1}'", pusher)
     db.deliver(messages)
     assert db.start("DROP WORKER w", dropper).done
     assert sink.got + db.column("SELECT * FROM t") == [1]
     # The two sessions above have come; the worker and its own have gone.
-    assert len(db.database.base.cells) == cells
+    assert len(db.context.base.cells) == cells
 
 
 def test_a_sink_that_breaks_is_logged_and_loses_nothing(db):

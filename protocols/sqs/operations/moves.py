@@ -4,7 +4,7 @@ from base64 import b64decode, b64encode
 from itertools import islice
 
 from uniform.actors.queues.moves import MoveTask
-from uniform.actors.queues.queue import Queue
+from uniform.actors.queues.queue import MoveStatus, Queue
 from uniform.actors.results import Scalar
 from uniform.grammar.errors import brief
 from uniform.grammar.queues.faults import Fault, invalid
@@ -32,7 +32,7 @@ async def start(call: Call, request: MoveTasks) -> Reply:
     assert isinstance(count, Scalar)
     if source.moves and source.moves[0].is_active:
         raise invalid("a task is running already, and a source may have only one")
-    task = MoveTask(call.session.database, source.name, to, rate, int(count.value))
+    task = MoveTask(call.session.context, source.name, to, rate, int(count.value))
     source.moves.appendleft(task)
     task.start(call.session)
     return {"TaskHandle": _handle_of(call, task)}
@@ -68,11 +68,11 @@ def _queue_at(call: Call, arn: str) -> Queue:
     return call.queue_named(name)
 
 
-def _handle_of(call: Call, task: MoveTask) -> str:
+def _handle_of(call: Call, task: MoveStatus) -> str:
     return b64encode(to_json({"taskId": task.id, "sourceArn": call.arn_of(task.source)})).decode()
 
 
-def _described(call: Call, task: MoveTask) -> Reply:
+def _described(call: Call, task: MoveStatus) -> Reply:
     always = {
         "Status": task.status,
         "SourceArn": call.arn_of(task.source),

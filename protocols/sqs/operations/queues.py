@@ -33,7 +33,7 @@ async def create(call: Call, request: shapes.CreateQueue) -> Reply:
     given |= {"Tags": {**_checked(request.tags)}} if request.tags else {}
     options = TableOptions.create(_AS_ON_AWS | {"Size": call.options.queue_size} | given)
     if name not in call.queues and _is_cooling(
-        call, call.session.database.directory.dropped_at.get(name)
+        call, call.session.context.directory.dropped_at.get(name)
     ):
         cause = f"a queue's name is free again {COOLDOWN_SECONDS} seconds after it was deleted"
         raise Fault("QueueDeletedRecently", cause)

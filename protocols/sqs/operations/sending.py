@@ -72,9 +72,9 @@ def _prepare(call: Call, queue: Queue, message: Message) -> tuple[bytes, Reply]:
     if contents.size_of(data, attributes) > (most := queue.settings.largest_message):
         raise invalid(f"a message must be no longer than {most} bytes, with its attributes")
     contents.check_body(body)
-    database = call.session.database
+    context = call.session.context
     row: dict[str, object] = {"Body": body}
-    reply = {"MessageId": next(database.uuids).decode(), "MD5OfMessageBody": contents.digest(data)}
+    reply = {"MessageId": next(context.uuids).decode(), "MD5OfMessageBody": contents.digest(data)}
     if attributes:
         contents.check_attributes(attributes)
         row["MessageAttributes"] = attributes
@@ -97,7 +97,7 @@ def _prepare(call: Call, queue: Queue, message: Message) -> tuple[bytes, Reply]:
         if delay or (queue.settings.delay_seconds and not queue.settings.is_fifo):
             row["u_delay_ms"] = 1000 * delay
     row["u_id"] = reply["MessageId"]
-    row["u_created_at"] = stamp(int(database.now() * 1000))
+    row["u_created_at"] = stamp(int(context.now() * 1000))
     return to_json(row), reply
 
 

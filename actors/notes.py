@@ -1,0 +1,17 @@
+"""A line for the log, and how grave it is."""
+
+from enum import IntEnum
+
+from msgspec import Struct
+
+
+class Level(IntEnum):
+    DEBUG = 0
+    ERROR = 1
+    CRIT = 2
+
+
+class Note(Struct, frozen=True):
+    level: Level
+    source: str
+    text: str

@@ -1,0 +1,95 @@
+"""Who a session is, what it has set, and its line to the actors."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+from thespian.actors import ActorAddress
+
+from uniform.actors.context import Context
+from uniform.actors.messages import UNBOUNDED, Batch, Bounds, Trip
+from uniform.actors.results import Result
+from uniform.actors.session.link import Link
+from uniform.actors.session.variables import NO_LIMIT
+from uniform.actors.tracer import Tracer
+from uniform.grammar import statements as st
+from uniform.grammar.errors import UniformError, brief
+from uniform.grammar.options import ServerOptions
+from uniform.grammar.statements import TableStatement
+from uniform.grammar.values import Fields, Value
+
+
+class SessionState:
+    def __init__(
+        self, context: Context, name: str, client_is_there: Callable[[], bool] = lambda: True
+    ) -> None:
+        self.context = context
+        self.link = Link(context, name, client_is_there)
+        self.name = name
+        self.user = ""
+        self.grant = context.users.trusted
+        # What a CaseQuery sees as $connection, besides the user.
+        self.origin: Fields = {}
+        self.directory, self._log = context.directory, context.log
+        self._routes = context.directory.routes
+        self.schema = "uniform"
+        self.quit = self._abandoned = False
+        self.may_wait = True
+        self.tracer: Tracer | None = None
+        self.options = ServerOptions()
+        self.reset()
+
+    def reset(self) -> None:
+        self.metadata: Fields = {}
+        self.warnings: tuple[tuple[int, str], ...] = ()
+        self.in_transaction = self.changed_rows = False
+        self.set_variables({})
+
+    def configure(self, options: ServerOptions) -> None:
+        self.options = options
+        self.set_variables(self.variables)
+
+    def abandon(self) -> None:
+        """The client has gone. What it sent is still stored, but its pops are refused."""
+        self._abandoned = True
+        self.link.recall()
+        self.set_variables(self.variables)
+
+    def set_variables(self, variables: Fields) -> None:
+        """Only those that differ from their defaults need be there."""
+        self.variables = variables
+        self.autocommit = variables.get("autocommit", 1) == 1
+        self.whole_rows = variables.get("whole_rows") == 1
+        options, most = self.options, _number(variables.get("sql_select_limit"), NO_LIMIT)
+        bounds = Bounds.of(options.force_limit, options.force_offset, options.max_scan_time_ms)
+        bounds = replace(bounds, hung_up=self._abandoned)
+        self.bounds = UNBOUNDED if bounds == UNBOUNDED else bounds
+        self._default_limit = None if most == NO_LIMIT else most
+        self._has_target = options.latency_target_ms >= 0
+        self._holds_selects = most != NO_LIMIT or options.force_select_sleep_ms > 0
+        self.timeout_seconds = _number(variables.get("wait_timeout"), 0) or options.timeout_ms / 1e3
+
+    def log_in(self, name: str, proof: bytes, proof_for: Callable[[str], bytes]) -> None:
+        """While there are no users, a client may call itself anything, and gains nothing by it."""
+        if self.context.users.known:
+            self.grant = self.context.users.log_in(name, proof, proof_for)
+        self.user = brief(name)
+
+    def check(self, statement: st.Statement) -> None:
+        if not self.grant.is_admin:
+            self.grant.check(statement)
+
+    async def ask(self, address: ActorAddress, statement: TableStatement) -> Result:
+        """One statement to a table or a chain."""
+        [outcome] = await self.link.apply(
+            address, Batch([statement], self.bounds, trip=self._trip())
+        )
+        if isinstance(outcome, UniformError):
+            raise outcome
+        return outcome
+
+    def _trip(self) -> Trip:
+        return Trip(self.metadata, {**self.origin, "User": self.user})
+
+
+def _number(value: Value, default: int) -> int:
+    return value if isinstance(value, int) else default
