@@ -7,16 +7,16 @@ from msgspec import Struct
 from thespian.actors import ActorSystem
 from twisted.internet.interfaces import IReactorTime
 
-from uniform.actors.catalog import Catalog, OpenCatalog
-from uniform.actors.context import Context
-from uniform.actors.host import Host
-from uniform.actors.journal.compactor import Compactor
+from uniform.actors.background.compactor import Compactor
+from uniform.actors.catalog.actor import Catalog, OpenCatalog
+from uniform.actors.catalog.host import Host
 from uniform.actors.journal.folder import Folder, FolderError
 from uniform.actors.journal.images import Images
 from uniform.actors.journal.journal import Journal
 from uniform.actors.journal.writer import Writer
-from uniform.actors.messages import Retire
-from uniform.actors.notes import Level
+from uniform.actors.messages.requests import Retire
+from uniform.actors.runtime.notes import Level
+from uniform.actors.shared.context import Context
 
 
 class Storage(Struct, frozen=True):

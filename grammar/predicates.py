@@ -7,8 +7,8 @@ from random import randint
 from typing import TypeAlias, assert_never
 
 from uniform.grammar import expressions as ex
-from uniform.grammar.like import like_matcher
-from uniform.grammar.times import parse_timestamp
+from uniform.grammar.formats.like import like_matcher
+from uniform.grammar.formats.times import parse_timestamp
 from uniform.grammar.values import (
     UNREADABLE_JSON,
     Fields,

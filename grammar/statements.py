@@ -6,12 +6,14 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from uniform.grammar.expressions import Column, Condition, Operand
-from uniform.grammar.options import IndexOptions, SecretReader, ServerOptions, TableOptions
-from uniform.grammar.procs import ProcOptions
-from uniform.grammar.receipts import RECEIPT_PREFIX
-from uniform.grammar.users import UserOptions
+from uniform.grammar.formats.receipts import RECEIPT_PREFIX
+from uniform.grammar.options.base import SecretReader
+from uniform.grammar.options.procs import ProcOptions
+from uniform.grammar.options.servers import ServerOptions
+from uniform.grammar.options.tables import IndexOptions, TableOptions
+from uniform.grammar.options.users import UserOptions
+from uniform.grammar.options.workers import WorkerOptions
 from uniform.grammar.values import Fields
-from uniform.grammar.workers.common import WorkerOptions
 
 
 class Statement(Struct, frozen=True):

@@ -1,16 +1,16 @@
 """The server and the connection class of each protocol."""
 
-from uniform.actors.context import Context
-from uniform.grammar.options import ServerOptions
+from uniform.actors.shared.context import Context
+from uniform.grammar.options.servers import ServerOptions
 from uniform.protocols.admin.connection import AdminConnection
 from uniform.protocols.admin.server import AdminServer
-from uniform.protocols.connection import Connection
 from uniform.protocols.fastcgi.connection import FastcgiConnection
 from uniform.protocols.http.intake import HttpConnection
 from uniform.protocols.mysql.connection import MysqlConnection
-from uniform.protocols.pump import Pump
+from uniform.protocols.net.connection import Connection
+from uniform.protocols.net.pump import Pump
+from uniform.protocols.net.server import Server
 from uniform.protocols.resp.connection import RespConnection
-from uniform.protocols.server import Server
 from uniform.protocols.sqs.connection import SqsConnection
 
 _CONNECTIONS: dict[str, type[Connection]] = {

@@ -19,7 +19,7 @@ from tests.support import services
 from tests.support.manual import FENCED, PAGES, PATHS, blocks, sections
 from tests.support.process import ROOT, UNIFORM, Server, eventually, free_port, is_listening
 from tests.support.programs import output_of, program
-from uniform.grammar.scripts import ScriptSplitter
+from uniform.grammar.parsing.scripts import ScriptSplitter
 
 SHOWN_ROWS = re.compile(r"((?:^-- \{.*\n)+)", re.MULTILINE)
 TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT[\d:.]+Z")

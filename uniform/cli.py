@@ -7,14 +7,14 @@ from typing import Any
 
 from twisted.internet import reactor
 
-from uniform import playbooks
-from uniform.decrypt import KEY_VARIABLE, decrypt
 from uniform.grammar.version import VERSION
+from uniform.protocols.net.streams import Stream
 from uniform.protocols.sinks.registry import Streams
-from uniform.protocols.streams import Stream
-from uniform.repair import repair
-from uniform.service import START_FAILURES, UniformService
-from uniform.settings import Settings, add_flags, apply_flags
+from uniform.server import playbooks
+from uniform.server.service import START_FAILURES, UniformService
+from uniform.server.settings import Settings, add_flags, apply_flags
+from uniform.tools.decrypt import KEY_VARIABLE, decrypt
+from uniform.tools.repair import repair
 
 
 def main() -> None:

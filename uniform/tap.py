@@ -11,9 +11,9 @@ from twisted.internet import reactor
 from twisted.logger import Logger, textFileLogObserver
 from twisted.python import usage
 
-from uniform.owner import Owner
-from uniform.service import START_FAILURES, UniformService
-from uniform.settings import add_flags, apply_flags
+from uniform.server.owner import Owner
+from uniform.server.service import START_FAILURES, UniformService
+from uniform.server.settings import add_flags, apply_flags
 
 _twistd_log = Logger(namespace="uniform")
 

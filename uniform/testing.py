@@ -17,7 +17,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from uniform.client import Client, Refused, dial_unix
+from uniform.client.blocking import Client, Refused, dial_unix
 
 __all__ = ["Refused", "Server", "serve"]
 

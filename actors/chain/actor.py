@@ -17,15 +17,15 @@ from thespian.actors import (
     PoisonMessage,
 )
 
-from uniform.actors import messages as msg
 from uniform.actors.chain import requests
 from uniform.actors.chain.job import Job, Setup
 from uniform.actors.chain.proc import Proc, Tally
-from uniform.actors.log import COMPLAINT_INTERVAL_MS, unquoted
-from uniform.actors.notes import Level, Note
-from uniform.actors.results import Done, Outcome, report
-from uniform.actors.table.rows import Intake
-from uniform.actors.task import WAKEUP
+from uniform.actors.messages import requests as msg
+from uniform.actors.messages.results import Done, Outcome, report
+from uniform.actors.rows.documents import Intake
+from uniform.actors.runtime.notes import Level, Note
+from uniform.actors.runtime.task import WAKEUP
+from uniform.actors.shared.log import COMPLAINT_INTERVAL_MS, unquoted
 from uniform.grammar.errors import UniformError, internal_error, no_such
 
 

@@ -4,7 +4,7 @@ from itertools import groupby
 
 from uniform.actors.chain.job import Job, Parcel
 from uniform.actors.chain.proc import Live, Proc
-from uniform.actors.results import Partly, Written
+from uniform.actors.messages.results import Partly, Written
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import MAX_COPIES
 

@@ -6,19 +6,19 @@ from typing import Protocol
 from msgspec.structs import replace
 from thespian.actors import ActorAddress
 
-from uniform.actors import messages as msg
 from uniform.actors.chain.proc import Live, Proc
-from uniform.actors.pace import ROWS_PER_SLICE
-from uniform.actors.results import Appended, Outcome, Rows, Stored, Written
-from uniform.actors.route import Route
-from uniform.actors.table.rows import Intake
-from uniform.actors.task import Task
+from uniform.actors.messages import requests as msg
+from uniform.actors.messages.results import Appended, Outcome, Rows, Stored, Written
+from uniform.actors.messages.route import Route
+from uniform.actors.rows.documents import Intake
+from uniform.actors.runtime.pace import ROWS_PER_SLICE
+from uniform.actors.runtime.task import Task
 from uniform.grammar import statements as st
-from uniform.grammar.cases import CONNECTION, METADATA
 from uniform.grammar.errors import Code, UniformError, internal_error
 from uniform.grammar.limits import MAX_HOPS
+from uniform.grammar.options.procs import KINDS, WRITE_KINDS
+from uniform.grammar.parsing.cases import CONNECTION, METADATA
 from uniform.grammar.predicates import compile_condition
-from uniform.grammar.procs import KINDS, WRITE_KINDS
 
 # The rows of one statement, which a table stores all or none of.
 Parcel = list[bytes]

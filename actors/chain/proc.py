@@ -3,11 +3,11 @@
 from msgspec import Struct
 
 from uniform.actors.chain.transforms import transform_for
-from uniform.actors.table.rows import with_patch
+from uniform.actors.rows.documents import with_patch
 from uniform.grammar import expressions as ex
-from uniform.grammar import procs
-from uniform.grammar.cases import RECORD, read_case
-from uniform.grammar.patches import read_patch
+from uniform.grammar.formats.patches import read_patch
+from uniform.grammar.options import procs
+from uniform.grammar.parsing.cases import RECORD, read_case
 from uniform.grammar.predicates import Predicate, compile_condition
 from uniform.grammar.values import from_json
 

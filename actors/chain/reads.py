@@ -6,17 +6,17 @@ settles, once it has them in their final form and its client is still there.
 
 from msgspec.structs import replace
 
-from uniform.actors import messages as msg
 from uniform.actors.chain.copies import mirror
 from uniform.actors.chain.job import Job
 from uniform.actors.chain.proc import Proc
 from uniform.actors.chain.writes import offline
-from uniform.actors.results import Item, Loan, Outcome
-from uniform.actors.table.indexes import identity_of
-from uniform.actors.table.rows import with_columns, without_delay
+from uniform.actors.messages import requests as msg
+from uniform.actors.messages.results import Item, Loan, Outcome
+from uniform.actors.rows.documents import with_columns, without_delay
+from uniform.actors.rows.keys import identity_of
 from uniform.grammar.errors import UniformError
 from uniform.grammar.limits import LIMITS
-from uniform.grammar.procs import LongPollOptions, ReduceOptions
+from uniform.grammar.options.procs import LongPollOptions, ReduceOptions
 from uniform.grammar.values import from_json
 
 _TRANSFORMS = ("GUNZIP_ON_READ", "GZIP_ON_READ", "DECRYPT_ON_READ", "ENCRYPT_ON_READ")

@@ -4,11 +4,11 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import cast
 
-from uniform.actors import messages as msg
 from uniform.actors.chain.job import Job, Parcel
 from uniform.actors.chain.reads import read
 from uniform.actors.chain.writes import offline, unless_refused, write
-from uniform.actors.results import Appended, Done, Outcome, Paired, Partly, Written
+from uniform.actors.messages import requests as msg
+from uniform.actors.messages.results import Appended, Done, Outcome, Paired, Partly, Written
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
 

@@ -8,10 +8,10 @@ from functools import partial
 from io import BytesIO
 
 from uniform.actors.chain.envelope import Envelope, envelope_for
-from uniform.actors.table.rows import check_readable, with_columns
-from uniform.grammar import procs
+from uniform.actors.rows.documents import check_readable, with_columns
 from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.limits import LIMITS
+from uniform.grammar.options import procs
 from uniform.grammar.values import (
     UNREADABLE_JSON,
     Fields,

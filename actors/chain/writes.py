@@ -12,12 +12,12 @@ from typing import TypeAlias, TypeVar
 from uniform.actors.chain.copies import mirror, not_yet_fired, send_on
 from uniform.actors.chain.job import Job, Parcel
 from uniform.actors.chain.proc import Live, Proc
-from uniform.actors.results import Mark, Partly, Stored, Written
-from uniform.actors.table.gate import with_content_id
+from uniform.actors.messages.results import Mark, Partly, Stored, Written
+from uniform.actors.rows.fifo_ids import with_content_id
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import LIMITS
-from uniform.grammar.procs import AutoReplyOptions
-from uniform.grammar.queues.attributes import FIFO_SUFFIX
+from uniform.grammar.options.attributes import FIFO_SUFFIX
+from uniform.grammar.options.procs import AutoReplyOptions
 from uniform.grammar.values import from_json, to_json
 
 Onward: TypeAlias = Callable[[list[Parcel]], Awaitable[list[Written]]]

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from msgspec import Struct
 
-from uniform.grammar.options import IndexOptions, TableOptions
+from uniform.grammar.options.tables import IndexOptions, TableOptions
 
 # The start of an entry, which tells it from every other in its table.
 Key: TypeAlias = bytes

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct, field
 
 from uniform.actors.journal import changes as ch
-from uniform.actors.table.entries import KEY_SIZE, Entry
+from uniform.actors.rows.entries import KEY_SIZE, Entry
 
 
 class Image(Struct):

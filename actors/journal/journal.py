@@ -17,9 +17,9 @@ from uniform.actors.journal import frames
 from uniform.actors.journal.changes import Change
 from uniform.actors.journal.folder import Folder, sync_folder
 from uniform.actors.journal.writer import NO_SPACE, Writer
-from uniform.actors.notes import Level
-from uniform.actors.system import ReactorBase
-from uniform.actors.threads import Threads
+from uniform.actors.runtime.notes import Level
+from uniform.actors.runtime.system import ReactorBase
+from uniform.actors.runtime.threads import Threads
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import MIB
 

@@ -2,15 +2,15 @@
 
 from msgspec import Struct
 
-from uniform.actors import messages as msg
-from uniform.actors.results import Affected, Appended, Outcome, Paired, Scalar, Stored
+from uniform.actors.messages import requests as msg
+from uniform.actors.messages.results import Affected, Appended, Outcome, Paired, Scalar, Stored
+from uniform.actors.rows.documents import stamp, with_columns
 from uniform.actors.session.reading import take
 from uniform.actors.session.session import Session
-from uniform.actors.table.rows import stamp, with_columns
 from uniform.grammar import expressions as ex
 from uniform.grammar import statements as st
 from uniform.grammar.errors import UniformError, internal_error
-from uniform.grammar.procs import DEFAULT_WAIT_MS
+from uniform.grammar.options.procs import DEFAULT_WAIT_MS
 from uniform.grammar.values import Fields, to_json
 
 

@@ -2,16 +2,15 @@
 
 from msgspec.structs import replace
 
-from uniform.actors import inspection
-from uniform.actors.notes import Level
-from uniform.actors.results import Done, Result, Rows, Scalar, report
-from uniform.actors.secrets import read_secret
-from uniform.actors.session import settings
+from uniform.actors.messages.results import Done, Result, Rows, Scalar, report
+from uniform.actors.runtime.notes import Level
+from uniform.actors.session import inspection, settings
 from uniform.actors.session.explain import explain
 from uniform.actors.session.redrive import redrive
 from uniform.actors.session.session import Session
+from uniform.actors.shared.secrets import read_secret
 from uniform.grammar import statements as st
-from uniform.grammar.like import like_matcher
+from uniform.grammar.formats.like import like_matcher
 from uniform.grammar.values import Fields, from_json, to_text
 from uniform.grammar.version import VERSION
 

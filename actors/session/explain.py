@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
-from uniform.actors.access import Grant
-from uniform.actors.results import Result, Rows, report
+from uniform.actors.messages.results import Result, Rows, report
 from uniform.actors.session.session import Session
+from uniform.actors.shared.access import Grant
 from uniform.grammar import statements as st
-from uniform.grammar.procs import READ_KINDS, WRITE_KINDS, ProcSpec
+from uniform.grammar.options.procs import READ_KINDS, WRITE_KINDS, ProcSpec
 from uniform.grammar.values import Fields, Value, from_json
 
 _REDIRECTS = ("DEFLECT_WRITE", "BUFFER_CATCH", "DEFLECT_READ")

@@ -8,12 +8,12 @@ from math import inf
 from msgspec.structs import replace
 from thespian.actors import ActorAddress, DeadEnvelope
 
-from uniform.actors import messages as msg
-from uniform.actors.context import Context
-from uniform.actors.messages import Offer
-from uniform.actors.pace import ROWS_PER_SLICE
-from uniform.actors.results import Outcome, Result, Rows
-from uniform.actors.task import WAKEUP, Task
+from uniform.actors.messages import requests as msg
+from uniform.actors.messages.requests import Offer
+from uniform.actors.messages.results import Outcome, Result, Rows
+from uniform.actors.runtime.pace import ROWS_PER_SLICE
+from uniform.actors.runtime.task import WAKEUP, Task
+from uniform.actors.shared.context import Context
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, internal_error, no_such
 

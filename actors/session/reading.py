@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from uniform.actors import messages as msg
-from uniform.actors.pace import emptying
-from uniform.actors.results import Loan, Result, Rows
+from uniform.actors.messages import requests as msg
+from uniform.actors.messages.results import Loan, Result, Rows
+from uniform.actors.rows.documents import as_leased, project
+from uniform.actors.runtime.pace import emptying
 from uniform.actors.session.state import SessionState
-from uniform.actors.table.rows import as_leased, project
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, hung_up, internal_error
-from uniform.grammar.receipts import new_receipt
+from uniform.grammar.formats.receipts import new_receipt
 
 
 async def take(

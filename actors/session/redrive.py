@@ -1,9 +1,9 @@
 """REDRIVE: the session carries rows from a dead-letter table back to where they belong."""
 
-from uniform.actors import messages as msg
-from uniform.actors.results import Affected, Moved, Rows
+from uniform.actors.messages import requests as msg
+from uniform.actors.messages.results import Affected, Moved, Rows
+from uniform.actors.rows.documents import without_columns
 from uniform.actors.session.session import Session
-from uniform.actors.table.rows import without_columns
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, internal_error
 from uniform.grammar.values import from_json

@@ -11,7 +11,7 @@ from typing import Final, TypeGuard
 
 from msgspec.structs import replace
 
-from uniform.actors.messages import (
+from uniform.actors.messages.requests import (
     Append,
     Batch,
     Lend,
@@ -21,9 +21,9 @@ from uniform.actors.messages import (
     Settle,
     Unbuffer,
 )
-from uniform.actors.notes import Level
-from uniform.actors.results import Affected, Outcome, Result, Retimed, Rows, Stored
-from uniform.actors.route import Route
+from uniform.actors.messages.results import Affected, Outcome, Result, Retimed, Rows, Stored
+from uniform.actors.messages.route import Route
+from uniform.actors.runtime.notes import Level
 from uniform.actors.session import reading
 from uniform.actors.session.state import SessionState
 from uniform.grammar import statements as st

@@ -1,14 +1,14 @@
 """SET, and the expressions of SET and of a SELECT without a table."""
 
-from uniform.actors.access import SERVER_VARIABLES
-from uniform.actors.notes import Level
+from uniform.actors.runtime.notes import Level
 from uniform.actors.session import variables as var
 from uniform.actors.session.session import Session
+from uniform.actors.shared.access import SERVER_VARIABLES
 from uniform.grammar import expressions as ex
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief
+from uniform.grammar.formats.times import format_timestamp
 from uniform.grammar.limits import LIMITS, MAX_NAME_CHARS, MAX_VARIABLE_CHARS
-from uniform.grammar.times import format_timestamp
 from uniform.grammar.values import Fields, Value, duration_ms, to_text
 
 _SERVER_DEFAULTS: Fields = dict(zip(SERVER_VARIABLES, ("error", "", "on", "")))

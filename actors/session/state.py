@@ -5,15 +5,15 @@ from collections.abc import Callable
 from msgspec.structs import replace
 from thespian.actors import ActorAddress
 
-from uniform.actors.context import Context
-from uniform.actors.messages import UNBOUNDED, Batch, Bounds, Trip
-from uniform.actors.results import Result
+from uniform.actors.messages.requests import UNBOUNDED, Batch, Bounds, Trip
+from uniform.actors.messages.results import Result
 from uniform.actors.session.link import Link
 from uniform.actors.session.variables import NO_LIMIT
-from uniform.actors.tracer import Tracer
+from uniform.actors.shared.context import Context
+from uniform.actors.shared.tracer import Tracer
 from uniform.grammar import statements as st
 from uniform.grammar.errors import UniformError, brief
-from uniform.grammar.options import ServerOptions
+from uniform.grammar.options.servers import ServerOptions
 from uniform.grammar.statements import TableStatement
 from uniform.grammar.values import Fields, Value
 

@@ -1,1 +1,1 @@
-"""A table: a thin actor over plain classes that take the time as an argument."""
+"""The table actor, and the handler of each request that it is sent."""

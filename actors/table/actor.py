@@ -14,15 +14,15 @@ from thespian.actors import (
     WakeupMessage,
 )
 
-from uniform.actors import messages as msg
-from uniform.actors.allowance import Allowance
-from uniform.actors.messages import Batch, Recall
-from uniform.actors.pace import Pace
+from uniform.actors.messages import requests as msg
+from uniform.actors.messages.requests import Batch, Recall
+from uniform.actors.runtime.pace import Pace
+from uniform.actors.shared.allowance import Allowance
+from uniform.actors.store.indexes import Index
 from uniform.actors.table.desk import Desk
-from uniform.actors.table.indexes import Index
 from uniform.actors.table.opening import Keeping, OpenTable
 from uniform.actors.table.table import Table
-from uniform.grammar.options import TableOptions
+from uniform.grammar.options.tables import TableOptions
 
 _GO_ON: Final = "go on"
 # A client that closes sooner into its own job may only have finished sending, as `nc -N` does.

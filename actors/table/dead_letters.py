@@ -5,15 +5,15 @@ from itertools import islice
 
 from thespian.actors import ActorAddress
 
-from uniform.actors.messages import DeadRows
-from uniform.actors.results import Moved
-from uniform.actors.table.entries import fields_of, row_of
-from uniform.actors.table.holds import NEVER
-from uniform.actors.table.records import Hold
-from uniform.actors.table.rows import with_columns
+from uniform.actors.messages.requests import DeadRows
+from uniform.actors.messages.results import Moved
+from uniform.actors.rows.documents import with_columns
+from uniform.actors.rows.entries import fields_of, row_of
+from uniform.actors.rows.records import Hold
+from uniform.actors.store.holds import NEVER
 from uniform.actors.table.table import Table
 from uniform.grammar.errors import Code, UniformError, internal_error
-from uniform.grammar.receipts import RECEIVE_PREFIX
+from uniform.grammar.formats.receipts import RECEIVE_PREFIX
 from uniform.grammar.values import Fields
 
 # Under which the table's own rows are in transit. Sessions' numbers start at 1.

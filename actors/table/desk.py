@@ -16,21 +16,21 @@ from thespian.actors import (
     WakeupMessage,
 )
 
-from uniform.actors import messages as msg
 from uniform.actors.journal import frames
 from uniform.actors.journal.changes import Keyed
 from uniform.actors.journal.images import Image
 from uniform.actors.journal.journal import Journal, Letter
-from uniform.actors.log import COMPLAINT_INTERVAL_MS, unquoted
-from uniform.actors.messages import Batch
-from uniform.actors.notes import Level, Note
-from uniform.actors.results import Appended, Done, Moved, Outcome, Result, Rows, Scalar
+from uniform.actors.messages import requests as msg
+from uniform.actors.messages.requests import Batch
+from uniform.actors.messages.results import Appended, Done, Moved, Outcome, Result, Rows, Scalar
+from uniform.actors.runtime.notes import Level, Note
+from uniform.actors.shared.log import COMPLAINT_INTERVAL_MS, unquoted
+from uniform.actors.store.holds import NEVER
+from uniform.actors.store.indexes import Index
 from uniform.actors.table import portraits, reads, reports, transfers
 from uniform.actors.table.dead_letters import DeadLetters
 from uniform.actors.table.expectations import Expectations
 from uniform.actors.table.handlers import HANDLERS, LONG_HANDLERS, changes_rows
-from uniform.actors.table.holds import NEVER
-from uniform.actors.table.indexes import Index
 from uniform.actors.table.opening import OpenTable
 from uniform.actors.table.table import Table
 from uniform.actors.table.waiters import Waiter, Waiters

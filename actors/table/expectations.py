@@ -4,7 +4,7 @@ import hashlib
 import os
 from uuid import uuid4
 
-from uniform.actors.table.entries import Entry, fields_of
+from uniform.actors.rows.entries import Entry, fields_of
 
 _MARK_DIGITS = 12
 

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Final
 
-from uniform.actors import messages as msg
-from uniform.actors.results import Result
+from uniform.actors.messages import requests as msg
+from uniform.actors.messages.results import Result
 from uniform.actors.table import leases, reads, reports, transfers
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st

@@ -1,10 +1,10 @@
 """ACK, NACK and EXTEND, which count the receipts that were live; and their like for SQS."""
 
 from uniform.actors.journal.changes import Held
-from uniform.actors.messages import Bounds, Retime
-from uniform.actors.results import HONOURED, Affected, Retimed, Standing
-from uniform.actors.table.entries import KEY_SIZE
-from uniform.actors.table.records import Hold
+from uniform.actors.messages.requests import Bounds, Retime
+from uniform.actors.messages.results import HONOURED, Affected, Retimed, Standing
+from uniform.actors.rows.entries import KEY_SIZE
+from uniform.actors.rows.records import Hold
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from msgspec import Struct
 from thespian.actors import ActorAddress
 
-from uniform.actors.allowance import Allowance
 from uniform.actors.journal.images import Image
-from uniform.grammar.options import IndexOptions, TableOptions
+from uniform.actors.shared.allowance import Allowance
+from uniform.grammar.options.tables import IndexOptions, TableOptions
 
 
 class Keeping(Struct, frozen=True):

@@ -4,13 +4,13 @@ from itertools import islice
 
 from uniform.actors.journal.changes import Change, Held, Keyed
 from uniform.actors.journal.images import Image
-from uniform.actors.results import Portrait
-from uniform.actors.table.entries import KEY_SIZE, Entry
-from uniform.actors.table.records import Hold
-from uniform.actors.table.shelf import CHUNK, unwatched
+from uniform.actors.messages.results import Portrait
+from uniform.actors.rows.entries import KEY_SIZE, Entry
+from uniform.actors.rows.records import Hold
+from uniform.actors.runtime.task import WAKEUP
+from uniform.actors.store.shelf import CHUNK, unwatched
 from uniform.actors.table.table import Table
-from uniform.actors.task import WAKEUP
-from uniform.grammar.receipts import WORKER_PREFIX
+from uniform.grammar.formats.receipts import WORKER_PREFIX
 
 
 async def portray(table: Table, reply_key: bytes) -> Portrait:

@@ -4,22 +4,22 @@ One that may visit many rows is a coroutine, and pauses now and then. Nothing el
 table meanwhile.
 """
 
-from uniform.actors.messages import UNBOUNDED, Bounds, Retract, least
-from uniform.actors.pace import emptying
-from uniform.actors.results import Affected, Rows, Scalar
-from uniform.actors.table.entries import Entry, row_of
-from uniform.actors.table.records import Hold
-from uniform.actors.table.rows import as_leased, project
-from uniform.actors.table.search import gather, matches, takeable, tally
-from uniform.actors.table.shelf import CHUNK, unwatched
+from uniform.actors.messages.requests import UNBOUNDED, Bounds, Retract, least
+from uniform.actors.messages.results import Affected, Rows, Scalar
+from uniform.actors.rows.documents import as_leased, project
+from uniform.actors.rows.entries import Entry, row_of
+from uniform.actors.rows.records import Hold
+from uniform.actors.runtime.pace import emptying
+from uniform.actors.runtime.task import WAKEUP
+from uniform.actors.store.search import gather, matches, takeable, tally
+from uniform.actors.store.shelf import CHUNK, unwatched
 from uniform.actors.table.table import Table
-from uniform.actors.task import WAKEUP
 from uniform.grammar import statements as st
 from uniform.grammar.errors import hung_up
 from uniform.grammar.expressions import Column, Compare, Constant
+from uniform.grammar.formats.receipts import RECEIVE_PREFIX, new_receipt
 from uniform.grammar.limits import MAX_IN_FLIGHT
-from uniform.grammar.queues.faults import Fault
-from uniform.grammar.receipts import RECEIVE_PREFIX, new_receipt
+from uniform.grammar.sqs_faults import Fault
 
 
 async def retract(table: Table, retract: Retract, bounds: Bounds, now: int) -> Affected:

@@ -3,14 +3,14 @@
 from decimal import Decimal
 from itertools import islice
 
-from uniform.actors.messages import Bounds, IndexStatus, least
-from uniform.actors.results import Rows, report
-from uniform.actors.table.entries import fields_of, ready_since
-from uniform.actors.table.planner import Lookup, choose_path
+from uniform.actors.messages.requests import Bounds, IndexStatus, least
+from uniform.actors.messages.results import Rows, report
+from uniform.actors.rows.entries import fields_of, ready_since
+from uniform.actors.store.planner import Lookup, choose_path
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
 from uniform.grammar.limits import MAX_RESULT_COLUMNS
-from uniform.grammar.spelling import in_backticks
+from uniform.grammar.options.spelling import in_backticks
 from uniform.grammar.values import Fields, to_json
 
 _ROWS_SAMPLED = 100

@@ -7,21 +7,21 @@ leaves the table as it was.
 from collections.abc import Callable
 from itertools import chain
 
-from uniform.actors.allowance import ROW_OVERHEAD, Allowance
-from uniform.actors.ids import uuids
-from uniform.actors.messages import UNBOUNDED, Append, Bounds, Unbuffer
-from uniform.actors.pace import Pace
-from uniform.actors.results import Appended, Outcome, Stored, Written
+from uniform.actors.messages.requests import UNBOUNDED, Append, Bounds, Unbuffer
+from uniform.actors.messages.results import Appended, Outcome, Stored, Written
+from uniform.actors.rows.documents import Admitted, Intake, place, place_fleeting
+from uniform.actors.runtime.ids import uuids
+from uniform.actors.runtime.pace import Pace
+from uniform.actors.runtime.task import WAKEUP
+from uniform.actors.shared.allowance import ROW_OVERHEAD, Allowance
+from uniform.actors.store.gate import Gate
+from uniform.actors.store.groups import FifoGroups
+from uniform.actors.store.indexes import Index
+from uniform.actors.store.store import MOST_DUE_AT_ONCE, Store
 from uniform.actors.table.counters import Counters
-from uniform.actors.table.gate import Gate
-from uniform.actors.table.groups import FifoGroups
-from uniform.actors.table.indexes import Index
-from uniform.actors.table.rows import Admitted, Intake, place, place_fleeting
-from uniform.actors.table.store import MOST_DUE_AT_ONCE, Store
-from uniform.actors.task import WAKEUP
 from uniform.grammar.errors import Code, UniformError
-from uniform.grammar.options import IndexOptions, TableOptions
-from uniform.grammar.queues.attributes import Settings
+from uniform.grammar.options.attributes import Settings
+from uniform.grammar.options.tables import IndexOptions, TableOptions
 from uniform.grammar.statements import Insert, TableStatement
 
 _Admit = Callable[[list[bytes], int], list[Admitted]]

@@ -3,15 +3,15 @@
 The table keeps a lent row, hidden, until it is told its fate, so the row always has an owner.
 """
 
-from uniform.actors import messages as msg
-from uniform.actors.pace import emptying
-from uniform.actors.results import Done, Item, Loan, Moved, Result, Rows
+from uniform.actors.messages import requests as msg
+from uniform.actors.messages.results import Done, Item, Loan, Moved, Result, Rows
+from uniform.actors.rows.documents import readmit
+from uniform.actors.rows.entries import Entry, row_of
+from uniform.actors.rows.records import Hold
+from uniform.actors.runtime.pace import emptying
+from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.table import reads
-from uniform.actors.table.entries import Entry, row_of
-from uniform.actors.table.records import Hold
-from uniform.actors.table.rows import readmit
 from uniform.actors.table.table import Table
-from uniform.actors.task import WAKEUP
 from uniform.grammar import statements as st
 from uniform.grammar.errors import UniformError
 

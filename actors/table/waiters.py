@@ -9,14 +9,14 @@ from itertools import count
 
 from thespian.actors import ActorAddress
 
-from uniform.actors.messages import Offer, Wait
-from uniform.actors.results import Outcome
+from uniform.actors.messages.requests import Offer, Wait
+from uniform.actors.messages.results import Outcome
+from uniform.actors.rows.entries import Entry, fields_of
+from uniform.actors.runtime.task import WAKEUP
+from uniform.actors.store.holds import NEVER
 from uniform.actors.table import reads
-from uniform.actors.table.entries import Entry, fields_of
-from uniform.actors.table.holds import NEVER
 from uniform.actors.table.table import Table
 from uniform.actors.table.transfers import set_aside
-from uniform.actors.task import WAKEUP
 from uniform.grammar import expressions as ex
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.predicates import ages_that_matter, compile_condition, created_at

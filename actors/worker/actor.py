@@ -8,9 +8,9 @@ from thespian.actors import Actor, ActorAddress, ActorExitRequest
 from twisted.internet.defer import CancelledError, Deferred, DeferredSemaphore, gatherResults
 from twisted.internet.task import deferLater
 
-from uniform.actors import messages as msg
-from uniform.actors.context import Context
-from uniform.actors.results import report
+from uniform.actors.messages import requests as msg
+from uniform.actors.messages.results import report
+from uniform.actors.shared.context import Context
 from uniform.actors.worker.cadence import Cadence
 from uniform.actors.worker.clerk import Clerk
 from uniform.actors.worker.courier import Courier

@@ -7,7 +7,7 @@ from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.interfaces import IReactorTime
 from twisted.internet.task import deferLater
 
-from uniform.grammar.workers.common import WorkerOptions
+from uniform.grammar.options.workers import WorkerOptions
 
 Answer = TypeVar("Answer")
 

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 from twisted.internet.defer import Deferred
 
-from uniform.actors.context import Context
-from uniform.actors.results import Result, Rows
+from uniform.actors.messages.results import Result, Rows
+from uniform.actors.rows.documents import split_lease
 from uniform.actors.session.execute import execute
 from uniform.actors.session.session import Session
-from uniform.actors.table.rows import split_lease
+from uniform.actors.shared.context import Context
 from uniform.grammar import statements as st
 from uniform.grammar.errors import UniformError
 from uniform.grammar.values import Fields

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.interfaces import IReactorTime
 
-from uniform.actors.table.rows import project, with_columns, without_delay
+from uniform.actors.rows.documents import project, with_columns, without_delay
 from uniform.actors.worker.cadence import Cadence
 from uniform.actors.worker.clerk import Clerk
 from uniform.actors.worker.ledger import Ledger
@@ -17,8 +17,8 @@ from uniform.actors.worker.stragglers import Stragglers
 from uniform.grammar.errors import UniformError
 from uniform.grammar.expressions import Column
 from uniform.grammar.limits import MAX_DELIVERY_BYTES, MAX_DURATION_MS
+from uniform.grammar.options.workers import WorkerOptions
 from uniform.grammar.values import Fields, from_json, to_text
-from uniform.grammar.workers.common import WorkerOptions
 
 Answer = TypeVar("Answer")
 

@@ -9,10 +9,10 @@ from uniform.actors.worker.clerk import Clerk
 from uniform.actors.worker.local import ExecSink, TableSource
 from uniform.actors.worker.parts import Leg, Sink
 from uniform.grammar import statements as st
-from uniform.grammar.queues.attributes import FIFO_SUFFIX
-from uniform.grammar.workers.common import WorkerOptions
-from uniform.grammar.workers.exec_query import ExecQuery
-from uniform.grammar.workers.queries import read_query
+from uniform.grammar.options.attributes import FIFO_SUFFIX
+from uniform.grammar.options.workers import WorkerOptions
+from uniform.grammar.parsing.exec_query import ExecQuery
+from uniform.grammar.parsing.worker_queries import read_query
 
 Options = TypeVar("Options", bound=WorkerOptions)
 

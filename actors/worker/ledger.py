@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from traceback import format_exc
 
-from uniform.actors.log import COMPLAINT_INTERVAL_MS
-from uniform.actors.notes import Level
+from uniform.actors.runtime.notes import Level
+from uniform.actors.shared.log import COMPLAINT_INTERVAL_MS
 from uniform.actors.worker.parts import Failure
 from uniform.grammar.errors import internal_error
-from uniform.grammar.times import format_timestamp
+from uniform.grammar.formats.times import format_timestamp
+from uniform.grammar.options.workers import WorkerOptions
 from uniform.grammar.values import Fields
-from uniform.grammar.workers.common import WorkerOptions
 
 _LONGEST_CAUSE = 500
 

@@ -4,18 +4,18 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from uniform.actors import messages as msg
-from uniform.actors.results import Affected
-from uniform.actors.table.rows import split_lease, without_delay
+from uniform.actors.messages import requests as msg
+from uniform.actors.messages.results import Affected
+from uniform.actors.rows.documents import split_lease, without_delay
 from uniform.actors.worker.clerk import Clerk
 from uniform.actors.worker.parts import Failure, NoRoom, Row, Sink, Source, Wanted
 from uniform.grammar import expressions as ex
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
-from uniform.grammar.receipts import WORKER_PREFIX
-from uniform.grammar.times import parse_timestamp
-from uniform.grammar.workers.classes import BufferOptions
-from uniform.grammar.workers.exec_query import ExecQuery
+from uniform.grammar.formats.receipts import WORKER_PREFIX
+from uniform.grammar.formats.times import parse_timestamp
+from uniform.grammar.options.worker_classes import BufferOptions
+from uniform.grammar.parsing.exec_query import ExecQuery
 
 _MOST_STORED_AT_ONCE = 1000
 

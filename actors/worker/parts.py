@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from uniform.actors.log import unquoted
+from uniform.actors.shared.log import unquoted
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.values import Fields, from_json, to_text
 

@@ -6,11 +6,11 @@ from importlib.resources import files
 from typing import cast
 from urllib.parse import parse_qsl
 
-from uniform.actors.results import Affected, Rows
+from uniform.actors.messages.results import Affected, Rows
 from uniform.actors.session.execute import execute
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief
-from uniform.grammar.options import AdminOptions
+from uniform.grammar.options.servers import AdminOptions
 from uniform.grammar.values import to_json
 from uniform.grammar.version import VERSION
 from uniform.protocols.admin import metrics

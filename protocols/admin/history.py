@@ -4,8 +4,8 @@ from array import array
 from collections.abc import Iterable
 from contextlib import suppress
 
-from uniform.actors.context import Context
 from uniform.actors.session.session import Session
+from uniform.actors.shared.context import Context
 from uniform.grammar.errors import UniformError
 from uniform.grammar.statements import Show
 from uniform.protocols.admin.survey import STATES, records

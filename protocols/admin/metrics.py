@@ -14,12 +14,12 @@ from prometheus_client.core import (
     Metric,
 )
 
+from uniform.actors.runtime.system import TURN_SECONDS
 from uniform.actors.session.session import Session
-from uniform.actors.system import TURN_SECONDS
-from uniform.grammar.queues.attributes import FIFO_SUFFIX
+from uniform.grammar.options.attributes import FIFO_SUFFIX
 from uniform.grammar.statements import ShowPartitions
 from uniform.protocols.admin.survey import STATES, WAYS_OUT, Record, records, survey
-from uniform.protocols.latency import BOUNDS
+from uniform.protocols.net.latency import BOUNDS
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

@@ -4,9 +4,9 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-from uniform.actors.notes import Level
+from uniform.actors.runtime.notes import Level
 from uniform.protocols.admin.history import History
-from uniform.protocols.server import Server
+from uniform.protocols.net.server import Server
 
 
 class AdminServer(Server):

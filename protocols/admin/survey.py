@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from uniform.actors.results import Rows
+from uniform.actors.messages.results import Rows
 from uniform.actors.session.execute import execute
 from uniform.actors.session.session import Session
 from uniform.grammar import statements as st

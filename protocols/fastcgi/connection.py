@@ -3,9 +3,9 @@
 from typing import cast
 
 from uniform.grammar.errors import UniformError
-from uniform.grammar.options import FastcgiOptions
-from uniform.protocols.connection import Connection, Owner
+from uniform.grammar.options.servers import FastcgiOptions
 from uniform.protocols.fastcgi.codec import NotFastcgi, Request, Responder
+from uniform.protocols.net.connection import Connection, Owner
 from uniform.protocols.web.relay import relay
 from uniform.protocols.web.requests import request_row
 from uniform.protocols.web.responses import Rejected, Response, for_refusal

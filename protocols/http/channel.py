@@ -5,8 +5,8 @@ from time import monotonic, time
 from typing import Final
 
 from uniform.grammar.errors import UniformError
-from uniform.protocols.connection import STEPS_PER_TURN, Connection, Owner
 from uniform.protocols.http.codec import Request, RequestParser
+from uniform.protocols.net.connection import STEPS_PER_TURN, Connection, Owner
 from uniform.protocols.web.responses import Rejected, Response
 
 _SLOWEST_BYTES_PER_SECOND = 1000

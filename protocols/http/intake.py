@@ -6,7 +6,7 @@ import re
 from typing import Any, cast
 from urllib.parse import unquote
 
-from uniform.grammar.options import HttpOptions, ServerOptions
+from uniform.grammar.options.servers import HttpOptions, ServerOptions
 from uniform.protocols.http.channel import HttpChannel
 from uniform.protocols.http.codec import Request
 from uniform.protocols.web.relay import relay

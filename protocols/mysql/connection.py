@@ -6,20 +6,20 @@ from enum import IntEnum
 from itertools import chain, pairwise
 from typing import Final
 
-from uniform.actors.pace import Pace
-from uniform.actors.results import Affected, Outcome, Rows, Scalar, Stored
+from uniform.actors.messages.results import Affected, Outcome, Rows, Scalar, Stored
+from uniform.actors.runtime.pace import Pace
 from uniform.actors.session.variables import MYSQL_VERSION
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.limits import LIMITS, MAX_INLINE_BYTES
-from uniform.grammar.scripts import split_at_semicolons
+from uniform.grammar.parsing.scripts import split_at_semicolons
 from uniform.grammar.values import from_json
-from uniform.protocols.connection import STEPS_PER_TURN, Connection
 from uniform.protocols.mysql import handshake, replies
 from uniform.protocols.mysql.handshake import Capability, Login
 from uniform.protocols.mysql.packets import Cursor, PacketReader, frame
 from uniform.protocols.mysql.prepared import PreparedStatements
 from uniform.protocols.mysql.results import ResultSet, one_plain_row
+from uniform.protocols.net.connection import STEPS_PER_TURN, Connection
 
 
 class Command(IntEnum):

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import LIMITS, MAX_PREPARED_STATEMENTS
-from uniform.grammar.plans import PlanCache, Prepared
+from uniform.grammar.parsing.plans import PlanCache, Prepared
 from uniform.grammar.statements import Select, Statement, without_metadata
 from uniform.protocols.mysql.packets import Cursor
 from uniform.protocols.mysql.parameters import Parameters

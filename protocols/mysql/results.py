@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any, Final
 
-from uniform.actors.pace import pieces_of
+from uniform.actors.runtime.pace import pieces_of
 from uniform.grammar.values import Fields, Value, from_json, to_text
 from uniform.protocols.mysql.columns import (
     BLOB,

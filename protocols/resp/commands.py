@@ -5,15 +5,15 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import Final
 
-from uniform.actors.results import Scalar
+from uniform.actors.messages.results import Scalar
 from uniform.grammar import expressions as ex
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief, hint
+from uniform.grammar.formats.receipts import checked_receipt
 from uniform.grammar.limits import MAX_DURATION_MS, MAX_NAME_CHARS
-from uniform.grammar.plans import PlanCache
-from uniform.grammar.receipts import checked_receipt
+from uniform.grammar.parsing.plans import PlanCache
+from uniform.grammar.parsing.syntax import FIRST_WORDS, REFUSED_FIRST_WORDS, WORD
 from uniform.grammar.statements import Insert, Select
-from uniform.grammar.syntax import FIRST_WORDS, REFUSED_FIRST_WORDS, WORD
 from uniform.grammar.values import duration_ms, to_number, whole_number
 from uniform.grammar.version import VERSION
 from uniform.protocols.resp import codec, steps

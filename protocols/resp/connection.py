@@ -4,13 +4,13 @@ import re
 from itertools import groupby
 from typing import Any, Final
 
-from uniform.actors.pace import Pace, pieces_of
-from uniform.actors.results import Outcome, Rows
+from uniform.actors.messages.results import Outcome, Rows
+from uniform.actors.runtime.pace import Pace, pieces_of
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import LIMITS, MAX_INLINE_BYTES, MAX_VALUES
 from uniform.grammar.statements import Ping
 from uniform.grammar.values import Fields
-from uniform.protocols.connection import Connection, Owner
+from uniform.protocols.net.connection import Connection, Owner
 from uniform.protocols.resp import codec, steps
 from uniform.protocols.resp.codec import Request, RequestParser
 from uniform.protocols.resp.commands import is_http, is_statement, translate

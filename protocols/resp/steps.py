@@ -4,9 +4,9 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
-from uniform.actors.results import Affected, Result, Rows, Scalar, Stored
+from uniform.actors.messages.results import Affected, Result, Rows, Scalar, Stored
+from uniform.actors.rows.documents import as_pushed
 from uniform.actors.session.session import Session
-from uniform.actors.table.rows import as_pushed
 from uniform.grammar.errors import UniformError
 from uniform.grammar.statements import Select, Statement
 from uniform.protocols.resp import codec

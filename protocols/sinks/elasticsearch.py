@@ -6,9 +6,9 @@ from urllib.parse import quote
 
 from uniform.actors.worker.kit import Kit
 from uniform.actors.worker.parts import Failure, Passing, Row, Sink
+from uniform.grammar.options.addresses import split_url
+from uniform.grammar.options.worker_classes import ElasticsearchOptions
 from uniform.grammar.values import to_json
-from uniform.grammar.workers.addresses import split_url
-from uniform.grammar.workers.classes import ElasticsearchOptions
 from uniform.protocols.sinks.packing import one_line
 from uniform.protocols.sinks.web import JSON, Web, basic_auth, origin_and_auth, refusal_for
 

@@ -14,10 +14,10 @@ from twisted.python import failure as twisted
 from uniform.actors.worker.kit import Kit
 from uniform.actors.worker.parts import Failure, Passing, Row
 from uniform.grammar.errors import UniformError, brief
+from uniform.grammar.formats.statuses import read_status
 from uniform.grammar.limits import LIMITS
-from uniform.grammar.statuses import read_status
-from uniform.grammar.workers.addresses import split_host
-from uniform.grammar.workers.classes import FastcgiPushOptions
+from uniform.grammar.options.addresses import split_host
+from uniform.grammar.options.worker_classes import FastcgiPushOptions
 from uniform.protocols.fastcgi import requester
 from uniform.protocols.fastcgi.codec import Ending, NotFastcgi
 from uniform.protocols.sinks.backends import Backend, Request

@@ -8,16 +8,16 @@ from urllib.parse import quote
 from uuid import uuid4
 
 from uniform.actors.journal.folder import sync_folder
-from uniform.actors.threads import Threads
+from uniform.actors.runtime.threads import Threads
 from uniform.actors.worker.kit import Kit
 from uniform.actors.worker.parts import Failure, Passing, Row, Sink
 from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.formats.times import format_timestamp
 from uniform.grammar.limits import MAX_BURST
-from uniform.grammar.times import format_timestamp
-from uniform.grammar.workers.classes import FileOptions
-from uniform.grammar.workers.common import bad_option
+from uniform.grammar.options.worker_classes import FileOptions
+from uniform.grammar.options.workers import bad_option
+from uniform.protocols.net.streams import Stream
 from uniform.protocols.sinks.packing import json_lines, pack
-from uniform.protocols.streams import Stream
 
 _LONGEST_PREFIX = 100
 

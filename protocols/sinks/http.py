@@ -6,10 +6,10 @@ from urllib.parse import quote, unquote
 
 from uniform.actors.worker.kit import Kit
 from uniform.actors.worker.parts import Failure, Row
-from uniform.grammar.templates import Template
-from uniform.grammar.workers.addresses import split_url
-from uniform.grammar.workers.classes import HttpPushOptions
-from uniform.grammar.workers.common import bad_option
+from uniform.grammar.formats.templates import Template
+from uniform.grammar.options.addresses import split_url
+from uniform.grammar.options.worker_classes import HttpPushOptions
+from uniform.grammar.options.workers import bad_option
 from uniform.protocols.sinks.backends import Backend, Request
 from uniform.protocols.sinks.web import JSON, Answer, Web, origin_and_auth
 from uniform.protocols.web.responses import FRAMING, is_token

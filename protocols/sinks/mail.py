@@ -14,15 +14,15 @@ from hashlib import sha256
 
 from msgspec.json import format as format_json
 
-from uniform.actors.threads import Threads
+from uniform.actors.runtime.threads import Threads
 from uniform.actors.worker.kit import Kit
 from uniform.actors.worker.parts import Failure, Passing, Row, Sink
-from uniform.grammar.templates import Template
+from uniform.grammar.formats.templates import Template
+from uniform.grammar.options.addresses import split_host
+from uniform.grammar.options.worker_classes import EmailOptions
+from uniform.grammar.options.workers import bad_option
 from uniform.grammar.values import Fields
-from uniform.grammar.workers.addresses import split_host
-from uniform.grammar.workers.classes import EmailOptions
-from uniform.grammar.workers.common import bad_option
-from uniform.protocols import sockets
+from uniform.protocols.net import sockets
 from uniform.protocols.sinks.trust import blocking_context
 
 _is_address = re.compile(r"[A-Za-z0-9.#$&'*+/=?^_`{|}~-]{1,64}@[A-Za-z0-9.-]{1,253}").fullmatch

@@ -4,7 +4,7 @@ import gzip
 from collections.abc import Iterable
 
 from uniform.actors.chain.envelope import envelope_for
-from uniform.grammar.workers.classes import Packing
+from uniform.grammar.options.worker_classes import Packing
 
 _GZIP_MAGIC = b"\x1f\x8b"
 

@@ -8,9 +8,9 @@ from msgspec import Raw
 
 from uniform.actors.worker.kit import Kit
 from uniform.actors.worker.parts import Failure, Row, Sink
-from uniform.grammar.templates import Template
+from uniform.grammar.formats.templates import Template
+from uniform.grammar.options.worker_classes import PagerDutyOptions
 from uniform.grammar.values import to_json
-from uniform.grammar.workers.classes import PagerDutyOptions
 from uniform.protocols.sinks.packing import one_line
 from uniform.protocols.sinks.web import JSON, Web
 

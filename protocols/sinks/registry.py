@@ -8,6 +8,7 @@ from msgspec import Struct
 from uniform.actors.worker.kit import Kit
 from uniform.actors.worker.local import BufferSink
 from uniform.actors.worker.parts import Leg, Sink
+from uniform.protocols.net.streams import Stream
 from uniform.protocols.sinks.backends import with_replies
 from uniform.protocols.sinks.elasticsearch import ElasticsearchSink
 from uniform.protocols.sinks.fastcgi import FastcgiBackend
@@ -18,7 +19,6 @@ from uniform.protocols.sinks.mysql.modes import transfer_legs
 from uniform.protocols.sinks.pagerduty import PagerDutySink
 from uniform.protocols.sinks.slack import SlackSink
 from uniform.protocols.sinks.storage import StorageSink
-from uniform.protocols.streams import Stream
 
 
 class Streams(Struct):

@@ -6,10 +6,10 @@ from urllib.parse import urlencode
 from uniform.actors.worker.kit import Kit
 from uniform.actors.worker.parts import Failure, Passing, Row, Sink
 from uniform.grammar.errors import UniformError
-from uniform.grammar.templates import Template
+from uniform.grammar.formats.templates import Template
+from uniform.grammar.options.addresses import split_url
+from uniform.grammar.options.worker_classes import SlackOptions
 from uniform.grammar.values import Fields, to_json
-from uniform.grammar.workers.addresses import split_url
-from uniform.grammar.workers.classes import SlackOptions
 from uniform.protocols.sinks.packing import one_line
 from uniform.protocols.sinks.web import JSON, Web
 

@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 from hashlib import sha256
 from urllib.parse import quote
 
-from uniform.actors.threads import Threads
+from uniform.actors.runtime.threads import Threads
 from uniform.actors.worker.kit import Kit
 from uniform.actors.worker.parts import Passing, Row, Sink
-from uniform.grammar.times import format_timestamp, parse_timestamp
-from uniform.grammar.workers.addresses import split_url
-from uniform.grammar.workers.classes import StorageOptions
+from uniform.grammar.formats.times import format_timestamp, parse_timestamp
+from uniform.grammar.options.addresses import split_url
+from uniform.grammar.options.worker_classes import StorageOptions
 from uniform.protocols import sigv4
 from uniform.protocols.sinks.packing import json_lines, pack
 from uniform.protocols.sinks.web import Web

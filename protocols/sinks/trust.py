@@ -5,7 +5,7 @@ import ssl
 from twisted.internet.ssl import Certificate, trustRootFromCertificates
 from twisted.web.client import BrowserLikePolicyForHTTPS
 
-from uniform.grammar.workers.common import bad_option
+from uniform.grammar.options.workers import bad_option
 
 
 def blocking_context(ca_file: str) -> ssl.SSLContext:

@@ -21,8 +21,8 @@ from twisted.web.iweb import IBodyProducer
 from zope.interface import implementer
 
 from uniform.actors.worker.parts import Failure, Passing
+from uniform.grammar.formats.statuses import REASONS
 from uniform.grammar.limits import LIMITS
-from uniform.grammar.statuses import REASONS
 from uniform.grammar.values import UNREADABLE_JSON, Fields, from_json
 from uniform.protocols.sinks.trust import https_policy
 from uniform.protocols.web.requests import Headers

@@ -2,13 +2,13 @@
 
 from urllib.parse import quote, unquote
 
-from uniform.actors.access import Right
-from uniform.actors.queues.queue import Queue
 from uniform.actors.session.execute import execute
 from uniform.actors.session.session import Session
+from uniform.actors.shared.access import Right
+from uniform.actors.shared.queue import Queue
 from uniform.grammar.errors import brief
-from uniform.grammar.options import SqsOptions
-from uniform.grammar.queues.faults import Fault, missing
+from uniform.grammar.options.servers import SqsOptions
+from uniform.grammar.sqs_faults import Fault, missing
 from uniform.grammar.statements import ForSqs, QueueChange
 from uniform.protocols.sqs.shapes import OnQueue
 

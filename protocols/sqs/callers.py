@@ -7,10 +7,10 @@ from hashlib import sha256
 from posixpath import normpath
 from urllib.parse import quote, unquote
 
-from uniform.actors.access import Grant
-from uniform.actors.users import Users
+from uniform.actors.shared.access import Grant
+from uniform.actors.shared.users import Users
 from uniform.grammar.errors import UniformError
-from uniform.grammar.queues.faults import Fault
+from uniform.grammar.sqs_faults import Fault
 from uniform.protocols import sigv4
 from uniform.protocols.http.codec import Request
 from uniform.protocols.web.requests import is_an_address

@@ -4,8 +4,8 @@ from typing import Any, Final, Protocol, cast
 
 from uniform.grammar.errors import UniformError, brief, hint
 from uniform.grammar.limits import MAX_SQS_BODY_BYTES
-from uniform.grammar.options import ServerOptions, SqsOptions, join_address
-from uniform.grammar.queues.faults import Fault, invalid
+from uniform.grammar.options.servers import ServerOptions, SqsOptions, join_address
+from uniform.grammar.sqs_faults import Fault, invalid
 from uniform.protocols.http.channel import HttpChannel
 from uniform.protocols.http.codec import Request
 from uniform.protocols.sqs import callers, json_codec, query_codec

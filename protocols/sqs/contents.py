@@ -6,7 +6,7 @@ from decimal import Decimal
 from hashlib import md5
 
 from uniform.grammar.errors import brief
-from uniform.grammar.queues.faults import Fault, invalid
+from uniform.grammar.sqs_faults import Fault, invalid
 from uniform.grammar.values import to_number
 from uniform.protocols.sqs.shapes import AttributeValue
 

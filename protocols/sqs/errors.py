@@ -5,7 +5,7 @@ from math import ceil
 from msgspec import Struct
 
 from uniform.grammar.errors import Code, UniformError
-from uniform.grammar.queues.faults import Fault, Throttled
+from uniform.grammar.sqs_faults import Fault, Throttled
 from uniform.protocols.web.requests import Headers
 
 _PREFIX = "AWS.SimpleQueueService."

@@ -6,7 +6,7 @@ from typing import Final
 from zlib import crc32
 
 from uniform.grammar.errors import brief
-from uniform.grammar.queues.faults import Fault, missing
+from uniform.grammar.sqs_faults import Fault, missing
 
 _is_of_a_receive: Final = re.compile(r"q-[0-9]{1,15}+-[0-9]{1,15}+-[0-9a-f-]{36}+").fullmatch
 

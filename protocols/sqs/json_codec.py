@@ -7,7 +7,7 @@ from typing import Any, Final
 
 import msgspec
 
-from uniform.grammar.queues.faults import Fault
+from uniform.grammar.sqs_faults import Fault
 from uniform.grammar.values import to_json
 from uniform.protocols.sqs.errors import Error
 from uniform.protocols.sqs.shapes import Reply, Shape, checked

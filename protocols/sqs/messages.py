@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from uniform.actors.table.rows import split_lease
+from uniform.actors.rows.documents import split_lease
 from uniform.grammar.errors import UniformError
-from uniform.grammar.receipts import times_in
-from uniform.grammar.times import parse_timestamp
+from uniform.grammar.formats.receipts import times_in
+from uniform.grammar.formats.times import parse_timestamp
 from uniform.grammar.values import UNREADABLE_JSON, from_json, to_text
 from uniform.protocols.sqs import contents
 from uniform.protocols.sqs.call import Call

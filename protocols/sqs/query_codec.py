@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl
 import msgspec
 
 from uniform.grammar.errors import brief
-from uniform.grammar.queues.faults import Fault
+from uniform.grammar.sqs_faults import Fault
 from uniform.protocols.sqs.contents import NOT_XML
 from uniform.protocols.sqs.errors import Error
 from uniform.protocols.sqs.shapes import Reply, Shape, checked

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import msgspec
 from msgspec import Struct, field
 
-from uniform.grammar.queues.faults import invalid, missing
+from uniform.grammar.sqs_faults import invalid, missing
 
 # What an operation answers with. Members that are empty are left out, for some SDKs trip on them.
 Reply: TypeAlias = dict[str, Any]

@@ -5,8 +5,8 @@ from base64 import b64decode
 from typing import Final
 
 from uniform.grammar.errors import Code, UniformError, brief
+from uniform.grammar.formats.statuses import REASONS, read_status
 from uniform.grammar.limits import LIMITS
-from uniform.grammar.statuses import REASONS, read_status
 from uniform.grammar.values import from_json, is_base64, to_text
 from uniform.protocols.web.requests import Headers
 

@@ -6,11 +6,11 @@ import time
 
 from thespian.actors import ActorSystem
 
-from uniform.actors import messages as msg
+from uniform.actors.messages import requests as msg
 from uniform.actors.table.actor import TableActor
 from uniform.actors.table.opening import OpenTable
-from uniform.grammar.options import IndexOptions, TableOptions
-from uniform.grammar.parser import parse
+from uniform.grammar.options.tables import IndexOptions, TableOptions
+from uniform.grammar.parsing.parser import parse
 
 
 def converse(system):

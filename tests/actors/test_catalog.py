@@ -2,9 +2,9 @@
 
 import pytest
 
-from uniform.actors.notes import Level
+from uniform.actors.runtime.notes import Level
 from uniform.grammar.errors import UniformError
-from uniform.grammar.options import ServerOptions
+from uniform.grammar.options.servers import ServerOptions
 
 
 @pytest.mark.parametrize(

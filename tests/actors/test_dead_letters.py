@@ -7,7 +7,7 @@ import pytest
 from tests.support.local import Job
 from uniform.actors.session.execute import execute
 from uniform.grammar.errors import UniformError
-from uniform.grammar.parser import parse
+from uniform.grammar.parsing.parser import parse
 
 
 @pytest.fixture(autouse=True)

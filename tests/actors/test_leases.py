@@ -6,14 +6,14 @@ import random
 import pytest
 
 from tests.support.local import finished
-from uniform.actors.allowance import Allowance
-from uniform.actors.messages import UNBOUNDED
-from uniform.actors.pace import Pace
+from uniform.actors.messages.requests import UNBOUNDED
+from uniform.actors.runtime.pace import Pace
+from uniform.actors.shared.allowance import Allowance
 from uniform.actors.table import leases, reads
 from uniform.actors.table.table import Table
 from uniform.grammar.errors import UniformError
-from uniform.grammar.options import TableOptions
-from uniform.grammar.parser import parse
+from uniform.grammar.options.tables import TableOptions
+from uniform.grammar.parsing.parser import parse
 
 UNKNOWN = "r-00000000-0000-4000-8000-000000000000"
 

@@ -8,8 +8,8 @@ import pytest
 from thespian.actors import ActorExitRequest, PoisonMessage
 
 from tests.support.local import Job
-from uniform.actors import pace
-from uniform.actors.messages import Batch
+from uniform.actors.messages.requests import Batch
+from uniform.actors.runtime import pace
 from uniform.grammar.errors import UniformError
 
 ROWS = 60

@@ -3,14 +3,15 @@
 import pytest
 
 from tests.support.local import finished
-from uniform.actors.allowance import Allowance
-from uniform.actors.messages import Bounds
-from uniform.actors.pace import Pace
+from uniform.actors.messages.requests import Bounds
+from uniform.actors.runtime.pace import Pace
+from uniform.actors.shared.allowance import Allowance
 from uniform.actors.table import reads
 from uniform.actors.table.table import Table
 from uniform.grammar.errors import UniformError
-from uniform.grammar.options import ServerOptions, TableOptions
-from uniform.grammar.parser import parse
+from uniform.grammar.options.servers import ServerOptions
+from uniform.grammar.options.tables import TableOptions
+from uniform.grammar.parsing.parser import parse
 
 VALUES = [7, "7", "007", 7.5, "abc", "ABC", None, True, {"k": [1, {"x": "y"}]}, '{"k": [5]}', "a_c"]
 

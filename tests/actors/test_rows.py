@@ -5,7 +5,7 @@ from uuid import UUID
 
 import pytest
 
-from uniform.actors.table.rows import Intake, as_pushed
+from uniform.actors.rows.documents import Intake, as_pushed
 from uniform.grammar.errors import UniformError
 from uniform.grammar.limits import LIMITS
 

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from uniform.actors.table.shelf import CHUNK, Shelf
+from uniform.actors.store.shelf import CHUNK, Shelf
 
 
 @pytest.mark.parametrize("seed", range(5))

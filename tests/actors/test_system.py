@@ -19,8 +19,8 @@ from twisted.internet.task import Clock, deferLater
 
 from tests.support.process import ROOT, replaces_a_function
 from tests.support.programs import output_of
-from uniform.actors.notes import Level
-from uniform.actors.system import ReactorBase
+from uniform.actors.runtime.notes import Level
+from uniform.actors.runtime.system import ReactorBase
 from uniform.actors.table import reads
 from uniform.grammar.errors import UniformError
 

@@ -7,7 +7,7 @@ import pytest
 from tests.support.local import Job
 from uniform.actors.session.execute import execute
 from uniform.grammar.errors import UniformError
-from uniform.grammar.parser import parse
+from uniform.grammar.parsing.parser import parse
 
 ONE = "SELECT n FROM t LIMIT 1"
 

@@ -9,10 +9,10 @@ from uniform.actors.journal import frames
 from uniform.actors.journal.changes import Cleared, Defined, Held, Seen
 from uniform.actors.journal.images import Images
 from uniform.grammar.errors import UniformError
-from uniform.grammar.options import TableOptions
-from uniform.grammar.parser import parse
-from uniform.grammar.plans import PlanCache
-from uniform.grammar.scripts import ScriptSplitter, split_at_semicolons
+from uniform.grammar.options.tables import TableOptions
+from uniform.grammar.parsing.parser import parse
+from uniform.grammar.parsing.plans import PlanCache
+from uniform.grammar.parsing.scripts import ScriptSplitter, split_at_semicolons
 from uniform.protocols.fastcgi import codec as fastcgi
 from uniform.protocols.fastcgi import requester
 from uniform.protocols.mysql import handshake

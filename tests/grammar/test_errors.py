@@ -4,8 +4,8 @@ import pytest
 
 from uniform.grammar.errors import UniformError
 from uniform.grammar.limits import MAX_TOKENS, MAX_VALUES
-from uniform.grammar.parser import parse
-from uniform.grammar.plans import PlanCache
+from uniform.grammar.parsing.parser import parse
+from uniform.grammar.parsing.plans import PlanCache
 
 
 def refusal(text):

@@ -3,7 +3,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from uniform.grammar.like import like_matcher
+from uniform.grammar.formats.like import like_matcher
 
 
 @given(st.text("ab%_.\n", max_size=7), st.text("ab.\n", max_size=8))

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from uniform.grammar.errors import UniformError
 from uniform.grammar.limits import MAX_CACHED_PLANS
-from uniform.grammar.parser import parse
-from uniform.grammar.plans import PlanCache
+from uniform.grammar.parsing.parser import parse
+from uniform.grammar.parsing.plans import PlanCache
 
 LITERALS = [
     *("1", "007", "-5", "+2", "1.5", ".5", "1e3", "1.5e0", "99999999999999999999", "0x41", "x'41'"),

@@ -3,8 +3,8 @@
 import pytest
 
 from uniform.grammar.errors import UniformError
-from uniform.grammar.plans import PlanCache
-from uniform.grammar.scripts import ScriptSplitter, split_at_semicolons
+from uniform.grammar.parsing.plans import PlanCache
+from uniform.grammar.parsing.scripts import ScriptSplitter, split_at_semicolons
 
 CASES = {
     "semicolons": ["PING", ";", "LLEN t", ";;"],

@@ -116,7 +116,7 @@ def test_a_line_for_the_log_does_not_let_an_answer_out_early(tmp_path):
 def test_many_empty_tables_are_not_taken_for_dead_bytes(tmp_path):
     db = open_db(tmp_path)
     db.run(*(f"CREATE TABLE t{n}" for n in range(300)))
-    with patch("uniform.actors.journal.compactor._SLACK_BYTES", 1024):
+    with patch("uniform.actors.background.compactor._SLACK_BYTES", 1024):
         compact(db)
         assert not db.database.compactor._is_due()
 

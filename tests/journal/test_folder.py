@@ -12,8 +12,8 @@ import pytest
 
 from tests.support.local import Local
 from tests.support.process import UNIFORM
+from uniform.actors.background import compactor
 from uniform.actors.database import Storage
-from uniform.actors.journal import compactor
 from uniform.actors.journal.folder import Folder, FolderError
 from uniform.grammar.errors import UniformError
 

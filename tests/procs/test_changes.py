@@ -8,13 +8,13 @@ import pytest
 from tests.support.local import Job
 from tests.support.process import replaces_a_function
 from uniform.actors.chain import reads
+from uniform.actors.rows.entries import fields_of
 from uniform.actors.session.execute import execute
-from uniform.actors.table import search as search_module
+from uniform.actors.store import search as search_module
 from uniform.actors.table import waiters as waiters_module
-from uniform.actors.table.entries import fields_of
 from uniform.grammar.errors import UniformError
 from uniform.grammar.limits import LIMITS
-from uniform.grammar.parser import parse
+from uniform.grammar.parsing.parser import parse
 
 
 @pytest.fixture(autouse=True)

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from thespian.actors import ActorExitRequest
 
 from tests.support.local import Job, Local
+from uniform.actors.rows.entries import fields_of
 from uniform.actors.session.execute import execute
 from uniform.actors.table.actor import TableActor
-from uniform.actors.table.entries import fields_of
 from uniform.grammar.errors import UniformError
-from uniform.grammar.parser import parse
+from uniform.grammar.parsing.parser import parse
 
 TABLES = "abcd"
 tables = st.sampled_from(TABLES)

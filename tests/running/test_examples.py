@@ -12,8 +12,8 @@ import pytest
 from tests.sqs.sdk import client_for
 from tests.support.process import ROOT, Server, eventually
 from tests.workers.stand_ins import WebService
-from uniform import playbooks
 from uniform.protocols.sinks.registry import Streams
+from uniform.server import playbooks
 
 
 @pytest.fixture

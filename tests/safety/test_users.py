@@ -23,7 +23,7 @@ from tests.sqs.clients import Refused, refusal
 from tests.support.process import SERVERS, Server, read_to_end
 from tests.support.programs import output_of, program
 from uniform.grammar import statements as st
-from uniform.grammar.parser import parse
+from uniform.grammar.parsing.parser import parse
 from uniform.protocols.sqs.operations.registry import OPERATIONS
 
 ROLES = ("read", "write", "readwrite", "admin")

@@ -5,7 +5,7 @@ import pytest
 
 from tests.sqs.clients import Client
 from tests.support.local import Job
-from uniform.grammar.options import SqsOptions
+from uniform.grammar.options.servers import SqsOptions
 from uniform.protocols.sqs.call import Call
 from uniform.protocols.sqs.errors import Error
 from uniform.protocols.sqs.operations.registry import OPERATIONS

@@ -10,8 +10,9 @@ from tests.sqs.clients import Refused, refusal, table_of
 from tests.sqs.conftest import LocalClient
 from tests.sqs.test_messages import entries
 from tests.support.process import replaces_a_function
-from uniform.actors.table import desk, reads, search
-from uniform.actors.table.groups import fnv1a
+from uniform.actors.store import search
+from uniform.actors.store.groups import fnv1a
+from uniform.actors.table import desk, reads
 
 
 def test_each_receive_has_a_new_handle_and_the_first_ones_time(local, db):

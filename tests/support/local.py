@@ -8,9 +8,9 @@ from unittest.mock import patch
 
 from twisted.internet.task import Clock
 
-from uniform.actors import system
 from uniform.actors.database import Database
-from uniform.actors.results import Done, Rows, Scalar
+from uniform.actors.messages.results import Done, Rows, Scalar
+from uniform.actors.runtime import system
 from uniform.actors.session.execute import execute
 from uniform.actors.session.session import Session
 from uniform.grammar.errors import UniformError

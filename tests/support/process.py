@@ -13,7 +13,7 @@ import pymysql
 import pytest
 import redis
 
-from uniform.actors import system
+from uniform.actors.runtime import system
 
 ROOT = Path(__file__).parents[2]
 UNIFORM = str(Path(sys.executable).with_name("uniform"))

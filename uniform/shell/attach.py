@@ -10,9 +10,9 @@ from getpass import getpass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from uniform.client import Client, dial_unix
-from uniform.protocols.control import SOCKET_NAME
-from uniform.settings import DATA_ROOT
+from uniform.client.blocking import Client, dial_unix
+from uniform.protocols.admin.control import SOCKET_NAME
+from uniform.server.settings import DATA_ROOT
 
 PASSWORD_VARIABLE = "UNIFORM_PASSWORD"
 

@@ -8,10 +8,10 @@ import msgspec
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
-from uniform.client import Client, Refused
-from uniform.grammar.rules.session import TOPICS as SHOWABLE
-from uniform.grammar.spelling import spell_name
-from uniform.grammar.syntax import keywords_after
+from uniform.client.blocking import Client, Refused
+from uniform.grammar.options.spelling import spell_name
+from uniform.grammar.parsing.rules.session import TOPICS as SHOWABLE
+from uniform.grammar.parsing.syntax import keywords_after
 from uniform.grammar.values import from_json
 from uniform.shell.knowledge import KINDS_OF, SCHEMAS, TOPICS
 

@@ -6,14 +6,16 @@ from collections.abc import Iterator
 import msgspec
 
 from uniform.grammar.errors import UniformError, hint
-from uniform.grammar.options import SERVER_OPTIONS, IndexOptions, Options, TableOptions, is_hidden
-from uniform.grammar.parser import parse
-from uniform.grammar.procs import KINDS
-from uniform.grammar.scripts import ScriptSplitter
+from uniform.grammar.options.base import Options, is_hidden
+from uniform.grammar.options.procs import KINDS
+from uniform.grammar.options.servers import SERVER_OPTIONS
+from uniform.grammar.options.tables import IndexOptions, TableOptions
+from uniform.grammar.options.users import UserOptions
+from uniform.grammar.options.worker_classes import CLASSES
+from uniform.grammar.parsing.parser import parse
+from uniform.grammar.parsing.scripts import ScriptSplitter
 from uniform.grammar.statements import AlterUser, without_metadata
-from uniform.grammar.users import UserOptions
 from uniform.grammar.values import to_json
-from uniform.grammar.workers.classes import CLASSES
 
 KINDS_OF: dict[str, dict[str, type[Options]]] = {
     "PROC": {name: kind.options for name, kind in KINDS.items()},

@@ -12,13 +12,13 @@ from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from rich.console import Console
 
-from uniform import display
-from uniform.actors.results import PLAYBOOK_COLUMNS, Affected, Done, Result, Rows
-from uniform.client import Client, Refused, Reply
+from uniform.actors.messages.results import PLAYBOOK_COLUMNS, Affected, Done, Result, Rows
+from uniform.client import display
+from uniform.client.blocking import Client, Refused, Reply
 from uniform.grammar import statements as st
 from uniform.grammar.errors import UniformError
-from uniform.grammar.parser import parse
-from uniform.grammar.scripts import Passage, ScriptSplitter
+from uniform.grammar.parsing.parser import parse
+from uniform.grammar.parsing.scripts import Passage, ScriptSplitter
 from uniform.shell import watching
 from uniform.shell.attach import attach
 from uniform.shell.completion import StatementCompleter

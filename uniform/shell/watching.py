@@ -13,8 +13,8 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.table import Table
 
-from uniform.client import Client
-from uniform.display import cell
+from uniform.client.blocking import Client
+from uniform.client.display import cell
 from uniform.grammar.values import from_json
 
 _Record = dict[str, Any]

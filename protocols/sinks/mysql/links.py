@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 import pymysql
 from pymysql.constants import CLIENT, FIELD_TYPE, SERVER_STATUS
 
-from uniform.actors.threads import Threads
+from uniform.actors.runtime.threads import Threads
 from uniform.actors.worker.parts import Failure, Passing
+from uniform.grammar.options.worker_classes import TransferOptions
 from uniform.grammar.values import from_json
-from uniform.grammar.workers.classes import TransferOptions
-from uniform.protocols import sockets
+from uniform.protocols.net import sockets
 from uniform.protocols.sinks.trust import blocking_context
 
 Answer = TypeVar("Answer")

@@ -7,11 +7,11 @@ from uniform.actors.worker.local import TableSink, TableSource
 from uniform.actors.worker.parts import Leg, Sink, Source
 from uniform.actors.worker.round_trip import RoundTrip
 from uniform.grammar.expressions import Column
-from uniform.grammar.queues.attributes import FIFO_SUFFIX
+from uniform.grammar.options.attributes import FIFO_SUFFIX
+from uniform.grammar.options.worker_classes import TransferOptions
+from uniform.grammar.options.workers import bad_option
+from uniform.grammar.parsing.worker_queries import condition_in
 from uniform.grammar.statements import Select
-from uniform.grammar.workers.classes import TransferOptions
-from uniform.grammar.workers.common import bad_option
-from uniform.grammar.workers.queries import condition_in
 from uniform.protocols.sinks.mysql.links import Links
 from uniform.protocols.sinks.mysql.pulling import RemoteSource, Selection
 from uniform.protocols.sinks.mysql.pushing import RemoteSink

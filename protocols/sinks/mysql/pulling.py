@@ -13,7 +13,7 @@ from twisted.internet.task import deferLater
 
 from uniform.actors.worker.local import rows_from_leases
 from uniform.actors.worker.parts import Failure, Row, Source, Wanted
-from uniform.grammar.spelling import in_backticks
+from uniform.grammar.options.spelling import in_backticks
 from uniform.grammar.values import from_bytes, to_json
 from uniform.protocols.sinks.mysql.links import Link, Links
 

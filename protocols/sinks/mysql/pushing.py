@@ -3,11 +3,11 @@
 from contextlib import suppress
 from functools import partial
 
-from uniform.actors.table.rows import without_delay
+from uniform.actors.rows.documents import without_delay
 from uniform.actors.worker.parts import Failure, Row, Sink
 from uniform.grammar.errors import UniformError, brief
-from uniform.grammar.spelling import in_backticks
-from uniform.grammar.times import format_timestamp, parse_timestamp
+from uniform.grammar.formats.times import format_timestamp, parse_timestamp
+from uniform.grammar.options.spelling import in_backticks
 from uniform.grammar.values import Fields, Value, to_text, wrapped_bytes
 from uniform.protocols.sinks.mysql.links import Link, Links
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from functools import partial
 
-from uniform.actors.messages import TableStatus
-from uniform.actors.queues.queue import Queue
-from uniform.actors.results import Rows
+from uniform.actors.messages.requests import TableStatus
+from uniform.actors.messages.results import Rows
+from uniform.actors.shared.queue import Queue
 from uniform.grammar.errors import brief
-from uniform.grammar.queues import attributes as known
-from uniform.grammar.queues.faults import Fault, invalid, missing
+from uniform.grammar.options import attributes as known
+from uniform.grammar.sqs_faults import Fault, invalid, missing
 from uniform.grammar.statements import AlterTable
 from uniform.grammar.values import Fields, from_json, to_json, to_text
 from uniform.protocols.sqs.call import Call, name_in_arn

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from uniform.grammar.errors import UniformError, brief
-from uniform.grammar.queues.faults import Fault
+from uniform.grammar.sqs_faults import Fault
 from uniform.protocols.sqs.errors import Error
 from uniform.protocols.sqs.shapes import Handle, Message, Reply, present
 

@@ -3,11 +3,11 @@
 from base64 import b64decode, b64encode
 from itertools import islice
 
-from uniform.actors.queues.moves import MoveTask
-from uniform.actors.queues.queue import MoveStatus, Queue
-from uniform.actors.results import Scalar
+from uniform.actors.background.moves import MoveTask
+from uniform.actors.messages.results import Scalar
+from uniform.actors.shared.queue import MoveStatus, Queue
 from uniform.grammar.errors import brief
-from uniform.grammar.queues.faults import Fault, invalid
+from uniform.grammar.sqs_faults import Fault, invalid
 from uniform.grammar.statements import Count
 from uniform.grammar.values import UNREADABLE_JSON, from_json, to_json
 from uniform.protocols.sqs.call import Call, name_in_arn

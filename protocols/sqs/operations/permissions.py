@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from uniform.grammar.errors import brief
-from uniform.grammar.options import TableOptions
-from uniform.grammar.queues.faults import Fault, invalid, missing
+from uniform.grammar.options.tables import TableOptions
+from uniform.grammar.sqs_faults import Fault, invalid, missing
 from uniform.grammar.statements import ReviseTable
 from uniform.grammar.values import Fields, from_json, to_json
 from uniform.protocols.sqs.call import Call

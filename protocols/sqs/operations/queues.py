@@ -4,13 +4,13 @@ import re
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterable
 
-from uniform.actors.directory import COOLDOWN_SECONDS
-from uniform.actors.queues.queue import Queue
 from uniform.actors.session.execute import execute
+from uniform.actors.shared.directory import COOLDOWN_SECONDS
+from uniform.actors.shared.queue import Queue
 from uniform.grammar import statements as st
-from uniform.grammar.options import TableOptions
-from uniform.grammar.queues.attributes import FIFO_SUFFIX, spelt, with_defaults
-from uniform.grammar.queues.faults import Fault, invalid, missing
+from uniform.grammar.options.attributes import FIFO_SUFFIX, spelt, with_defaults
+from uniform.grammar.options.tables import TableOptions
+from uniform.grammar.sqs_faults import Fault, invalid, missing
 from uniform.grammar.values import Fields
 from uniform.protocols.sqs import shapes
 from uniform.protocols.sqs.call import Call, no_queue

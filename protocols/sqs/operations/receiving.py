@@ -1,13 +1,13 @@
 """ReceiveMessage, and what can be done with its receipt handles."""
 
-from uniform.actors.messages import Retime
-from uniform.actors.queues.queue import Queue
-from uniform.actors.results import HONOURED, Outcome, Retimed, Rows, Standing
-from uniform.actors.table.rows import split_lease
+from uniform.actors.messages.requests import Retime
+from uniform.actors.messages.results import HONOURED, Outcome, Retimed, Rows, Standing
+from uniform.actors.rows.documents import split_lease
+from uniform.actors.shared.queue import Queue
 from uniform.grammar.errors import Code, UniformError, internal_error
-from uniform.grammar.queues.attributes import MAX_VISIBILITY_SECONDS
-from uniform.grammar.queues.faults import invalid, missing
-from uniform.grammar.receipts import RECEIVE_PREFIX, times_in
+from uniform.grammar.formats.receipts import RECEIVE_PREFIX, times_in
+from uniform.grammar.options.attributes import MAX_VISIBILITY_SECONDS
+from uniform.grammar.sqs_faults import invalid, missing
 from uniform.grammar.statements import Select
 from uniform.protocols.sqs.call import Call
 from uniform.protocols.sqs.handles import receipt_in

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Final
 
-from uniform.actors.access import Right
+from uniform.actors.shared.access import Right
 from uniform.protocols.sqs import shapes
 from uniform.protocols.sqs.call import Call
 from uniform.protocols.sqs.operations import (

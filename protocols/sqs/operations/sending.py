@@ -2,14 +2,14 @@
 
 from hashlib import sha256
 
-from uniform.actors.messages import Append
-from uniform.actors.queues.queue import Queue
-from uniform.actors.results import Appended, Outcome, Stored, Written
-from uniform.actors.table.gate import is_identifier
-from uniform.actors.table.rows import stamp
+from uniform.actors.messages.requests import Append
+from uniform.actors.messages.results import Appended, Outcome, Stored, Written
+from uniform.actors.rows.documents import stamp
+from uniform.actors.rows.fifo_ids import is_identifier
+from uniform.actors.shared.queue import Queue
 from uniform.grammar.errors import UniformError, internal_error
-from uniform.grammar.queues.attributes import MAX_MESSAGE_BYTES
-from uniform.grammar.queues.faults import Fault, invalid, missing
+from uniform.grammar.options.attributes import MAX_MESSAGE_BYTES
+from uniform.grammar.sqs_faults import Fault, invalid, missing
 from uniform.grammar.values import to_json
 from uniform.protocols.sqs import contents
 from uniform.protocols.sqs.call import Call

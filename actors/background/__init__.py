@@ -1,0 +1,1 @@
+"""Work that no client is waiting for."""

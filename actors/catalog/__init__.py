@@ -1,0 +1,1 @@
+"""The catalog: the actor that owns every definition."""

@@ -1,0 +1,309 @@
+"""The catalog actor: it owns the names and supervises the tables. Rows never pass through it."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+from functools import partial
+from traceback import format_exc
+from typing import TypeVar
+
+from msgspec import Struct
+from thespian.actors import Actor, ActorAddress, ActorExitRequest, ChildActorExited
+
+from uniform.actors.catalog.crew import Crew
+from uniform.actors.catalog.host import Client, Host, Listener
+from uniform.actors.catalog.playbook import playbook_of
+from uniform.actors.catalog.tables import Tables
+from uniform.actors.catalog.wiring import Wiring
+from uniform.actors.journal.images import Images
+from uniform.actors.messages import requests as msg
+from uniform.actors.messages.results import PLAYBOOK_COLUMNS, Done, Result, Rows, report
+from uniform.actors.runtime.notes import Level
+from uniform.actors.runtime.task import WAKEUP, Task
+from uniform.actors.shared.context import Context
+from uniform.actors.shared.secrets import read_secret
+from uniform.actors.worker.actor import Finished
+from uniform.grammar import statements as st
+from uniform.grammar.errors import Code, UniformError, brief, internal_error, no_such
+from uniform.grammar.options.procs import ProcSpec
+from uniform.grammar.options.servers import FastcgiOptions, ServerOptions
+from uniform.grammar.values import Fields, from_json
+
+Thing = TypeVar("Thing")
+
+# DROP TABLE is journalled too, but makes room, and so is never refused.
+_JOURNALLED = (st.CreateTable, st.AlterTable, st.ReviseTable, st.CreateIndex, st.DropIndex)
+
+
+class OpenCatalog(Struct, frozen=True):
+    """The catalog's first message. It ties the catalog to the process that owns the sockets."""
+
+    context: Context
+    host: Host
+    images: Images
+
+
+class _Server(Struct):
+    protocol: str
+    options: ServerOptions
+    listener: Listener
+
+
+class Catalog(Actor):
+    """Takes one request at a time, even when that means waiting for a table or a port."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._servers: dict[str, _Server] = {}
+        self._requests: deque[tuple[object, ActorAddress]] = deque()
+        self._replies: deque[object] = deque()
+        self._task = Task()
+
+    def receiveMessage(self, message: object, sender: ActorAddress) -> None:
+        match message:
+            case OpenCatalog(context, host, images):
+                self._host, self._log = host, context.log
+                self._context, self._directory = context, context.directory
+                self._wiring = Wiring(self, context)
+                self._crew = Crew(self, context, host)
+                self._journal, self._users = context.journal, context.users
+                self._tables = Tables(self, context, self._rows_from)
+                self._tables.restore(images)
+                self._task.start(self._serve())
+            case st.Statement():
+                self._requests.append((message, sender))
+            case msg.Retire():
+                self._crew.drop_all()
+            case Finished():
+                self._host.note_finished_worker()
+            case ChildActorExited(childAddress=address):
+                self._crew.note_exit(address)
+            case ActorExitRequest():
+                return
+            case _:
+                self._replies.append(message)
+        self._task.wake()
+
+    async def _serve(self) -> None:
+        while True:
+            while not self._requests:
+                await WAKEUP
+            request, sender = self._requests.popleft()
+            try:
+                if isinstance(request, st.DropWorker) and request.name in self._crew.workers:
+                    # Answered once its rows are back, which others need not wait for.
+                    self._crew.drop(request.name, partial(self.send, sender, Done()))
+                else:
+                    self._send_once_recorded(sender, await self._answer(request))
+            except UniformError as refusal:
+                self.send(sender, refusal.with_traceback(None))
+            except Exception:
+                self._log.note(Level.CRIT, "catalog", format_exc())
+                self.send(sender, internal_error())
+
+    def _send_once_recorded(self, address: ActorAddress, result: Result) -> None:
+        if self._journal and self._tables.has_recorded:
+            self._tables.has_recorded = False
+            self._journal.record(0, [], (address, result, self.myAddress))
+        else:
+            self.send(address, result)
+
+    async def _answer(self, request: object) -> Result:
+        tables = self._tables
+        if isinstance(request, _JOURNALLED) and self._journal and self._journal.refusal:
+            raise self._journal.refusal
+        match request:
+            case st.Show():
+                return await self._show(request)
+            case msg.StopSparing(names):
+                await tables.stop_sparing(names)
+            case st.Adopt(create) if not await tables.adopt(create):
+                return await self._answer(create)
+            case st.CreateTable(name, _, options) if _is_new("Table", request, tables.known):
+                tables.create(name, options)
+            case st.ForSqs(st.CreateTable(name, _, options)):
+                if name not in tables.known:
+                    tables.create(name, options, is_made_by_sqs=True)
+            case st.ForSqs(change):
+                return await self._answer(change)
+            case st.AlterTable(name, changes):
+                await tables.alter(name, changes)
+            case st.ReviseTable(name, changes_for):
+                await tables.alter(name, changes_for(tables.get(name).options))
+            case st.DropTable(name) if _is_known("Table", request, tables.known):
+                await tables.drop(name, self._users_of(name), request.frees_sources)
+                self._wiring.forget(name)
+            case st.CreateIndex(name, _, options) if _is_new("Index", request, tables.indexes):
+                await tables.create_index(name, options)
+            case st.DropIndex(name) if _is_known("Index", request, tables.indexes):
+                await tables.drop_index(name)
+            case st.CreateProc(name, _, kind, options) if _is_new(
+                "Proc", request, self._wiring.procs
+            ):
+                self._put_proc(ProcSpec(name, kind, options))
+            case st.AlterProc(name, changes):
+                proc = _existing("Proc", name, self._wiring.procs)
+                altered = proc.options.altered(changes, read_secret)
+                self._put_proc(ProcSpec(name, proc.kind, altered))
+            case st.DropProc(name) if _is_known("Proc", request, self._wiring.procs):
+                self._wiring.drop(name)
+            case st.StartWorker() if _is_new("Worker", request, self._crew.workers):
+                self._crew.start(request)
+            case st.PauseWorker(name, is_paused):
+                self._crew.pause(name, is_paused)
+            case st.DropWorker():
+                _is_known("Worker", request, self._crew.workers)
+            case st.CreateServer():
+                self._create_server(request)
+            case st.AlterServer():
+                self._alter_server(request)
+            case st.DropServer(name) if _is_known("Server", request, self._servers):
+                self._servers.pop(name).listener.close(lambda: self.send(self.myAddress, Done()))
+                await self._reply()
+            case st.CreateUser(name, _, user) if _is_new("User", request, self._users.known):
+                self._users.put(name, user)
+            case st.AlterUser(name, changes):
+                user = _existing("User", name, self._users.known).options
+                self._users.put(name, user.altered(changes, read_secret))
+            case st.DropUser(name) if _is_known("User", request, self._users.known):
+                self._users.drop(name)
+                if not self._users.known:
+                    self._log.note(Level.CRIT, "catalog", "no user is left, so login is off")
+            case st.Kill():
+                self._kill(request)
+            case st.Shutdown():
+                self._host.shut_down()
+        if isinstance(request, (st.CreateUser, st.AlterUser, st.DropUser)):
+            # Whoever is waiting for rows asks again, and is checked again.
+            self._directory.announce_change()
+        return Done()
+
+    async def _reply(self) -> object:
+        while not self._replies:
+            await WAKEUP
+        return self._replies.popleft()
+
+    async def _rows_from(self, address: ActorAddress, request: object) -> list[bytes]:
+        self.send(address, request)
+        match await self._reply():
+            case [UniformError() as refusal]:
+                raise refusal
+            case [result]:
+                return result.rows if isinstance(result, Rows) else []
+        raise internal_error()
+
+    # Tables
+
+    def _users_of(self, table: str) -> Iterator[str]:
+        if self._log.table == table:
+            yield "as LOG_DEST"
+        yield from self._wiring.users_of(table)
+        yield from self._crew.users_of(table)
+        for name, server in self._servers.items():
+            if isinstance(server.options, FastcgiOptions) and server.options.table == table:
+                yield f"by server {name}"
+
+    # Procs
+
+    def _put_proc(self, proc: ProcSpec) -> None:
+        if (
+            proc.kind == "BUFFER_CATCH"
+            and not self._tables.get(proc.options.src).options.buffer_size
+        ):
+            cause = f"BUFFER_CATCH needs a BufferSize on table '{proc.options.src}'"
+            raise UniformError(Code.BAD_OPTION, cause, proc.options.src)
+        self._wiring.put(proc)
+
+    async def _proc_status(self) -> Rows:
+        tallies: dict[str, Fields] = {}
+        for chain in list(self._wiring.chains.values()):
+            tallies |= from_json(*await self._rows_from(chain, msg.Tallies()))
+        return report(
+            {"Name": name, "Type": proc.kind} | tallies[name] | proc.options.shown()
+            for name, proc in self._wiring.procs.items()
+        )
+
+    # Workers
+
+    async def _worker_status(self) -> Rows:
+        shown = []
+        for name, hired in sorted(self._crew.workers.items()):
+            tallies = from_json(*await self._rows_from(hired.address, msg.Tallies()))
+            tallies |= {"Writes": hired.writes} if hired.writes else {}
+            identity = {"Name": name, "Type": hired.start.kind}
+            shown.append(identity | tallies | hired.start.options.shown())
+        return report(shown)
+
+    # Servers
+
+    def _create_server(self, create: st.CreateServer) -> None:
+        if _is_new("Server", create, self._servers):
+            if isinstance(create.options, FastcgiOptions):
+                self._tables.get(create.options.table)
+            listener = self._host.listen(create.name, create.protocol, create.options)
+            self._servers[create.name] = _Server(create.protocol, create.options, listener)
+
+    def _alter_server(self, alter: st.AlterServer) -> None:
+        server = _existing("Server", alter.name, self._servers)
+        options = server.options.altered(alter.changes)
+        server.listener.configure(options)
+        server.options = options
+
+    def _clients(self) -> list[Client]:
+        return [client for server in self._servers.values() for client in server.listener.clients()]
+
+    def _kill(self, kill: st.Kill) -> None:
+        found = [each for each in self._clients() if kill.connection in (each.number, each.peer)]
+        if not found:
+            cause = f"Connection {brief(kill.connection)} doesn't exist"
+            raise UniformError(Code.NO_CONNECTION, cause)
+        for client in found:
+            (client.interrupt if kill.query_only else client.finish)()
+
+    # SHOW
+
+    async def _show(self, show: st.Show) -> Rows:
+        if show.topic == "CONNECTIONS":
+            return report(client.status() for client in self._clients())
+        if show.topic == "SERVERS":
+            return report(self._server_status(name) for name in sorted(self._servers))
+        if show.topic == "PROCS":
+            return await self._proc_status()
+        if show.topic == "PLAYBOOK":
+            servers = ((name, each.protocol, each.options) for name, each in self._servers.items())
+            lines = playbook_of(
+                self._context, self._wiring.procs.values(), self._crew.workers, servers
+            )
+            return report(({"Playbook": line} for line in lines), PLAYBOOK_COLUMNS)
+        if show.topic == "USERS":
+            users = sorted(self._users.known.items())
+            return report({"Name": name} | user.options.shown() for name, user in users)
+        if show.topic == "WORKERS":
+            return await self._worker_status()
+        names = [show.table] if show.table else sorted(self._tables.known)
+        if show.topic == "FULL TABLES":
+            return report({"Name": name, "Table_type": "BASE TABLE"} for name in names)
+        status = msg.TableStatus if show.topic == "TABLES" else msg.IndexStatus
+        return Rows([row for name in names for row in await self._tables.ask(status(name))])
+
+    def _server_status(self, name: str) -> Fields:
+        server = self._servers[name]
+        identity: Fields = {"Name": name, "Protocol": server.protocol}
+        return identity | server.listener.status() | server.options.shown()
+
+
+def _existing(kind: str, name: str, known: Mapping[str, Thing]) -> Thing:
+    if name not in known:
+        raise no_such(kind, name, known)
+    return known[name]
+
+
+def _is_new(kind: str, create: st.Create, known: Mapping[str, object]) -> bool:
+    if create.name in known and not create.if_absent:
+        raise UniformError(Code.EXISTS, f"{kind} '{create.name}' already exists", create.name)
+    return create.name not in known
+
+
+def _is_known(kind: str, drop: st.Drop, known: Mapping[str, object]) -> bool:
+    if drop.name not in known and not drop.if_present:
+        raise no_such(kind, drop.name, known)
+    return drop.name in known

@@ -1,0 +1,50 @@
+"""What the database needs from the program around it. `uniform.service` provides the real ones."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
+
+from uniform.actors.runtime.notes import Note
+from uniform.actors.worker.kit import Kit
+from uniform.actors.worker.parts import Leg
+from uniform.grammar.options.servers import ServerOptions
+from uniform.grammar.values import Fields
+
+
+class Client(Protocol):
+    """One connection to a server."""
+
+    number: int
+    peer: str
+
+    def status(self) -> Fields: ...
+
+    def interrupt(self) -> None:
+        """End its wait or sleep, if it is in one."""
+
+    def finish(self) -> None:
+        """Answer the command in hand, then close."""
+
+
+class Listener(Protocol):
+    def clients(self) -> Iterable[Client]: ...
+
+    def status(self) -> Fields: ...
+
+    def configure(self, options: ServerOptions) -> None: ...
+
+    def close(self, when_port_is_free: Callable[[], None]) -> None: ...
+
+
+class Host(Protocol):
+    def listen(self, name: str, protocol: str, options: ServerOptions) -> Listener:
+        """Raises UniformError if the address cannot be had."""
+
+    def equip(self, kit: Kit[Any]) -> list[Leg]:
+        """A worker's sources and sinks. Raises UniformError if they cannot be had."""
+
+    def note_finished_worker(self) -> None:
+        """Called once for each worker that was equipped."""
+
+    def write_log(self, note: Note) -> None: ...
+
+    def shut_down(self) -> None: ...

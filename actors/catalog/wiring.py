@@ -1,0 +1,113 @@
+"""The catalog's record of procs, and the chains and routes that follow from it."""
+
+from collections.abc import Iterator
+
+from thespian.actors import Actor, ActorAddress
+
+from uniform.actors.chain.actor import ChainActor
+from uniform.actors.messages import requests as msg
+from uniform.actors.messages.route import Route
+from uniform.actors.rows.documents import Intake
+from uniform.actors.shared.context import Context
+from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.formats.patches import read_patch
+from uniform.grammar.options import procs
+from uniform.grammar.options.procs import READ_KINDS, WRITE_KINDS, ProcSpec
+from uniform.grammar.parsing.cases import read_case
+from uniform.grammar.values import to_json
+
+# PING_OFFLINE is about no table, so its procs share the chain of this name.
+_NO_TABLE = ""
+
+
+class Wiring:
+    def __init__(self, catalog: Actor, context: Context) -> None:
+        self.procs: dict[str, ProcSpec] = {}
+        self._named: dict[str, list[str]] = {}
+        # A chain outlives its last proc, to finish what it has begun.
+        self.chains: dict[str, ActorAddress] = {}
+        self._catalog, self._base, self._directory = catalog, context.base, context.directory
+        self._clock, self._log = context.now, context.log.address
+
+    def put(self, proc: ProcSpec) -> None:
+        """Create or alter a proc, or raise and change nothing."""
+        for option in ("Src", "Dest"):
+            if str(proc.options.shown().get(option)).startswith("@"):
+                raise UniformError(Code.BAD_OPTION, f"option {option} cannot be a buffer", option)
+        named = _tables_named(proc)
+        for table in named:
+            self._directory.route(table)
+        if isinstance(proc.options, procs.Patching):
+            Intake().admit([to_json(read_patch(proc.options.patch))], 0)
+        self.procs[proc.name], self._named[proc.name] = proc, named
+        if _home(proc) not in self.chains:
+            self.chains[_home(proc)] = self._catalog.createActor(ChainActor)
+            self._base.christen(self.chains[_home(proc)], "chain", _home(proc) or "PING")
+        self.publish()
+
+    def drop(self, name: str) -> None:
+        del self.procs[name], self._named[name]
+        self.publish()
+
+    def users_of(self, table: str) -> Iterator[str]:
+        for proc in self.procs.values():
+            if not {table, f"@{table}"}.isdisjoint(self._named[proc.name]):
+                yield f"by proc {proc.name}"
+
+    def forget(self, table: str) -> None:
+        if chain := self.chains.pop(table, None):
+            self._catalog.send(chain, msg.Retire())
+
+    def publish(self) -> None:
+        """Chains hear first, so none is ever sent a request under rules that it has yet to get."""
+        by_home: dict[str, list[ProcSpec]] = {home: [] for home in self.chains}
+        for proc in self.procs.values():
+            by_home[_home(proc)].append(proc)
+        routes = self._directory.routes
+        for table in by_home.keys() - {_NO_TABLE}:
+            routes[table] = self._route(table, by_home)
+        for home, specs in by_home.items():
+            names = {home, *(name for proc in specs for name in self._named[proc.name])}
+            known = {name: routes[name] for name in names - {_NO_TABLE}}
+            rewire = msg.Rewire(home, specs, known, self._clock, self._log)
+            self._catalog.send(self.chains[home], rewire)
+        self._directory.ping = self.chains[_NO_TABLE] if by_home.get(_NO_TABLE) else None
+        self._directory.announce_change()
+
+    def _route(self, table: str, by_home: dict[str, list[ProcSpec]]) -> Route:
+        address, chain = self._directory.routes[table].table, self.chains[table]
+        enabled = tuple(proc for proc in by_home[table] if proc.options.enabled)
+        reads = any(proc.kind in READ_KINDS for proc in enabled)
+        writes = any(proc.kind in WRITE_KINDS or proc.kind == "FRONTEND_IO_MIX" for proc in enabled)
+        # Former lenders stay on the list, since leases from them may still be out.
+        former = filter(self._directory.routes.__contains__, self._directory.routes[table].lenders)
+        lenders = tuple(dict.fromkeys((*_lenders(table, by_home), *former)))
+        return Route(
+            address,
+            writes=chain if writes else address,
+            reads=chain if reads else address,
+            is_plain=not (enabled or lenders),
+            has_read_procs=reads,
+            procs=enabled,
+            lenders=lenders,
+        )
+
+
+def _home(proc: ProcSpec) -> str:
+    return _NO_TABLE if proc.kind == "PING_OFFLINE" else proc.options.src
+
+
+def _tables_named(proc: ProcSpec) -> list[str]:
+    case = read_case(proc)
+    asked = case.table if case and not case.table.startswith("$") else ""
+    return list(filter(None, (proc.options.src, proc.options.destination(), asked)))
+
+
+def _lenders(table: str, by_home: dict[str, list[ProcSpec]]) -> tuple[str, ...]:
+    reached = [table]
+    for name in reached:
+        for proc in by_home.get(name, ()):
+            dest = proc.options.destination()
+            if proc.kind.startswith("DEFLECT_READ") and dest not in reached:
+                reached.append(dest)
+    return tuple(reached[1:])

@@ -1,0 +1,1 @@
+"""What actors and sessions send each other."""

@@ -1,1 +1,0 @@
-"""What a table has as an SQS queue, besides its rows."""

@@ -1,0 +1,1 @@
+"""What actors run on: the message queue, tasks, threads, ids and time."""

@@ -1,0 +1,1 @@
+"""What all sessions and actors of one database read."""

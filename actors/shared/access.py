@@ -1,0 +1,120 @@
+"""Who may do what. Every statement of every session passes through `Grant.check`."""
+
+import re
+from collections.abc import Mapping
+from enum import IntFlag
+from fnmatch import translate
+
+from uniform.actors.messages import requests as msg
+from uniform.actors.shared.queue import Queue
+from uniform.grammar import statements as st
+from uniform.grammar.errors import Code, UniformError, brief, no_such
+
+
+class Right(IntFlag):
+    # Every role has this one: to know that a table is there, and how long it is.
+    SEE = 1
+    READ = 2
+    WRITE = 4
+    ADMIN = 8
+    BOTH = READ | WRITE
+
+
+ROLES = {
+    "admin": Right.SEE | Right.BOTH | Right.ADMIN,
+    "readwrite": Right.SEE | Right.BOTH,
+    "write": Right.SEE | Right.WRITE,
+    "read": Right.SEE | Right.READ,
+}
+# What is not listed needs an admin.
+_NEEDS: dict[type, Right] = {
+    **dict.fromkeys((st.Insert, msg.Append, msg.MoveIn), Right.WRITE),
+    **dict.fromkeys((st.Select, st.Range, st.Count, st.Explain, st.Describe), Right.READ),
+    **dict.fromkeys((st.Ack, st.Nack, st.Extend, msg.Retime), Right.READ),
+    **dict.fromkeys((st.ShowCreateTable, st.ShowLanes, st.ShowPartitions), Right.READ),
+    **dict.fromkeys((st.Delete, st.Truncate, st.Redrive, msg.Lend), Right.BOTH),
+    msg.TableStatus: Right.SEE,
+}
+_ABOUT_THE_SESSION = (
+    *(st.Evaluate, st.SetMetadata, st.WithMetadata, st.Use, st.Begin, st.Commit, st.Rollback),
+    *(st.Pause, st.Ping, st.Version, st.Quit, st.Nothing),
+)
+SERVER_VARIABLES = ("log_level", "log_dest", "select_cache", "role")
+# For each topic that lists tables, the column that names one.
+_TABLE_COLUMNS = {"TABLES": "Name", "FULL TABLES": "Name", "INDEXES": "Table"}
+_OPEN_TOPICS = (
+    *_TABLE_COLUMNS,
+    *("COLUMNS", "LANES", "PARTITIONS", "VARIABLES", "METADATA", "STATUS", "DATABASES", "WARNINGS"),
+)
+
+
+class Grant:
+    """Sessions share one, so that a change to a user holds for all of them at once."""
+
+    def __init__(self, queues: Mapping[str, Queue], who: str, role: str | None) -> None:
+        self._queues, self._who = queues, who
+        self.change(role)
+
+    def change(self, role: str | None, tables: str = "*") -> None:
+        """Without a role, nothing is allowed until the session logs in."""
+        self.is_admin, self.is_locked = role == "admin", role is None
+        self._rights = int(ROLES[role]) if role else 0
+        globs = "|".join(translate(glob.strip()) for glob in tables.split(","))
+        self._matches = re.compile(globs).match
+
+    def sees(self, table: str) -> bool:
+        return not self.is_locked and self._matches(table.removeprefix("@")) is not None
+
+    def shown(self, table: str) -> str:
+        """A table's name, where something else mentions it."""
+        return table if not table or self.sees(table) else "(hidden)"
+
+    def lists(self, topic: str, row: Mapping[str, object]) -> bool:
+        return topic not in _TABLE_COLUMNS or self.sees(str(row[_TABLE_COLUMNS[topic]]))
+
+    def require(self, right: Right, table: str | None = None) -> None:
+        if self.is_locked:
+            raise UniformError(Code.NO_LOGIN, "Authentication required.")
+        if right.value & ~self._rights or (table is not None and not self.sees(table)):
+            what = {Right.BOTH: "read and write", Right.ADMIN: "administer"}.get(right, right.name)
+            where = "Uniform" if table is None else f"'{brief(table)}'"
+            raise UniformError(Code.DENIED, f"{self._who} may not {str(what).lower()} {where}")
+
+    def check(self, statement: st.Statement) -> None:
+        """Raises UniformError unless the statement is allowed."""
+        match statement:
+            # It only ends what was allowed when it began.
+            case msg.Settle():
+                pass
+            case st.Count(table, where=None):
+                self._require_on(table, Right.SEE)
+            case st.TableStatement(table):
+                self._require_on(table, _NEEDS.get(type(statement), Right.ADMIN))
+            case st.Show(topic, _, table) if topic in _OPEN_TOPICS:
+                self._require_on(table, Right.SEE) if table else self.require(Right.SEE)
+            case st.Set(assignments) if all(n not in SERVER_VARIABLES for n, _ in assignments):
+                self.require(Right.SEE)
+            case st.ForSqs(inner):
+                self._check_management(inner)
+            case _:
+                self.require(
+                    Right.SEE if isinstance(statement, _ABOUT_THE_SESSION) else Right.ADMIN
+                )
+
+    def _require_on(self, table: str, right: Right) -> None:
+        self.require(right, table)
+        # Or the usual error would suggest a table that this session is not to know of.
+        if table.removeprefix("@") not in self._queues:
+            raise no_such("Table", table, filter(self.sees, self._queues))
+
+    def _check_management(self, change: st.QueueChange) -> None:
+        """A queue that SQS made is data, and a table that an admin made is not."""
+        self.require(Right.BOTH, change.name)
+        touched = [] if isinstance(change, st.CreateTable) else [change.name]
+        if isinstance(change, st.DropTable):
+            touched += [
+                n for n, q in self._queues.items() if q.options.dead_letter_table in touched
+            ]
+        for name in filter(self._queues.__contains__, touched):
+            is_data = self._queues[name].definition.is_made_by_sqs and self.sees(name)
+            self.require(Right.BOTH if is_data else Right.ADMIN, change.name)

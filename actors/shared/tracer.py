@@ -1,0 +1,67 @@
+"""TRACE ACTOR's record of the messages that some actors handle."""
+
+from collections import Counter, deque
+from time import perf_counter
+
+from thespian.actors import ActorAddress
+
+from uniform.actors.messages import requests as msg
+from uniform.actors.runtime.system import Cell
+from uniform.actors.shared.context import Context
+from uniform.grammar.formats.times import format_timestamp
+from uniform.grammar.values import Fields
+
+TRACE_COLUMNS = ("Time", "Actor", "From", "Message", "Micros")
+
+_MOST_TRACED = 1000
+# A trace outlasts its statement by this much, so that the next one misses nothing.
+_LINGER_SECONDS = 2
+
+
+class Tracer:
+    """Stands between actors and their messages, so that there is nothing to pay while it is not."""
+
+    def __init__(self, context: Context, cells: list[Cell]) -> None:
+        self._context, self._cells = context, cells
+        self._events: deque[tuple[float, Cell, str, str, float]] = deque(maxlen=_MOST_TRACED)
+        self._seen = 0
+        self._timer = context.clock.callLater(_LINGER_SECONDS, self._detach)
+        for cell in cells:
+            cell.watch(self._note)
+
+    def follows(self, cells: list[Cell]) -> bool:
+        return self._timer.active() and cells == self._cells
+
+    def keep_for(self, seconds: float) -> None:
+        self._timer.reset(seconds + _LINGER_SECONDS)
+
+    def collect(self) -> list[Fields]:
+        rows: list[Fields] = []
+        if missed := self._seen - len(self._events):
+            rows.append({"Message": f"({missed} earlier messages are left out)"})
+        for at, cell, sender, text, seconds in self._events:
+            cells = format_timestamp(int(at * 1000)), cell.label, sender, text, round(seconds * 1e6)
+            rows.append(dict(zip(TRACE_COLUMNS, cells)))
+        self._events.clear()
+        self._seen = 0
+        return rows
+
+    def _note(self, cell: Cell, message: object, sender: ActorAddress, began: float) -> None:
+        took, origin = perf_counter() - began, self._context.base.cells.get(sender.addressDetails)
+        self._seen += 1
+        label = origin.label if origin else "(gone)"
+        self._events.append((self._context.now(), cell, label, _outline(message), took))
+
+    def _detach(self) -> None:
+        for cell in self._cells:
+            cell.unwatch(self._note)
+
+
+def _outline(message: object) -> str:
+    """Only the names of types, and so nothing of any row."""
+    match message:
+        case msg.Batch(parts) | msg.Answer(outcomes=parts) | [*parts]:
+            kinds = Counter(type(each).__name__ for each in parts)
+            inside = ", ".join(f"{n} {kind}" for kind, n in kinds.items())
+            return f"{'Batch' if isinstance(message, msg.Batch) else 'Answer'}: {inside}"
+    return type(message).__name__

@@ -1,0 +1,56 @@
+"""The users, and what a client is granted before it logs in. The catalog writes; sessions read."""
+
+import hmac
+import os
+from collections.abc import Callable, Mapping
+from ipaddress import ip_address
+
+from msgspec import Struct
+
+from uniform.actors.shared.access import Grant
+from uniform.actors.shared.queue import Queue
+from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.options.users import UserOptions
+
+
+class User(Struct):
+    options: UserOptions
+    grant: Grant
+
+
+class Users:
+    def __init__(self, queues: Mapping[str, Queue]) -> None:
+        self.known: dict[str, User] = {}
+        # For playbooks, workers and web requests, which run only what an admin set up.
+        self.trusted = Grant(queues, "Uniform", "admin")
+        self._queues = queues
+        self._near = Grant(queues, "a client that has not logged in", "admin")
+        self._far = Grant(queues, "a client from another machine, with no login,", "readwrite")
+
+    def grant_for(self, host: str) -> Grant:
+        address = ip_address(host)
+        is_near = (getattr(address, "ipv4_mapped", None) or address).is_loopback
+        return self._near if is_near else self._far
+
+    def put(self, name: str, options: UserOptions) -> None:
+        grant = self.known[name].grant if name in self.known else None
+        self.known[name] = User(options, grant or Grant(self._queues, f"user {name}", None))
+        self.known[name].grant.change(options.role, options.tables)
+        self._review_guests()
+
+    def drop(self, name: str) -> None:
+        self.known.pop(name).grant.change(None)
+        self._review_guests()
+
+    def log_in(self, name: str, proof: bytes, proof_for: Callable[[str], bytes]) -> Grant:
+        """`proof_for` gives what the client must have sent, if it knows the password."""
+        user = self.known.get(name)
+        # An unknown name takes as long, and gets the same answer.
+        expected = proof_for(user.options.password if user else os.urandom(16).hex())
+        if not (hmac.compare_digest(expected, proof) and user):
+            raise UniformError(Code.BAD_LOGIN, "Access denied: the name or the password is wrong")
+        return user.grant
+
+    def _review_guests(self) -> None:
+        self._near.change(None if self.known else "admin")
+        self._far.change(None if self.known else "readwrite")

@@ -1,0 +1,136 @@
+"""Chooses how to find a condition's rows.
+
+A path only narrows the search. It yields, in queue order, at least the rows that match, and the
+whole condition is then tested on each: that is why an index cannot change a result.
+"""
+
+from collections.abc import Iterable, Iterator
+from heapq import merge
+from itertools import chain, groupby, islice
+from operator import itemgetter
+from typing import Any, TypeAlias
+
+from uniform.actors.rows.entries import MISS, Entry
+from uniform.actors.rows.keys import Family, Key, keys_to_search
+from uniform.actors.store.indexes import Index, Span
+from uniform.actors.store.lanes import Lane
+from uniform.grammar import expressions as ex
+from uniform.grammar.values import BOOLEAN_WORDS, Value, to_number
+
+# Testing one row's JSON costs about as much as gathering and sorting this many index entries.
+_ENTRIES_PER_TEST = 8
+_SORTED_AT_ONCE = 2000
+
+
+class Lookup:
+    def __init__(self, index: Index, keys: list[Key]) -> None:
+        self.index, self.keys = index, keys
+
+    def estimate(self) -> int:
+        return sum(self.index.count(Span(family, key, key)) for family, key in self.keys)
+
+    def candidates(self, lane: Lane, start: Entry) -> Iterable[Entry]:
+        runs = [self.index.with_key(key, start, lane.last()) for key in self.keys]
+        return runs[0] if len(runs) == 1 else _merged(runs)
+
+
+class RangeSearch:
+    def __init__(self, index: Index, spans: list[Span]) -> None:
+        self.index, self.spans = index, spans
+
+    def estimate(self) -> int:
+        return sum(map(self.index.count, self.spans))
+
+    def candidates(self, lane: Lane, start: Entry) -> Iterable[Entry]:
+        # A wide range is costly to put in queue order, and likely to match near the head anyway.
+        ahead = lane.onward_from(start)
+        yield from islice(ahead, self.estimate() // _ENTRIES_PER_TEST)
+        if (start := next(ahead, b"")) == b"":
+            return
+        last, found = lane.last(), chain.from_iterable(map(self.index.in_span, self.spans))
+        runs: list[Iterator[Entry]] = []
+        while some := list(islice(found, _SORTED_AT_ONCE)):
+            if runs:
+                yield MISS
+            runs.append(iter(sorted([entry for entry in some if start <= entry <= last])))
+        yield from _merged(runs)
+
+
+def _merged(runs: list[Iterator[Entry]]) -> Iterator[Entry]:
+    """Without repeats: a text that spells a number is filed twice."""
+    return map(itemgetter(0), groupby(merge(*runs)))
+
+
+Path: TypeAlias = Lookup | RangeSearch
+
+
+def choose_path(where: ex.Condition | None, indexes: Iterable[Index]) -> Path | None:
+    """The path with the fewest candidates, or None for a scan."""
+    if where is None:
+        return None
+    terms = list(_conjuncts(where))
+    paths = [path for index in indexes for path in _paths(index, terms)]
+    return paths[0] if len(paths) == 1 else min(paths, key=lambda p: p.estimate(), default=None)
+
+
+def _conjuncts(condition: ex.Condition) -> Iterator[ex.Condition]:
+    match condition:
+        case ex.And(terms):
+            for term in terms:
+                yield from _conjuncts(term)
+        case ex.Between(ex.Column() as column, low, high):
+            yield ex.Compare(">=", column, low)
+            yield ex.Compare("<=", column, high)
+        case _:
+            yield condition
+
+
+def _paths(index: Index, terms: list[ex.Condition]) -> Iterator[Path]:
+    column = ex.Column(index.column)
+    bounds: list[tuple[str, Value]] = []
+    for term in terms:
+        if (values := _allowed_values(column, term)) is not None:
+            keys = chain.from_iterable(map(keys_to_search, values))
+            yield Lookup(index, [key for key in keys if index.holds(key[0])])
+        match term:
+            case ex.Compare("<" | "<=" | ">" | ">=" as symbol, left, ex.Constant(value)):
+                if left == column and _has_plain_order(value):
+                    bounds.append((symbol, value))
+    if bounds:
+        yield RangeSearch(index, list(_spans(bounds)))
+
+
+def _allowed_values(column: ex.Column, term: ex.Condition) -> tuple[Value, ...] | None:
+    match term:
+        case ex.Compare("=", left, ex.Constant(value)) if left == column:
+            return None if isinstance(value, (dict, list)) else (value,)
+        case ex.In(left, values) if left == column:
+            return None if any(isinstance(value, (dict, list)) for value in values) else values
+        case ex.Or(terms):
+            choices = [_allowed_values(column, each) for each in terms]
+            return None if None in choices else tuple(chain.from_iterable(filter(None, choices)))
+    return None
+
+
+def _has_plain_order(value: Value) -> bool:
+    if isinstance(value, str):
+        return value not in BOOLEAN_WORDS
+    return not isinstance(value, bool) and to_number(value) is not None
+
+
+def _spans(bounds: list[tuple[str, Value]]) -> Iterator[Span]:
+    texts = [(symbol, value) for symbol, value in bounds if isinstance(value, str)]
+    numbers = [(symbol, to_number(value)) for symbol, value in bounds]
+    if all(number is not None for _, number in numbers):
+        yield _span(Family.NUMBERS, numbers)
+    if len(texts) == len(bounds):
+        yield _span(Family.TEXTS, texts)
+    else:
+        # Only a text that spells a number can pass a comparison with one.
+        pairs = zip(bounds, numbers, strict=True)
+        yield _span(Family.SPELT_NUMBERS, [n for b, n in pairs if not isinstance(b[1], str)])
+
+
+def _span(family: Family, bounds: list[tuple[str, Any]]) -> Span:
+    lows, highs = [[value for symbol, value in bounds if symbol[0] == side] for side in "><"]
+    return Span(family, max(lows, default=None), min(highs, default=None))

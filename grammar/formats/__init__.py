@@ -1,0 +1,1 @@
+"""Small formats that stand inside statements and rows."""

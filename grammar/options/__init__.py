@@ -1,0 +1,1 @@
+"""The options of everything that can be created."""

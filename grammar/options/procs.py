@@ -1,0 +1,186 @@
+"""The kinds of proc and their options, in the order in which their stages run."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar
+
+from msgspec import Meta, Struct
+
+from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.formats.patches import read_patch
+from uniform.grammar.formats.statuses import read_status
+from uniform.grammar.formats.windows import Window
+from uniform.grammar.options.base import Duration, Flag, Name, NameOrNone, Options, Secret, Text
+from uniform.grammar.values import is_base64
+
+Patch = Annotated[dict[str, Any] | str, Meta(description="a JSON object, or its text")]
+Columns = Annotated[list[str] | str, Meta(description='column names, as "a, b" or a list')]
+Status = Annotated[int | str, Meta(description='an HTTP status, as 404 or "404 Not Found"')]
+
+DEFAULT_WAIT_MS = 30_000
+_FIFO_COLUMNS = ("MessageGroupId", "MessageDeduplicationId", "SequenceNumber")
+
+
+def is_bookkeeping(column: str) -> bool:
+    return (column.startswith("u_") and column != "u_body") or column in _FIFO_COLUMNS
+
+
+class ProcOptions(Options, frozen=True, kw_only=True):
+    FIXED = ("Src",)
+    ALIASES: ClassVar[Mapping[str, str]] = {"table": "src"}
+
+    src: Name
+    case_query: Text = ""
+    enabled: Flag = True
+    start_time: Text = ""
+    end_time: Text = ""
+    time_zone: Text = "UTC"
+    post_wait_ms: Duration = 0
+
+    def __post_init__(self) -> None:
+        self.window()
+
+    def window(self) -> Window | None:
+        return Window.of(self.start_time, self.end_time, self.time_zone)
+
+    def destination(self) -> str:
+        return ""
+
+
+class PingOptions(ProcOptions, frozen=True, kw_only=True):
+    src: NameOrNone = ""
+
+
+class Patching(ProcOptions, frozen=True, kw_only=True):
+    patch: Patch = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        read_patch(self.patch)
+
+
+class Routing(Patching, frozen=True, kw_only=True):
+    dest: Name
+
+    def destination(self) -> str:
+        return self.dest
+
+
+class BufferOptions(Patching, frozen=True, kw_only=True):
+    def destination(self) -> str:
+        return f"@{self.src}"
+
+
+class AutoReplyOptions(Routing, frozen=True, kw_only=True):
+    reply_status: Status = 200
+    reply_body: Text = ""
+    store: Flag = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        read_status(self.reply_status, "ReplyStatus")
+        if not is_base64(self.reply_body):
+            raise UniformError(Code.BAD_OPTION, "option ReplyBody must be base64", "ReplyBody")
+
+
+class LongPollOptions(Patching, frozen=True, kw_only=True):
+    wait_ms: Duration = DEFAULT_WAIT_MS
+
+
+class ReduceOptions(Patching, frozen=True, kw_only=True):
+    reduce_key: Name
+    reduce_to_latest: Flag = False
+
+
+class Transforming(Patching, frozen=True, kw_only=True):
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.columns():
+            raise UniformError(Code.BAD_OPTION, 'name at least one field, or "*" for all')
+        for name in filter(is_bookkeeping, self.columns()):
+            raise UniformError(
+                Code.BAD_OPTION, f"{name} is Uniform's own, and stays readable", name
+            )
+
+    def given_columns(self) -> list[str] | str:
+        raise NotImplementedError
+
+    def columns(self) -> list[str]:
+        given = self.given_columns()
+        names = [name.strip() for name in given.split(",")] if isinstance(given, str) else given
+        return list(dict.fromkeys(filter(None, names)))
+
+
+class GzipOptions(Transforming, frozen=True, kw_only=True):
+    gzip_fields: Columns
+
+    def given_columns(self) -> list[str] | str:
+        return self.gzip_fields
+
+
+class GunzipOptions(Transforming, frozen=True, kw_only=True):
+    gunzip_fields: Columns
+
+    def given_columns(self) -> list[str] | str:
+        return self.gunzip_fields
+
+
+class EncryptOptions(Transforming, frozen=True, kw_only=True):
+    encrypt_fields: Columns
+    encrypt_key: Secret
+
+    def given_columns(self) -> list[str] | str:
+        return self.encrypt_fields
+
+
+class DecryptOptions(Transforming, frozen=True, kw_only=True):
+    decrypt_fields: Columns
+    decrypt_key: Secret
+
+    def given_columns(self) -> list[str] | str:
+        return self.decrypt_fields
+
+
+class Kind(Struct, frozen=True):
+    """`has_record` is whether there is a row for its CaseQuery to look at when it runs."""
+
+    options: type[ProcOptions]
+    has_record: bool = True
+
+
+WRITE_KINDS = {
+    "DEFLECT_WRITE": Kind(Routing),
+    "BUFFER_CATCH": Kind(BufferOptions),
+    "WRITE_OFFLINE": Kind(ProcOptions),
+    "MIRROR_WRITE": Kind(Routing),
+    "GUNZIP_WRITE": Kind(GunzipOptions),
+    "GZIP_WRITE": Kind(GzipOptions),
+    "DECRYPT_WRITE": Kind(DecryptOptions),
+    "ENCRYPT_WRITE": Kind(EncryptOptions),
+    "AUTO_REPLY": Kind(AutoReplyOptions),
+    "DEFLECT_WRITE_ON_FULL_TABLE": Kind(Routing),
+}
+READ_KINDS = {
+    "DEFLECT_READ": Kind(Routing, has_record=False),
+    "READ_OFFLINE": Kind(ProcOptions, has_record=False),
+    "READ_ONLY": Kind(Patching, has_record=False),
+    "LONG_POLL": Kind(LongPollOptions, has_record=False),
+    "READ_REDUCE": Kind(ReduceOptions),
+    "DEFLECT_READ_ON_EMPTY_RESPONSE": Kind(Routing, has_record=False),
+    "MIRROR_ON_READ": Kind(Routing),
+    "GUNZIP_ON_READ": Kind(GunzipOptions),
+    "GZIP_ON_READ": Kind(GzipOptions),
+    "DECRYPT_ON_READ": Kind(DecryptOptions),
+    "ENCRYPT_ON_READ": Kind(EncryptOptions),
+}
+KINDS = {
+    "FRONTEND_IO_MIX": Kind(Routing),
+    **WRITE_KINDS,
+    **READ_KINDS,
+    "PING_OFFLINE": Kind(PingOptions, has_record=False),
+}
+
+
+class ProcSpec(Struct, frozen=True):
+    name: str
+    kind: str
+    options: ProcOptions

@@ -1,0 +1,78 @@
+"""The options of tables and indexes."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self
+
+import msgspec
+from msgspec import Meta
+
+from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.limits import MAX_TAGS
+from uniform.grammar.options.base import (
+    Duration,
+    Flag,
+    Forced,
+    Name,
+    NameOrNone,
+    Natural,
+    Options,
+    Positive,
+)
+
+AttributeMap = Annotated[dict[str, Any], Meta(description="an object of SQS attributes")]
+TagMap = Annotated[
+    dict[Annotated[str, Meta(min_length=1, max_length=128)], Annotated[str, Meta(max_length=256)]],
+    Meta(
+        max_length=MAX_TAGS,
+        description="an object of names of up to 128 characters and texts of 256",
+    ),
+]
+
+
+class TableOptions(Options, frozen=True, kw_only=True):
+    FIXED = ("Size", "LongPollMaxClients", "BufferSize")
+
+    size: Positive = 1000
+    force_limit: Forced = -1
+    force_offset: Forced = -1
+    max_scan_time_ms: Duration = 0
+    long_poll_max_clients: Natural = 200
+    buffer_size: Natural = 0
+    buffer_long_poll_ms: Duration = 2000
+    silent: Flag = False
+    aging_ms: Duration = 60_000
+    retention_ms: Duration = 0
+    max_attempts: Natural = 0
+    dead_letter_table: NameOrNone = ""
+    # Any value may be given; the catalog checks them, and keeps them as text.
+    attributes: AttributeMap = msgspec.field(default_factory=dict)
+    tags: TagMap = msgspec.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if bool(self.max_attempts) != bool(self.dead_letter_table):
+            cause = "MaxAttempts and DeadLetterTable go together: set or clear both at once"
+            about = "MaxAttempts" if self.max_attempts else "DeadLetterTable"
+            raise UniformError(Code.BAD_OPTION, cause, about)
+
+    def following(self, before: Self, after: Self) -> Self:
+        """These options, but for those in which `after` differs from `before`."""
+        ours, old, new = map(msgspec.structs.asdict, (self, before, after))
+        merged = _following(ours, old, new)
+        for name in ("attributes", "tags"):
+            merged[name] = _following(ours[name], old[name], new[name])
+        if bool(merged["max_attempts"]) != bool(merged["dead_letter_table"]):
+            merged |= {name: new[name] for name in ("max_attempts", "dead_letter_table")}
+        return type(self)(**merged)
+
+
+def _following(ours: dict[str, Any], old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    kept = {name: value for name, value in ours.items() if name in new or name not in old}
+    return kept | {name: value for name, value in new.items() if value != old.get(name)}
+
+
+class IndexOptions(Options, frozen=True, kw_only=True):
+    ALIASES: ClassVar[Mapping[str, str]] = {"column": "key"}
+
+    table: Name
+    key: Name
+    unique: Flag = False

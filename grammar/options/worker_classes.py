@@ -1,0 +1,290 @@
+"""The classes of worker, and the options of each."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, field
+
+from uniform.grammar.options.addresses import Account, read_dsn, shown_url, split_host, split_url
+from uniform.grammar.options.base import HIDDEN, Flag, Name, NameOrNone, Secret, SecretOrNone, Text
+from uniform.grammar.options.workers import WorkerOptions, bad_option
+from uniform.grammar.values import Fields
+
+Given = Annotated[str, Meta(min_length=1, description="text in quotes, not empty")]
+Url = Annotated[str, Meta(min_length=1, description="a URL in quotes", extra=HIDDEN)]
+Port = Annotated[int, Meta(ge=1, le=65535, description="a port, from 1 to 65535")]
+Percent = Annotated[float, Meta(ge=0, description="a percentage, or 0 for no pacing")]
+Addresses = Annotated[list[str] | str, Meta(description='addresses, as "a, b" or a list')]
+HeaderMap = Annotated[dict[str, str], Meta(description="names and texts", extra=HIDDEN)]
+
+
+def _one_of(choices: Any) -> Any:
+    return Meta(description=f"one of {', '.join(map(repr, choices.__args__))}")
+
+
+_Modes = Literal[
+    "1_WAY_PUSH", "1_WAY_PULL", "2_WAY_PUSH", "2_WAY_PULL", "IO_MIX_PUSH", "IO_MIX_PULL"
+]
+_Severities = Literal["critical", "error", "warning", "info"]
+_SmtpTls = Literal["auto", "starttls", "implicit", "none"]
+_Addressing = Literal["auto", "path", "virtual"]
+
+
+class ExecOptions(WorkerOptions, frozen=True, kw_only=True):
+    exec_query: Text = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.statement().strip():
+            raise bad_option("ExecQuery", "is required")
+
+    def selection(self) -> str:
+        return self.query if self.exec_query else ""
+
+    def statement(self) -> str:
+        return self.exec_query or self.query
+
+
+class BufferOptions(WorkerOptions, frozen=True, kw_only=True):
+    time_dilation: Percent = 0
+
+    def source(self) -> str:
+        return f"@{self.table.removeprefix('@')}"
+
+
+class Packing(WorkerOptions, frozen=True, kw_only=True):
+    gzip_enabled: Flag = False
+    encrypt_enabled: Flag = False
+    encrypt_key: SecretOrNone = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # A key alone would leave rows in the clear that were meant not to be.
+        if self.encrypt_enabled != bool(self.encrypt_key):
+            raise bad_option("EncryptEnabled", "and EncryptKey go together")
+
+
+class FileOptions(Packing, frozen=True, kw_only=True):
+    file_path: Given
+    format: Annotated[Literal["json"], Meta(description='"json"')] = "json"
+
+
+class StorageOptions(Packing, frozen=True, kw_only=True):
+    endpoint: Text = ""
+    bucket: Name
+    region: Name = "us-east-1"
+    access_key: Secret
+    secret_key: Secret
+    session_token: SecretOrNone = ""
+    addressing: Annotated[_Addressing, _one_of(_Addressing)] = "auto"
+    ca_file: Text = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for option, text in (("Bucket", self.bucket), ("Region", self.region)):
+            if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", text):
+                raise bad_option(option, "may have only letters, digits, dots and dashes")
+        url = split_url(self.url(), "Endpoint")
+        if url.query or url.username is not None:
+            raise bad_option("Endpoint", "takes no user or query")
+
+    def url(self) -> str:
+        given = self.endpoint or f"s3.{self.region}.amazonaws.com"
+        return given if "://" in given else f"https://{given}"
+
+
+class EmailOptions(WorkerOptions, frozen=True, kw_only=True):
+    smtp_host: Given
+    smtp_port: Port = 587
+    smtp_user: Text = ""
+    smtp_pass: SecretOrNone = ""
+    smtp_tls: Annotated[_SmtpTls, _one_of(_SmtpTls)] = "auto"
+    ca_file: Text = ""
+    sender: Given = field(name="From")
+    to: Addresses
+    cc: Addresses = ""
+    subject: Text = "A row from Uniform"
+    text: Text = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        split_host(self.smtp_host, self.smtp_port, "SmtpHost")
+        if bool(self.smtp_user) != bool(self.smtp_pass):
+            raise bad_option("SmtpUser", "and SmtpPass go together")
+        if self.smtp_pass and self.smtp_tls == "none":
+            raise bad_option("SmtpTls", 'cannot be "none": a password is never sent in the clear')
+
+
+class ApiOptions(WorkerOptions, frozen=True, kw_only=True):
+    api_url: Url
+    ca_file: Text = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        split_url(self.api_url, "ApiUrl")
+
+    def shown(self) -> Fields:
+        return super().shown() | {"ApiUrl": shown_url(self.api_url, "ApiUrl")}
+
+
+class SlackOptions(ApiOptions, frozen=True, kw_only=True):
+    token: Secret
+    channel: Given
+    text: Text = ""
+    text_only: Flag = True
+    api_url: Url = "https://slack.com/api"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.text_only or re.fullmatch(r"[A-Z0-9]+", self.channel)):
+            raise bad_option("Channel", 'must be an ID such as "C024BE91L" to take files')
+
+
+class PagerDutyOptions(ApiOptions, frozen=True, kw_only=True):
+    routing_key: Secret
+    summary: Text = ""
+    origin: Given = field(default="uniform", name="Source")
+    severity: Annotated[_Severities, _one_of(_Severities)] = "error"
+    link: Text = ""
+    link_text: Text = ""
+    api_url: Url = "https://events.pagerduty.com/v2/enqueue"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.link_text and not self.link:
+            raise bad_option("LinkText", "needs a Link")
+
+
+class ElasticsearchOptions(WorkerOptions, frozen=True, kw_only=True):
+    host: Url
+    es_index: Name
+    es_type: Name = "_doc"
+    user: Text = ""
+    password: SecretOrNone = ""
+    api_key: SecretOrNone = ""
+    ca_file: Text = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if split_url(self.url(), "Host").query:
+            raise bad_option("Host", "takes no query")
+        if bool(self.user) != bool(self.password) or (self.user and self.api_key):
+            raise bad_option("User", "and Password go together, and not with ApiKey")
+
+    def url(self) -> str:
+        return self.host if "://" in self.host else f"http://{self.host}"
+
+    def shown(self) -> Fields:
+        return super().shown() | {"Host": shown_url(self.url(), "Host")}
+
+
+class Replying(WorkerOptions, frozen=True, kw_only=True):
+    reply_table: NameOrNone = ""
+
+    def outputs(self) -> Iterator[tuple[str, str]]:
+        yield from super().outputs()
+        if self.reply_table:
+            yield "ReplyTable", self.reply_table
+
+
+class BackendOptions(Replying, frozen=True, kw_only=True):
+    two_way: Annotated[bool | None, Meta(description="true or false")] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.two_way not in (None, bool(self.reply_table)):
+            raise bad_option("TwoWay", "must be true with a ReplyTable, and false without")
+
+
+class HttpPushOptions(BackendOptions, frozen=True, kw_only=True):
+    url: Url
+    headers: HeaderMap = field(default_factory=dict)
+    ca_file: Text = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        split_url(self.url, "Url")
+
+    def shown(self) -> Fields:
+        headers: Fields = dict.fromkeys(self.headers, "***")
+        return super().shown() | {"Url": shown_url(self.url, "Url"), "Headers": headers}
+
+
+class FastcgiPushOptions(BackendOptions, frozen=True, kw_only=True):
+    host: Given = "127.0.0.1"
+    port: Port = 9000
+    script_filename: Text = ""
+    document_root: Text = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.socket_path():
+            split_host(self.host, self.port, "Host")
+
+    def socket_path(self) -> str:
+        return self.host.removeprefix("unix:") if self.host.startswith(("/", "unix:")) else ""
+
+
+class TransferOptions(Replying, frozen=True, kw_only=True):
+    mode: Annotated[_Modes, _one_of(_Modes)]
+    remote_table: NameOrNone = ""
+    remote_reply_table: NameOrNone = ""
+    exec_query: Text = ""
+    remote_dsn: SecretOrNone = ""
+    host: Text = ""
+    user: Text = ""
+    password: SecretOrNone = ""
+    database_name: Text = ""
+    tls: Flag = False
+    ca_file: Text = ""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        apart = self.host or self.user or self.password or self.database_name
+        if bool(self.remote_dsn) == bool(apart):
+            raise bad_option("RemoteDsn", "or else Host, User, Password and DatabaseName is needed")
+        self.account()
+        if self.mode.startswith("1_WAY"):
+            if self.reply_table or self.remote_reply_table:
+                option = "ReplyTable" if self.reply_table else "RemoteReplyTable"
+                raise bad_option(option, f"has no use in {self.mode}")
+        elif not self.reply_table:
+            raise bad_option("ReplyTable", f"is required in {self.mode}")
+        if self.exec_query and self.mode not in ("1_WAY_PULL", "2_WAY_PULL"):
+            raise bad_option("ExecQuery", f"has no use in {self.mode}")
+        if self.pulls and self.table.startswith("@"):
+            raise bad_option("Table", "cannot be a buffer")
+
+    @property
+    def pulls(self) -> bool:
+        return self.mode.endswith("PULL")
+
+    def account(self) -> Account:
+        if self.remote_dsn:
+            return read_dsn(self.remote_dsn)
+        host, port = split_host(self.host, 3306, "Host")
+        return Account(host, port, self.user, self.password, self.database_name)
+
+    def source(self) -> str:
+        return self.remote_table or self.table if self.pulls else self.table
+
+    def statement(self) -> str:
+        return self.exec_query
+
+
+CLASSES: dict[str, type[WorkerOptions]] = {
+    "EXEC_QUERY": ExecOptions,
+    "BUFFER_APPL": BufferOptions,
+    "PUSH_TO_STDOUT": WorkerOptions,
+    "PUSH_TO_STDERR": WorkerOptions,
+    "PUSH_TO_FILE": FileOptions,
+    "PUSH_TO_EMAIL": EmailOptions,
+    "PUSH_TO_SLACK": SlackOptions,
+    "PUSH_TO_PAGERDUTY": PagerDutyOptions,
+    "PUSH_TO_ELASTICSEARCH": ElasticsearchOptions,
+    "PUSH_TO_CLOUD_STORAGE": StorageOptions,
+    "PUSH_TO_FASTCGI": FastcgiPushOptions,
+    "PUSH_TO_HTTP": HttpPushOptions,
+    "MYSQL_DATA_TRANSFER": TransferOptions,
+}

@@ -1,0 +1,6 @@
+"""One function for each rule of language.lark, called with the rule's finished children."""
+
+from uniform.grammar.parsing.rules import conditions, definitions, leases, queries, session, words
+from uniform.grammar.parsing.rules.registry import RULES
+
+__all__ = ["RULES", "conditions", "definitions", "leases", "queries", "session", "words"]

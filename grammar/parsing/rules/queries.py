@@ -1,0 +1,191 @@
+"""Statements that store, take and look at rows."""
+
+from collections import Counter
+from typing import TypeAlias
+
+from msgspec.structs import replace
+
+from uniform.grammar import expressions as ex
+from uniform.grammar import statements as st
+from uniform.grammar.errors import Code, UniformError, brief
+from uniform.grammar.limits import LIMITS, MAX_RESULT_COLUMNS
+from uniform.grammar.parsing.rules.registry import rule
+from uniform.grammar.values import Value, duration_ms, to_json, to_text, whole_number
+
+Item: TypeAlias = tuple[str, ex.Operand]
+# A limit and an offset.
+Window: TypeAlias = tuple[int | None, int]
+# How long to lease for, and how long to wait.
+Timing: TypeAlias = tuple[int, int | None]
+
+EVERYTHING: Window = (None, 0)
+_LEASE_COLUMNS = tuple((name, ex.Column(name)) for name in ("u_receipt", "u_attempt"))
+_ALL_COLUMNS = (("*", ex.Star()),)
+
+
+@rule
+def insert(table: str, columns: tuple[str, ...], rows: list[list[Value]]) -> st.Insert:
+    if len(columns) != len(rows[0]):
+        cause = f"{len(columns)} columns are named, but a row has {len(rows[0])} values"
+        raise UniformError(Code.BAD_VALUE, cause, "VALUES")
+    if len(rows) > 1 and len(rows) * sum(map(len, columns)) > LIMITS.request_bytes:
+        cause = f"with their column names, these rows come to over {LIMITS.request_bytes} bytes"
+        raise UniformError(Code.TOO_LARGE, cause)
+    values = []
+    for row in rows:
+        values.append(to_json(dict(zip(columns, row))))
+    return st.Insert(table, values)
+
+
+@rule
+def names(*columns: str) -> tuple[str, ...]:
+    for name, times in Counter(columns).most_common(1):
+        if times > 1:
+            raise UniformError(Code.BAD_VALUE, f"column {name} is named twice", name)
+    return columns
+
+
+@rule
+def push(table: str, *values: bytes) -> st.Insert:
+    return st.Insert(table, list(values))
+
+
+@rule
+def select(
+    items: tuple[Item, ...],
+    table: str | None,
+    where: ex.Condition | None,
+    window: Window | None,
+    timing: Timing | None,
+) -> st.Statement:
+    limit, offset = window or EVERYTHING
+    if table is None or table == "DUAL":
+        if where or timing:
+            raise UniformError(Code.SYNTAX, "WHERE, LEASE and WAIT need a FROM before them")
+        return st.Evaluate(_distinct(items), empty=limit == 0 or offset > 0)
+    pause, (lease_ms, wait_ms) = sleep_ms(where), timing or (0, None)
+    if items == _ALL_COLUMNS:
+        return st.Select(table, where, limit, offset, pause, (), False, lease_ms, wait_ms)
+    match items:
+        case [(label, ex.Call(name, (ex.Star() | ex.Constant(1),)))] if name.upper() == "COUNT":
+            if timing:
+                raise UniformError(Code.UNSUPPORTED, "a count takes no LEASE or WAIT", name)
+            return st.Count(table, where, limit, offset, pause, label)
+    if lease_ms:
+        items += tuple(item for item in _LEASE_COLUMNS if item not in items)
+    columns = tuple(_projected(*item) for item in _distinct(items))
+    return st.Select(table, where, limit, offset, pause, columns, False, lease_ms, wait_ms)
+
+
+@rule
+def peek(
+    items: tuple[Item, ...],
+    table: str,
+    where: ex.Condition | None,
+    window: Window | None,
+    timing: Timing | None,
+) -> st.Statement:
+    if timing and timing[0]:
+        raise UniformError(Code.UNSUPPORTED, "PEEK takes no rows, so it cannot lease any", "LEASE")
+    statement = select(items, table, where, window, timing)
+    return replace(statement, peek=True) if isinstance(statement, st.Select) else statement
+
+
+@rule
+def lease_and_wait(lease: Value, *wait: Value) -> Timing:
+    return duration_ms(lease, "LEASE", least=1), duration_ms(wait[0], "WAIT") if wait else None
+
+
+@rule
+def wait_and_lease(wait: Value, *lease: Value) -> Timing:
+    return lease_and_wait(lease[0], wait) if lease else (0, duration_ms(wait, "WAIT"))
+
+
+@rule
+def delete(table: str, where: ex.Condition | None, window: Window | None) -> st.Delete:
+    return st.Delete(table, where, *(window or EVERYTHING), sleep_ms(where))
+
+
+@rule
+def pop(table: str, *count: Value) -> st.Select:
+    return st.Select(table, limit=whole_number(count[0], "the count") if count else 1)
+
+
+@rule
+def length(table: str) -> st.Count:
+    return st.Count(table)
+
+
+@rule
+def truncate(table: str) -> st.Truncate:
+    return st.Truncate(table)
+
+
+@rule
+def explain(query: st.Statement) -> st.Explain:
+    if not isinstance(query, (st.Query, st.Insert)):
+        raise UniformError(Code.SYNTAX, "EXPLAIN needs a statement that reads or writes a table")
+    return st.Explain(query.table, query)
+
+
+@rule
+def describe(table: str) -> st.Describe:
+    return st.Describe(table)
+
+
+@rule
+def aliased(table: str, _alias: str) -> str:
+    return table
+
+
+@rule
+def limit(count: Value, offset: Value = 0) -> Window:
+    return whole_number(count, "LIMIT"), whole_number(offset, "LIMIT's offset")
+
+
+@rule
+def limit_after_offset(offset: Value, count: Value) -> Window:
+    return limit(count, offset)
+
+
+@rule
+def item(operand: ex.Operand, alias: Value) -> Item:
+    return _label(operand) if alias is None else to_text(alias), operand
+
+
+def _label(operand: ex.Operand) -> str:
+    match operand:
+        case ex.Column(name, None) | ex.Variable(name):
+            return name
+        case ex.Column(name, tuple(steps)):
+            path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
+            return f"{name}->>'${path}'"
+        case ex.Call(name, arguments):
+            return f"{name}({', '.join(map(_label, arguments))})"
+        case ex.Constant(value):
+            return brief(to_text(value))
+    return "*"
+
+
+def _distinct(items: tuple[Item, ...]) -> tuple[Item, ...]:
+    if len(items) > MAX_RESULT_COLUMNS:
+        raise UniformError(Code.TOO_LARGE, f"at most {MAX_RESULT_COLUMNS} columns can be selected")
+    seen: dict[str, ex.Operand] = {}
+    for label, operand in items:
+        if seen.setdefault(label, operand) != operand:
+            raise UniformError(Code.BAD_VALUE, f"two columns are both called {label}", label)
+    return items
+
+
+def _projected(label: str, operand: ex.Operand) -> tuple[str, ex.Column]:
+    """Anything but a column would consume rows and return something else in their place."""
+    if not isinstance(operand, ex.Column):
+        cause = f"{label} cannot be selected here: ask for *, for columns, or for COUNT(*) alone"
+        raise UniformError(Code.UNSUPPORTED, cause, label.partition("(")[0])
+    return label, operand
+
+
+def sleep_ms(where: ex.Condition | None) -> int:
+    if where is None or isinstance(where, ex.Compare):
+        return 0
+    return sum(test.ms for test in ex.leaves(where) if isinstance(test, ex.Sleep))

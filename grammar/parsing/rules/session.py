@@ -1,0 +1,180 @@
+"""SHOW, SET, transactions and the system commands."""
+
+from typing import TypeAlias
+
+from uniform.grammar import expressions as ex
+from uniform.grammar import statements as st
+from uniform.grammar.errors import Code, UniformError, brief, hint
+from uniform.grammar.limits import MAX_DURATION_MS
+from uniform.grammar.parsing.rules.registry import rule
+from uniform.grammar.parsing.rules.words import text_of
+from uniform.grammar.values import Fields, Value, duration_ms, whole_number
+
+Assignment: TypeAlias = tuple[str, ex.Operand | None]
+
+TOPICS = (
+    *("TABLES", "FULL TABLES", "INDEXES", "COLUMNS", "LANES", "PROCS", "WORKERS", "SERVERS"),
+    *("USERS", "PARTITIONS", "CONNECTIONS", "VARIABLES", "METADATA", "STATUS", "DATABASES"),
+    *("WARNINGS", "ACTORS", "PLAYBOOK"),
+)
+_OF_A_TABLE = ("COLUMNS", "LANES", "PARTITIONS")
+_SYNONYMS = {
+    "INDEX": "INDEXES",
+    "KEYS": "INDEXES",
+    "FIELDS": "COLUMNS",
+    "SCHEMAS": "DATABASES",
+    "PROCESSLIST": "CONNECTIONS",
+    "FULL PROCESSLIST": "CONNECTIONS",
+    "FULL COLUMNS": "COLUMNS",
+}
+_ISOLATION_LEVELS = ("READ UNCOMMITTED", "READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE")
+
+
+@rule
+def show(*children: Value) -> st.Statement:
+    *words, table, like = children
+    typed = " ".join(map(str, words)).upper().removeprefix("GLOBAL ").removeprefix("SESSION ")
+    topic = _SYNONYMS.get(typed, typed)
+    if topic not in TOPICS:
+        advice = hint(topic, TOPICS) or f"; use one of {', '.join(TOPICS)}"
+        raise UniformError(Code.SYNTAX, f"cannot show {brief(typed)}{advice}", str(words[0]))
+    if topic in _OF_A_TABLE and table is None:
+        raise UniformError(Code.SYNTAX, f"SHOW {topic} needs FROM and a table")
+    if table is not None and topic not in (*_OF_A_TABLE, "INDEXES", "TABLES", "FULL TABLES"):
+        raise UniformError(Code.SYNTAX, f"SHOW {topic} takes no FROM", "FROM")
+    pattern = None if like is None else text_of(like, "a LIKE pattern")
+    # After TABLES, FROM names a database, and every database holds the same tables.
+    return st.Show(topic, pattern, None if table is None or "TABLES" in topic else str(table))
+
+
+@rule
+def show_create_table(table: str) -> st.ShowCreateTable:
+    return st.ShowCreateTable(table)
+
+
+@rule
+def assign(*assignments: Assignment | None) -> st.Set:
+    return st.Set(tuple(filter(None, assignments)))
+
+
+@rule
+def assignment(target: str, symbol: str, value: ex.Operand) -> Assignment:
+    if symbol not in ("=", ":="):
+        raise UniformError(Code.SYNTAX, f"expected =, not {symbol}", symbol)
+    name = target.lower().removeprefix("@@").removeprefix("session.").removeprefix("local.")
+    if isinstance(value, ex.Column) and value.path is None:
+        return name, None if value.name.upper() == "DEFAULT" else ex.Constant(value.name)
+    return name, value
+
+
+@rule
+def plain_assignment(target: str, value: Value, _collation: Value) -> Assignment:
+    return "names" if target.upper() == "CHARSET" else target.lower(), ex.Constant(value)
+
+
+@rule
+def character_set(value: Value) -> Assignment:
+    return "names", ex.Constant(value)
+
+
+@rule
+def trait(*words: str) -> Assignment | None:
+    text = " ".join(words).upper()
+    level = text.removeprefix("ISOLATION LEVEL ")
+    if level != text and level in _ISOLATION_LEVELS:
+        return "transaction_isolation", ex.Constant(level.replace(" ", "-"))
+    if text == "READ ONLY":
+        cause = "a transaction cannot be READ ONLY, because SELECT removes rows; use PEEK"
+        raise UniformError(Code.UNSUPPORTED, cause, words[0])
+    if text not in ("READ WRITE", "WITH CONSISTENT SNAPSHOT"):
+        raise UniformError(Code.SYNTAX, f"a transaction cannot be {brief(text)}", words[0])
+    return None
+
+
+@rule
+def begin(*_traits: Assignment | None) -> st.Begin:
+    return st.Begin()
+
+
+@rule
+def commit() -> st.Commit:
+    return st.Commit()
+
+
+@rule
+def rollback(savepoint: str | None) -> st.Rollback:
+    return st.Rollback(to_savepoint=savepoint is not None)
+
+
+@rule
+def set_metadata(metadata: Fields) -> st.SetMetadata:
+    return st.SetMetadata(metadata)
+
+
+@rule
+def with_metadata(metadata: Fields, statement: st.Statement) -> st.WithMetadata:
+    return st.WithMetadata(metadata, statement)
+
+
+@rule
+def use(database: str) -> st.Use:
+    return st.Use(database)
+
+
+@rule
+def drop_connection(target: Value) -> st.Kill:
+    if isinstance(target, str) and ":" in target:
+        return st.Kill(target)
+    return st.Kill(whole_number(target, "a connection id"))
+
+
+@rule
+def kill_query(target: Value) -> st.Kill:
+    return st.Kill(drop_connection(target).connection, query_only=True)
+
+
+@rule
+def inspect_actor(actor: Value) -> st.InspectActor:
+    return st.InspectActor(
+        actor if isinstance(actor, str) else whole_number(actor, "an actor's id")
+    )
+
+
+@rule
+def trace_actor(actor: Value, ms: Value = 1000) -> st.TraceActor:
+    return st.TraceActor(inspect_actor(actor).actor, duration_ms(ms, "TRACE's time") / 1e3)
+
+
+@rule
+def sleep(ms: Value) -> st.Pause:
+    return st.Pause(duration_ms(ms, "SLEEP") / 1e3)
+
+
+@rule
+def nanosleep(ns: Value) -> st.Pause:
+    return st.Pause(whole_number(ns, "NSLEEP", most=MAX_DURATION_MS * 10**6) / 1e9)
+
+
+@rule
+def ping() -> st.Ping:
+    return st.Ping()
+
+
+@rule
+def version() -> st.Version:
+    return st.Version()
+
+
+@rule
+def shutdown() -> st.Shutdown:
+    return st.Shutdown()
+
+
+@rule
+def leave() -> st.Quit:
+    return st.Quit()
+
+
+@rule
+def nothing(*_savepoint: str) -> st.Nothing:
+    return st.Nothing()

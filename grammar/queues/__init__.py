@@ -1,1 +1,0 @@
-"""What SQS says about a table: its attributes, and its errors."""

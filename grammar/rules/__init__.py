@@ -1,6 +1,0 @@
-"""One function for each rule of language.lark, called with the rule's finished children."""
-
-from uniform.grammar.rules import conditions, definitions, leases, queries, session, words
-from uniform.grammar.rules.registry import RULES
-
-__all__ = ["RULES", "conditions", "definitions", "leases", "queries", "session", "words"]

@@ -1,0 +1,1 @@
+"""Sockets: listening, reading, writing and TLS, for every protocol."""

@@ -1,0 +1,68 @@
+"""Reads all busy connections in one reactor event.
+
+The reactor's dispatch of one event, and the turn that it then gives the actors, cost a fifth of a
+whole small request. So sockets are watched by an epoll of our own, which the reactor watches in
+turn. Accepting, slow writes, errors and closing stay with Twisted's transports.
+"""
+
+import select
+from collections.abc import Callable
+from contextlib import suppress
+from time import perf_counter
+from typing import Any, Final
+
+from twisted.logger import Logger
+from twisted.python.failure import Failure
+
+from uniform.actors.runtime.system import ReactorBase
+
+# How long timers and slow writes may be kept waiting while requests keep coming.
+_TURN_SECONDS: Final = 0.002
+_EVENTS_AT_ONCE: Final = 1024
+_log = Logger()
+
+
+class Pump:
+    def __init__(self, reactor: Any, actors: ReactorBase, most_buffered: int) -> None:
+        # On all servers together: clients, and the bytes that they have sent but we have not used.
+        self.connections = self.buffered = 0
+        self.most_buffered = most_buffered
+        self._actors = actors
+        self._poller = select.epoll()
+        self._readers: dict[int, Callable[[], None]] = {}
+        reactor.addReader(self)
+
+    def watch(self, descriptor: int, when_readable: Callable[[], None]) -> None:
+        if descriptor not in self._readers:
+            self._poller.register(descriptor, select.EPOLLIN)
+            self._readers[descriptor] = when_readable
+
+    def unwatch(self, descriptor: int) -> None:
+        if self._readers.pop(descriptor, None):
+            # A descriptor that is closed has left already.
+            with suppress(OSError):
+                self._poller.unregister(descriptor)
+
+    def doRead(self) -> None:
+        self._actors.run_with(self._read_all)
+
+    def _read_all(self) -> None:
+        deadline = perf_counter() + _TURN_SECONDS
+        while perf_counter() < deadline and (events := self._poller.poll(0, _EVENTS_AT_ONCE)):
+            for descriptor, _ in events:
+                try:
+                    if read := self._readers.get(descriptor):
+                        read()
+                except Exception:
+                    # Let through, it would make the reactor drop the pump and so every client.
+                    _log.failure("reading from a client")
+            self._actors.drain(deadline + _TURN_SECONDS)
+
+    def fileno(self) -> int:
+        return self._poller.fileno()
+
+    def logPrefix(self) -> str:
+        return "pump"
+
+    def connectionLost(self, reason: Failure) -> None:
+        """The reactor is stopping."""

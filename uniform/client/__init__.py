@@ -1,0 +1,1 @@
+"""A blocking client, and results as text."""

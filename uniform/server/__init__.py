@@ -1,0 +1,1 @@
+"""The running service: its flags, its playbooks and its console."""

@@ -1,0 +1,94 @@
+"""Runs a playbook's statements, or those on standard input, and prints what they give."""
+
+import codecs
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from io import IncrementalNewlineDecoder
+
+from uniform.actors.messages.results import Done, Stored
+from uniform.actors.session.session import Session
+from uniform.actors.shared.context import Context
+from uniform.client import display
+from uniform.grammar import statements as st
+from uniform.grammar.errors import UniformError
+from uniform.grammar.parsing.scripts import Passage, ScriptSplitter
+from uniform.protocols.net.streams import Stream
+from uniform.server.playbooks import PlaybookError, Step
+from uniform.server.player import Player
+
+
+class Console:
+    def __init__(self, context: Context, name: str, stdout: Stream, stderr: Stream) -> None:
+        self.session = Session(context, name)
+        self.failed = False
+        self._task = self.session.link.task
+        self._stdout, self._stderr = stdout, stderr
+        self._render = display.as_tables if stdout.is_terminal else display.as_json_lines
+
+    def stop(self) -> None:
+        self.session.quit = True
+        self.session.link.interrupt()
+
+    async def play(self, steps: list[Step]) -> None:
+        """Holds its rows back until it must pause, so that no client meets a half-run playbook."""
+        output: list[bytes] = []
+        player = Player(self.session, is_playbook=True)
+        await player.expect(step.statement for step in steps)
+        try:
+            for step in steps:
+                if isinstance(step.statement, st.Pause):
+                    await self._print(b"".join(output))
+                    output.clear()
+                if self.session.quit:
+                    break
+                result = await player.run(step.statement)
+                if not isinstance(result, (Done, Stored)):
+                    output.append(self._render(result))
+        except UniformError as refusal:
+            if not self.session.quit:
+                # Not awaited, so that the fault is known before a daemon is said to have started.
+                if output:
+                    self._stdout.write(b"".join(output)).addErrback(lambda _: None)
+                raise PlaybookError(step.passage.blame(refusal)) from None
+        await self._print(b"".join(output))
+
+    async def converse(self, stdin: Stream) -> None:
+        splitter = ScriptSplitter("<stdin>")
+        utf8 = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape")
+        decoder = IncrementalNewlineDecoder(utf8, translate=True)
+        player, has_begun = Player(self.session, is_playbook=False), False
+        while not self.session.quit:
+            if stdin.is_terminal:
+                prompt = b"      -> " if splitter.mid_statement else b"uniform> "
+                await self._task.until(self._stderr.write(prompt))
+            data = await self._task.until(stdin.read())
+            passages = list(splitter.feed(decoder.decode(data, final=not data)))
+            passages += [] if data else splitter.finish()
+            if passages and not has_begun:
+                # What is still to come cannot be known, so the first to arrive stand for it all.
+                has_begun = True
+                await player.expect(self._well_formed(passages))
+            await self._run_all(player, passages)
+            if not data:
+                return
+
+    def _well_formed(self, passages: Iterable[Passage]) -> Iterator[st.Statement]:
+        for passage in passages if self.session.context.directory.spared else ():
+            with suppress(UniformError):
+                yield self.session.context.plans.parse(passage.checked_text())
+
+    async def _run_all(self, player: Player, passages: Iterable[Passage]) -> None:
+        for passage in passages:
+            if self.session.quit:
+                return
+            try:
+                statement = self.session.context.plans.parse(passage.checked_text())
+                await self._print(self._render(await player.run(statement)))
+            except UniformError as refusal:
+                self.failed = True
+                line = f"{passage.blame(refusal)}\n".encode(errors="replace")
+                await self._task.until(self._stderr.write(line))
+
+    async def _print(self, data: bytes) -> None:
+        if data:
+            await self._task.until(self._stdout.write(data))

@@ -1,0 +1,209 @@
+"""Reading playbooks, and checking them by running them against a database that is thrown away."""
+
+import errno
+import socket
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from twisted.internet.task import Clock
+
+from uniform.actors.catalog.host import Client, Listener
+from uniform.actors.database import Database
+from uniform.actors.journal.images import Images
+from uniform.actors.runtime.notes import Note
+from uniform.actors.session.session import Session
+from uniform.actors.worker.kit import Kit
+from uniform.actors.worker.parts import Leg
+from uniform.grammar import statements as st
+from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.options.servers import ServerOptions, split_address
+from uniform.grammar.parsing.plans import PlanCache
+from uniform.grammar.parsing.scripts import Passage, ScriptSplitter
+from uniform.grammar.values import Fields
+from uniform.protocols.net.server import cannot_listen, open_socket
+from uniform.protocols.net.tls import context_for
+from uniform.protocols.sinks.registry import Streams, legs_for
+from uniform.server.player import Player
+
+# The sockets that a playbook's servers will need, by host and port.
+Reservations = dict[tuple[str, int], socket.socket]
+
+
+class PlaybookError(Exception):
+    """Its text is the one line to show the user."""
+
+
+class Step(Struct, frozen=True):
+    passage: Passage
+    statement: st.Statement
+
+
+def load(
+    paths: Iterable[str], streams: Streams, reservations: Reservations | None = None
+) -> list[Step]:
+    """The checked statements, in the order in which to run them.
+
+    Given `reservations`, this also binds the servers' ports, so that one in use is reported while
+    there is still a terminal to report it to.
+    """
+    plans = PlanCache()
+    steps = []
+    for passage in (passage for path in paths for passage in _passages(Path(path))):
+        try:
+            steps.append(Step(passage, plans.parse(passage.checked_text())))
+        except UniformError as refusal:
+            raise PlaybookError(passage.blame(refusal)) from None
+    return _Rehearsal(streams, reservations).run(steps)
+
+
+def rehearse(steps: list[Step], streams: Streams, images: Images) -> list[Step]:
+    """A second dry run, from what the journal has. Raises PlaybookError."""
+    kept = images if _depend_on_rows(steps, images) else images.without_rows()
+    return _Rehearsal(streams, None).run(steps, kept)
+
+
+def _depend_on_rows(steps: list[Step], images: Images) -> bool:
+    """Most playbooks do not, and need not wait for a backlog to be loaded twice."""
+    tables = {definition.name for definition in images.definitions()}
+    indexes = {n: index for each in images.definitions() for n, index in each.indexes.items()}
+    for step in steps:
+        match st.without_metadata(step.statement):
+            case st.Insert(table) if table in tables:
+                pass
+            case st.TableStatement():
+                return True
+            case st.DropTable(name):
+                tables.discard(name)
+            case st.DropIndex(name):
+                indexes.pop(name, None)
+            case st.CreateIndex(name, _, options) if options.unique and options.table in tables:
+                if indexes.get(name) != options:
+                    return True
+    return False
+
+
+def _passages(path: Path) -> Iterator[Passage]:
+    files = sorted(path.glob("[!.]*.uniform")) if path.is_dir() else [path]
+    if not files:
+        raise PlaybookError(f"{path}: this folder has no .uniform files")
+    for file in files:
+        try:
+            text = file.read_text("utf-8-sig", errors="surrogateescape")
+        except OSError as failure:
+            raise PlaybookError(f"{file}: {failure.strerror}") from None
+        splitter = ScriptSplitter(str(file))
+        yield from splitter.feed(text)
+        yield from splitter.finish()
+
+
+class _Rehearsal:
+    """A host for a dry run: time is fake, nothing is logged and nobody is served."""
+
+    def __init__(self, streams: Streams, reservations: Reservations | None) -> None:
+        self._streams, self._reservations = streams, reservations
+        self._has_workers = False
+        self._in_use: set[tuple[str, int]] = set()
+        self._stopped = False
+        self._ordered: list[Step] = []
+        self._failure: PlaybookError | None = None
+
+    def run(self, steps: list[Step], images: Images | None = None) -> list[Step]:
+        clock = Clock()
+        started = time.time()
+        database = Database(
+            clock, self, lambda: started + clock.seconds(), images=images, awaits_playbook=True
+        )
+        session = Session(database.context, "playbook")
+        session.link.task.start(self._play(session, deque(steps)))
+        while not self._stopped and (calls := clock.getDelayedCalls()):
+            clock.advance(min(call.getTime() for call in calls) - clock.seconds())
+        database.close()
+        if self._failure:
+            raise self._failure
+        return self._ordered
+
+    async def _play(self, session: Session, steps: deque[Step]) -> None:
+        player = Player(session, is_playbook=True)
+        await player.expect(step.statement for step in steps)
+        while steps and not (self._stopped or session.quit):
+            step = steps[0]
+            try:
+                await player.run(step.statement)
+                self._ordered.append(steps.popleft())
+            except UniformError as refusal:
+                if self._might_pass_with_workers(step, refusal):
+                    self._ordered.append(steps.popleft())
+                elif not _bring_forward_table(refusal, steps):
+                    self._failure = PlaybookError(step.passage.blame(refusal))
+                    break
+        self._stopped = True
+
+    def _might_pass_with_workers(self, step: Step, refusal: UniformError) -> bool:
+        """By this step they might have made room, but they need time to clear a backlog."""
+        is_index = isinstance(st.without_metadata(step.statement), st.CreateIndex)
+        if is_index and not any(isinstance(each.statement, st.Pause) for each in self._ordered):
+            return False
+        return self._has_workers and refusal.code in (Code.TABLE_FULL, Code.DUPLICATE_KEY)
+
+    def listen(self, name: str, protocol: str, options: ServerOptions) -> Listener:
+        address = split_address(options.bind)
+        context_for(options)
+        if address in self._in_use:
+            raise cannot_listen(options.bind, errno.EADDRINUSE)
+        if self._reservations is not None and address not in self._reservations:
+            self._reservations[address] = open_socket(options.bind)
+        if address[1] != 0:
+            self._in_use.add(address)
+        return _Understudy(lambda: self._in_use.discard(address))
+
+    def equip(self, kit: Kit[Any]) -> list[Leg]:
+        """The legs are built, which checks them, but the worker gets none and so does nothing."""
+        legs_for(kit, self._streams)
+        self._has_workers = True
+        return []
+
+    def note_finished_worker(self) -> None:
+        pass
+
+    def write_log(self, note: Note) -> None:
+        pass
+
+    def shut_down(self) -> None:
+        self._stopped = True
+
+
+def _bring_forward_table(refusal: UniformError, steps: deque[Step]) -> bool:
+    """If the first step lacks a table that a later one creates, put that one first."""
+    if refusal.code is not Code.NO_TABLE or isinstance(steps[0].statement, st.Drop):
+        return False
+    for at, step in enumerate(steps):
+        creates = isinstance(step.statement, st.CreateTable) and step.statement.name
+        if at > 0 and creates == (refusal.about or "").removeprefix("@"):
+            del steps[at]
+            steps.appendleft(step)
+            return True
+    return False
+
+
+class _Understudy:
+    """Stands in for a server during a rehearsal."""
+
+    def __init__(self, release: Callable[[], None]) -> None:
+        self._release = release
+
+    def clients(self) -> Iterable[Client]:
+        return ()
+
+    def status(self) -> Fields:
+        return {}
+
+    def configure(self, options: ServerOptions) -> None:
+        context_for(options)
+
+    def close(self, when_port_is_free: Callable[[], None]) -> None:
+        self._release()
+        when_port_is_free()

@@ -1,0 +1,248 @@
+"""The Uniform service, the same under `twistd uniform` and the `uniform` command."""
+
+import gc
+import resource
+import signal
+import socket
+import time
+from collections.abc import Callable
+from pathlib import Path
+from traceback import format_exc
+from typing import Any
+
+from twisted.application.service import Service
+from twisted.internet.defer import Deferred, DeferredList, gatherResults
+from twisted.internet.task import deferLater
+
+from uniform.actors.catalog.host import Listener
+from uniform.actors.database import Database, Storage
+from uniform.actors.journal.folder import Folder, FolderError
+from uniform.actors.runtime.notes import Level, Note
+from uniform.actors.worker.kit import Kit
+from uniform.actors.worker.parts import Leg
+from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.formats.times import format_timestamp
+from uniform.grammar.limits import GRACE_SECONDS, LIMITS, MIB
+from uniform.grammar.options.servers import ServerOptions, split_address
+from uniform.grammar.version import VERSION
+from uniform.protocols.admin.control import ControlServer, open_control_socket
+from uniform.protocols.net.pump import Pump
+from uniform.protocols.net.server import Server, open_socket
+from uniform.protocols.net.streams import Stream
+from uniform.protocols.registry import new_server
+from uniform.protocols.sinks.registry import Streams, legs_for
+from uniform.server import playbooks
+from uniform.server.console import Console
+from uniform.server.owner import Owner
+from uniform.server.settings import Settings
+
+START_FAILURES = (playbooks.PlaybookError, FolderError)
+# For workers, files, and clients that are being turned away.
+_SPARE_DESCRIPTORS = 4096
+
+
+class UniformService(Service):
+    """Runs playbooks or, with none, the statements on standard input.
+
+    The constructor checks, binds and reads the journal, and raises one of START_FAILURES. Threads
+    and actors wait for `startService`, because twistd forks in between.
+    """
+
+    def __init__(
+        self,
+        reactor: Any,
+        settings: Settings,
+        log_line: Callable[[str], None] | None = None,
+        is_daemon: bool = False,
+        owner: Owner | None = None,
+    ) -> None:
+        owner = owner or Owner()
+        self.exit_status = 0
+        self._reactor, self._settings = reactor, settings
+        self._log_line, self._is_daemon = log_line, is_daemon
+        self._start_failure: playbooks.PlaybookError | None = None
+        self._reservations: playbooks.Reservations = {}
+        self._stdout, self._stderr = Stream(reactor, 1), Stream(reactor, 2)
+        self._streams = Streams(None, None) if is_daemon else Streams(self._stdout, self._stderr)
+        paths = settings.playbooks
+        self._steps = playbooks.load(paths, self._streams, self._reservations) if paths else None
+        self._storage = None
+        if settings.data_dir:
+            owner.make_folder(settings.data_dir)
+            with owner.acting():
+                (folder := Folder(settings.data_dir)).lock()
+                self._storage = Storage.open(folder, settings.syncs_always)
+            if self._steps and self._storage.images.tables:
+                self._steps = playbooks.rehearse(self._steps, self._streams, self._storage.images)
+                # Or its copy of the rows would be frozen along with all else, and never freed.
+                gc.collect()
+        path = settings.admin_socket
+        self._control_socket = _bound(path, owner) if path else None
+        self._control: list[Server] = []
+        self._servers: set[Server] = set()
+        self._workers = 0
+        self._workers_finished: Deferred[None] = Deferred()
+        self._input_has_ended = False
+
+    def startService(self) -> None:
+        self.running = True
+        storage, self._storage, memory = self._storage, None, self._settings.max_memory
+        self.database = Database(
+            self._reactor, self, storage=storage, max_memory=memory, awaits_playbook=True
+        )
+        self.context = self.database.context
+        buffered = max(memory // 4, 2 * LIMITS.request_bytes + MIB)
+        self._pump = Pump(self._reactor, self.context.base, buffered)
+        self._console = Console(self.context, "console", self._stdout, self._stderr)
+        if self._control_socket:
+            self._control.append(ControlServer(self.context, self._pump))
+            self._control[0].listen(self._reactor, self._control_socket)
+        self._announce(storage)
+        _allow_descriptors(LIMITS.connections + _SPARE_DESCRIPTORS)
+        # Requests in flight outnumber the default threshold, yet almost none of them is a cycle.
+        gc.freeze()
+        gc.set_threshold(50_000)
+        if not self._is_daemon:
+            self._reactor.callWhenRunning(self._begin)
+            return
+        # twistd's parent waits for this method, and so can tell of what no dry run foresaw.
+        self._begin()
+        if self._start_failure:
+            self.database.close()
+            raise self._start_failure
+
+    def _announce(self, storage: Storage | None) -> None:
+        kept = "rows live in memory only"
+        if storage:
+            rows = sum(len(image.entries) for image in storage.images.tables.values())
+            kept = f"rows are journalled in {storage.folder.path}, which had {rows}"
+        self.context.log.note(Level.CRIT, "uniform", f"Uniform {VERSION}; {kept}")
+        if storage and storage.folder.torn:
+            self.context.log.note(Level.CRIT, "journal", storage.folder.torn)
+
+    def _begin(self) -> None:
+        self.context.allowance.is_starting = True
+        self._console.session.link.task.start(self._run())
+        # Clients are let in only once the playbook has run, or has reached a SLEEP.
+        self.context.base.drain()
+        self.context.allowance.is_starting = False
+        self.context.allowance.look_again()
+        if self.context.journal:
+            self.context.journal.may_block = False
+
+    async def _run(self) -> None:
+        console = self._console
+        try:
+            if self._steps is None:
+                await console.converse(Stream(self._reactor, 0))
+            else:
+                await console.play(self._steps)
+        except playbooks.PlaybookError as failure:
+            self._fail(str(failure))
+            self.exit_status, self._start_failure = 1, failure
+            self.shut_down()
+        except OSError as failure:
+            self._fail(f"a standard stream failed: {failure.strerror}")
+        except Exception:
+            self._fail(format_exc())
+        self._input_has_ended = True
+        self._exit_if_idle()
+
+    def _exit_if_idle(self) -> None:
+        is_live = self._workers or any(server.is_open for server in self._servers)
+        if self.running and self._input_has_ended and not is_live:
+            self.exit_status = int(self._console.failed)
+            self.shut_down()
+
+    def _fail(self, cause: str) -> None:
+        self._console.failed = True
+        self.write_log(Note(Level.CRIT, "uniform", cause))
+
+    def stopService(self) -> Deferred[None]:
+        self.running, self.context.is_stopping = False, True
+        self._console.stop()
+        return Deferred.fromCoroutine(self._stop())
+
+    async def _stop(self) -> None:
+        # Web requests go first, while the consumers and workers that answer them are still served.
+        fronts = [server for server in self._servers if server.is_web]
+        for server in fronts:
+            server.wind_down()
+        emptied: Deferred[Any] = gatherResults([server.emptied for server in fronts])
+        patience: Deferred[Any] = deferLater(self._reactor, self._settings.shutdown_seconds)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            # Whoever asks twice is in a hurry.
+            signal.signal(number, lambda *_: self._reactor.callFromThread(patience.cancel))
+        await DeferredList([emptied, patience.addErrback(lambda _: None)], fireOnOneCallback=True)
+        for server in (everything := [*self._servers, *self._control]):
+            server.close()
+        self.database.stop_workers()
+        ends = [server.emptied for server in everything]
+        await gatherResults(ends + [self._workers_finished] * bool(self._workers))
+        held = self.context.allowance.count_rows()
+        if held and not self.context.journal:
+            text = f"{held} {'row is' if held == 1 else 'rows are'} dropped, as there is no journal"
+            self.write_log(Note(Level.CRIT, "uniform", text))
+        self.database.close()
+        self._stdout.flush(GRACE_SECONDS)
+        self._stderr.flush(1)
+
+    # The database's host
+
+    def listen(self, name: str, protocol: str, options: ServerOptions) -> Listener:
+        self._refuse_if_stopping()
+        reserved = self._reservations.pop(split_address(options.bind), None)
+        server = new_server(name, protocol, options, self.context, self._pump)
+        server.listen(self._reactor, reserved or open_socket(options.bind))
+        self._servers.add(server)
+        server.emptied.addCallback(lambda _: self._servers.discard(server))
+        return server
+
+    def equip(self, kit: Kit[Any]) -> list[Leg]:
+        self._refuse_if_stopping()
+        legs = legs_for(kit, self._streams)
+        self._workers += 1
+        return legs
+
+    def _refuse_if_stopping(self) -> None:
+        if not self.running:
+            raise UniformError(Code.INTERRUPTED, "Uniform is shutting down")
+
+    def note_finished_worker(self) -> None:
+        self._workers -= 1
+        if not self._workers:
+            finished, self._workers_finished = self._workers_finished, Deferred()
+            self._reactor.callLater(0, finished.callback, None)
+            self._exit_if_idle()
+
+    def write_log(self, note: Note) -> None:
+        role = f"[{self.context.log.role}] " if self.context.log.role else ""
+        line = f"{role}{note.source}: {note.text}"
+        if self._log_line:
+            self._log_line(line)
+        else:
+            stream = self._stdout if note.level is Level.DEBUG else self._stderr
+            stream.log(f"{format_timestamp(int(time.time() * 1000))} {line}")
+
+    def shut_down(self) -> None:
+        self._console.stop()
+        if self.running:
+            self.running = False
+            self._reactor.callLater(0, self._reactor.stop)
+
+
+def _bound(path: Path, owner: Owner) -> socket.socket:
+    try:
+        listening = open_control_socket(path)
+        owner.take(path)
+    except OSError as failure:
+        raise FolderError(f"{path}: {failure.strerror or failure}") from None
+    return listening
+
+
+def _allow_descriptors(wanted: int) -> None:
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= allowed < wanted:
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (wanted if most < 0 else min(wanted, most), most)
+        )
