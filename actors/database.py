@@ -11,10 +11,10 @@ from uniform.actors.background.compactor import Compactor
 from uniform.actors.catalog.actor import Catalog, OpenCatalog
 from uniform.actors.catalog.host import Host
 from uniform.actors.journal.folder import Folder, FolderError
-from uniform.actors.journal.images import Images
 from uniform.actors.journal.journal import Journal
+from uniform.actors.journal.replay import Replay
 from uniform.actors.journal.writer import Writer
-from uniform.actors.messages.requests import Retire
+from uniform.actors.messages.requests import Stop
 from uniform.actors.runtime.notes import Level
 from uniform.actors.shared.context import Context
 
@@ -23,7 +23,7 @@ class Storage(Struct, frozen=True):
     """A data folder that is locked, and what was read from it."""
 
     folder: Folder
-    images: Images
+    images: Replay
     writer: Writer
     syncs_always: bool
 
@@ -46,23 +46,23 @@ class Database:
         now: Callable[[], float] = time.time,
         storage: Storage | None = None,
         max_memory: int | None = None,
-        images: Images | None = None,
+        images: Replay | None = None,
         awaits_playbook: bool = False,
     ) -> None:
         """`images` is for a database that starts with tables, yet has no storage."""
-        images = storage.images if storage else images or Images()
+        images = storage.images if storage else images or Replay()
         self.context = context = Context(clock, now, host.write_log, max_memory)
         directory = context.directory
         directory.restored = {definition.name for definition in images.definitions()}
-        directory.spared = set(directory.restored if awaits_playbook else ())
+        directory.awaiting_options = set(directory.restored if awaits_playbook else ())
         self.compactor = _keep_journal(context, storage) if storage else None
         self._system = ActorSystem(systemBase=context.base, transientUnique=True)
         context.catalog = self._system.createActor(Catalog)
-        context.base.christen(context.catalog, "catalog")
+        context.base.set_name(context.catalog, "catalog")
         self._system.tell(context.catalog, OpenCatalog(context, host, images))
 
     def stop_workers(self) -> None:
-        self._system.tell(self.context.catalog, Retire())
+        self._system.tell(self.context.catalog, Stop())
 
     def close(self) -> None:
         if self.compactor:
@@ -77,7 +77,7 @@ def _keep_journal(context: Context, storage: Storage) -> Compactor:
         context.log.note(level, "journal", text)
 
     journal = Journal(storage.folder, storage.writer, context.base, log, storage.syncs_always)
-    context.journal = context.allowance.journal = journal
-    journal.when_short = context.allowance.look_again
-    journal.count_rows = context.allowance.count_rows
+    context.journal = context.quota.journal = journal
+    journal.when_short = context.quota.look_again
+    journal.count_rows = context.quota.count_rows
     return Compactor(context, journal)

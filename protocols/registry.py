@@ -8,7 +8,7 @@ from uniform.protocols.fastcgi.connection import FastcgiConnection
 from uniform.protocols.http.intake import HttpConnection
 from uniform.protocols.mysql.connection import MysqlConnection
 from uniform.protocols.net.connection import Connection
-from uniform.protocols.net.pump import Pump
+from uniform.protocols.net.poller import ReadPoller
 from uniform.protocols.net.server import Server
 from uniform.protocols.resp.connection import RespConnection
 from uniform.protocols.sqs.connection import SqsConnection
@@ -24,7 +24,7 @@ _CONNECTIONS: dict[str, type[Connection]] = {
 
 
 def new_server(
-    name: str, protocol: str, options: ServerOptions, context: Context, pump: Pump
+    name: str, protocol: str, options: ServerOptions, context: Context, poller: ReadPoller
 ) -> Server:
     server_class = AdminServer if protocol == "ADMIN" else Server
-    return server_class(name, protocol, _CONNECTIONS[protocol], options, context, pump)
+    return server_class(name, protocol, _CONNECTIONS[protocol], options, context, poller)

@@ -11,8 +11,8 @@ from twisted.internet import reactor
 from twisted.logger import Logger, textFileLogObserver
 from twisted.python import usage
 
-from uniform.server.owner import Owner
 from uniform.server.service import START_FAILURES, UniformService
+from uniform.server.service_user import ServiceUser
 from uniform.server.settings import add_flags, apply_flags
 
 _twistd_log = Logger(namespace="uniform")
@@ -36,10 +36,10 @@ class Options(usage.Options):
 
 def makeService(options: Options) -> UniformService:
     log_line = None if options.uses_streams else _log_line
-    owner = Owner(options.parent["uid"], options.parent["gid"])
+    user = ServiceUser(options.parent["uid"], options.parent["gid"])
     try:
         service = UniformService(
-            reactor, options.settings, log_line, not options.parent["nodaemon"], owner
+            reactor, options.settings, log_line, not options.parent["nodaemon"], user
         )
     except START_FAILURES as failure:
         raise SystemExit(str(failure)) from None

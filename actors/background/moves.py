@@ -3,7 +3,7 @@
 from uniform.actors.session.redrive import move_rows
 from uniform.actors.session.session import Session
 from uniform.actors.shared.context import Context
-from uniform.actors.shared.log import unquoted
+from uniform.actors.shared.logger import unquoted
 from uniform.grammar import statements as st
 from uniform.grammar.errors import UniformError
 
@@ -34,11 +34,11 @@ class MoveTask:
             starter.user,
             starter.grant,
         )
-        self._session.link.task.start(self._run())
+        self._session.mailbox.task.start(self._run())
 
     def cancel(self) -> None:
         self.status = "CANCELLING"
-        self._session.link.interrupt()
+        self._session.mailbox.interrupt()
 
     async def _run(self) -> None:
         try:
@@ -47,7 +47,7 @@ class MoveTask:
             if self.status == "RUNNING":
                 self.status, self.failure = "FAILED", unquoted(refusal)
         self.status = {"RUNNING": "COMPLETED", "CANCELLING": "CANCELLED"}.get(self.status, "FAILED")
-        self._session.link.close()
+        self._session.mailbox.close()
 
     async def _move_all(self) -> None:
         step = max(self.rate // _STEPS_PER_SECOND, 1) if self.rate else _MOST_IN_A_STEP
@@ -60,4 +60,4 @@ class MoveTask:
             if not refusals:
                 return
             if self.moved < self.total:
-                await self._session.link.sleep(step / self.rate if self.rate else 0)
+                await self._session.mailbox.sleep(step / self.rate if self.rate else 0)

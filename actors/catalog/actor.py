@@ -9,12 +9,12 @@ from typing import TypeVar
 from msgspec import Struct
 from thespian.actors import Actor, ActorAddress, ActorExitRequest, ChildActorExited
 
-from uniform.actors.catalog.crew import Crew
 from uniform.actors.catalog.host import Client, Host, Listener
 from uniform.actors.catalog.playbook import playbook_of
+from uniform.actors.catalog.procs import ProcRegistry
 from uniform.actors.catalog.tables import Tables
-from uniform.actors.catalog.wiring import Wiring
-from uniform.actors.journal.images import Images
+from uniform.actors.catalog.workers import WorkerRegistry
+from uniform.actors.journal.replay import Replay
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.results import PLAYBOOK_COLUMNS, Done, Result, Rows, report
 from uniform.actors.runtime.notes import Level
@@ -39,7 +39,7 @@ class OpenCatalog(Struct, frozen=True):
 
     context: Context
     host: Host
-    images: Images
+    images: Replay
 
 
 class _Server(Struct):
@@ -63,20 +63,20 @@ class Catalog(Actor):
             case OpenCatalog(context, host, images):
                 self._host, self._log = host, context.log
                 self._context, self._directory = context, context.directory
-                self._wiring = Wiring(self, context)
-                self._crew = Crew(self, context, host)
+                self._proc_registry = ProcRegistry(self, context)
+                self._worker_registry = WorkerRegistry(self, context, host)
                 self._journal, self._users = context.journal, context.users
                 self._tables = Tables(self, context, self._rows_from)
                 self._tables.restore(images)
                 self._task.start(self._serve())
             case st.Statement():
                 self._requests.append((message, sender))
-            case msg.Retire():
-                self._crew.drop_all()
+            case msg.Stop():
+                self._worker_registry.drop_all()
             case Finished():
                 self._host.note_finished_worker()
             case ChildActorExited(childAddress=address):
-                self._crew.note_exit(address)
+                self._worker_registry.note_exit(address)
             case ActorExitRequest():
                 return
             case _:
@@ -89,9 +89,12 @@ class Catalog(Actor):
                 await WAKEUP
             request, sender = self._requests.popleft()
             try:
-                if isinstance(request, st.DropWorker) and request.name in self._crew.workers:
+                if (
+                    isinstance(request, st.DropWorker)
+                    and request.name in self._worker_registry.workers
+                ):
                     # Answered once its rows are back, which others need not wait for.
-                    self._crew.drop(request.name, partial(self.send, sender, Done()))
+                    self._worker_registry.drop(request.name, partial(self.send, sender, Done()))
                 else:
                     self._send_once_recorded(sender, await self._answer(request))
             except UniformError as refusal:
@@ -114,8 +117,8 @@ class Catalog(Actor):
         match request:
             case st.Show():
                 return await self._show(request)
-            case msg.StopSparing(names):
-                await tables.stop_sparing(names)
+            case msg.ResumeExpiry(names):
+                await tables.resume_expiry(names)
             case st.Adopt(create) if not await tables.adopt(create):
                 return await self._answer(create)
             case st.CreateTable(name, _, options) if _is_new("Table", request, tables.known):
@@ -131,27 +134,27 @@ class Catalog(Actor):
                 await tables.alter(name, changes_for(tables.get(name).options))
             case st.DropTable(name) if _is_known("Table", request, tables.known):
                 await tables.drop(name, self._users_of(name), request.frees_sources)
-                self._wiring.forget(name)
+                self._proc_registry.forget(name)
             case st.CreateIndex(name, _, options) if _is_new("Index", request, tables.indexes):
                 await tables.create_index(name, options)
             case st.DropIndex(name) if _is_known("Index", request, tables.indexes):
                 await tables.drop_index(name)
             case st.CreateProc(name, _, kind, options) if _is_new(
-                "Proc", request, self._wiring.procs
+                "Proc", request, self._proc_registry.procs
             ):
                 self._put_proc(ProcSpec(name, kind, options))
             case st.AlterProc(name, changes):
-                proc = _existing("Proc", name, self._wiring.procs)
+                proc = _existing("Proc", name, self._proc_registry.procs)
                 altered = proc.options.altered(changes, read_secret)
                 self._put_proc(ProcSpec(name, proc.kind, altered))
-            case st.DropProc(name) if _is_known("Proc", request, self._wiring.procs):
-                self._wiring.drop(name)
-            case st.StartWorker() if _is_new("Worker", request, self._crew.workers):
-                self._crew.start(request)
+            case st.DropProc(name) if _is_known("Proc", request, self._proc_registry.procs):
+                self._proc_registry.drop(name)
+            case st.StartWorker() if _is_new("Worker", request, self._worker_registry.workers):
+                self._worker_registry.start(request)
             case st.PauseWorker(name, is_paused):
-                self._crew.pause(name, is_paused)
+                self._worker_registry.pause(name, is_paused)
             case st.DropWorker():
-                _is_known("Worker", request, self._crew.workers)
+                _is_known("Worker", request, self._worker_registry.workers)
             case st.CreateServer():
                 self._create_server(request)
             case st.AlterServer():
@@ -196,8 +199,8 @@ class Catalog(Actor):
     def _users_of(self, table: str) -> Iterator[str]:
         if self._log.table == table:
             yield "as LOG_DEST"
-        yield from self._wiring.users_of(table)
-        yield from self._crew.users_of(table)
+        yield from self._proc_registry.users_of(table)
+        yield from self._worker_registry.users_of(table)
         for name, server in self._servers.items():
             if isinstance(server.options, FastcgiOptions) and server.options.table == table:
                 yield f"by server {name}"
@@ -211,26 +214,26 @@ class Catalog(Actor):
         ):
             cause = f"BUFFER_CATCH needs a BufferSize on table '{proc.options.src}'"
             raise UniformError(Code.BAD_OPTION, cause, proc.options.src)
-        self._wiring.put(proc)
+        self._proc_registry.put(proc)
 
     async def _proc_status(self) -> Rows:
-        tallies: dict[str, Fields] = {}
-        for chain in list(self._wiring.chains.values()):
-            tallies |= from_json(*await self._rows_from(chain, msg.Tallies()))
+        stats: dict[str, Fields] = {}
+        for chain in list(self._proc_registry.chains.values()):
+            stats |= from_json(*await self._rows_from(chain, msg.GetStats()))
         return report(
-            {"Name": name, "Type": proc.kind} | tallies[name] | proc.options.shown()
-            for name, proc in self._wiring.procs.items()
+            {"Name": name, "Type": proc.kind} | stats[name] | proc.options.shown()
+            for name, proc in self._proc_registry.procs.items()
         )
 
     # Workers
 
     async def _worker_status(self) -> Rows:
         shown = []
-        for name, hired in sorted(self._crew.workers.items()):
-            tallies = from_json(*await self._rows_from(hired.address, msg.Tallies()))
-            tallies |= {"Writes": hired.writes} if hired.writes else {}
-            identity = {"Name": name, "Type": hired.start.kind}
-            shown.append(identity | tallies | hired.start.options.shown())
+        for name, entry in sorted(self._worker_registry.workers.items()):
+            stats = from_json(*await self._rows_from(entry.address, msg.GetStats()))
+            stats |= {"Writes": entry.writes} if entry.writes else {}
+            identity = {"Name": name, "Type": entry.start.kind}
+            shown.append(identity | stats | entry.start.options.shown())
         return report(shown)
 
     # Servers
@@ -271,7 +274,10 @@ class Catalog(Actor):
         if show.topic == "PLAYBOOK":
             servers = ((name, each.protocol, each.options) for name, each in self._servers.items())
             lines = playbook_of(
-                self._context, self._wiring.procs.values(), self._crew.workers, servers
+                self._context,
+                self._proc_registry.procs.values(),
+                self._worker_registry.workers,
+                servers,
             )
             return report(({"Playbook": line} for line in lines), PLAYBOOK_COLUMNS)
         if show.topic == "USERS":

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from uniform.actors.runtime.notes import Note
-from uniform.actors.worker.kit import Kit
-from uniform.actors.worker.parts import Leg
+from uniform.actors.worker.context import WorkerContext
+from uniform.actors.worker.pipeline import Pipeline
 from uniform.grammar.options.servers import ServerOptions
 from uniform.grammar.values import Fields
 
@@ -39,7 +39,7 @@ class Host(Protocol):
     def listen(self, name: str, protocol: str, options: ServerOptions) -> Listener:
         """Raises UniformError if the address cannot be had."""
 
-    def equip(self, kit: Kit[Any]) -> list[Leg]:
+    def build_pipelines(self, worker: WorkerContext[Any]) -> list[Pipeline]:
         """A worker's sources and sinks. Raises UniformError if they cannot be had."""
 
     def note_finished_worker(self) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from uniform.actors.catalog.crew import Hired
+from uniform.actors.catalog.workers import WorkerEntry
 from uniform.actors.runtime.notes import Level
 from uniform.actors.shared.context import Context
 from uniform.actors.shared.queue import Queue
@@ -16,7 +16,7 @@ from uniform.grammar.options.spelling import spell, spell_block, spell_name
 def playbook_of(
     context: Context,
     procs: Iterable[ProcSpec],
-    workers: Mapping[str, Hired],
+    workers: Mapping[str, WorkerEntry],
     servers: Iterable[tuple[str, str, ServerOptions]],
 ) -> Iterator[str]:
     """In an order that also works one by one over a connection, and lets clients in last."""
@@ -30,8 +30,8 @@ def playbook_of(
     yield from _variables(context)
     for name, user in sorted(context.users.known.items()):
         yield spell("CREATE USER", name, user.options)
-    for name, hired in workers.items():
-        start = hired.start
+    for name, entry in workers.items():
+        start = entry.start
         metadata = f"/* METADATA {spell_block(start.metadata)}; */ " if start.metadata else ""
         yield metadata + spell(f"START WORKER {start.kind}", name, start.options)
     for name, protocol, options in servers:

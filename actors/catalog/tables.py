@@ -7,13 +7,13 @@ from msgspec.structs import replace
 from thespian.actors import Actor, ActorAddress, ActorExitRequest
 
 from uniform.actors.journal.changes import Change, Defined, Dropped
-from uniform.actors.journal.images import Image, Images
+from uniform.actors.journal.replay import Replay, ReplayedTable
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.route import Route
 from uniform.actors.shared.context import Context
 from uniform.actors.shared.queue import Queue
 from uniform.actors.table.actor import TableActor
-from uniform.actors.table.opening import Keeping, OpenTable
+from uniform.actors.table.opening import OpenTable, TableStorage
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, no_such
 from uniform.grammar.options.attributes import FIFO_SUFFIX, changed
@@ -50,7 +50,7 @@ class Tables:
             self._directory.routes[statement.table].table, msg.Batch([statement])
         )
 
-    def restore(self, images: Images) -> None:
+    def restore(self, images: Replay) -> None:
         self._last_number = images.last_number
         found = {n: image.definition for n, image in images.tables.items() if image.definition}
         for number, definition in found.items():
@@ -63,14 +63,14 @@ class Tables:
                 self.known[definition.name], [images.tables.get(n) for n in (number, -number)]
             )
 
-    async def stop_sparing(self, names: list[str]) -> None:
-        for name in filter(self._directory.spared.__contains__, names):
-            self._directory.spared.remove(name)
+    async def resume_expiry(self, names: list[str]) -> None:
+        for name in filter(self._directory.awaiting_options.__contains__, names):
+            self._directory.awaiting_options.remove(name)
             await self.ask(msg.Resume(name))
 
     def create(self, name: str, options: TableOptions, is_made_by_sqs: bool = False) -> None:
         options = self._checked(name, options)
-        self._context.allowance.claim(_TABLE_BYTES)
+        self._context.quota.claim(_TABLE_BYTES)
         self._add(name, options, is_made_by_sqs)
 
     def _add(self, name: str, options: TableOptions, is_made_by_sqs: bool = False) -> None:
@@ -142,7 +142,9 @@ class Tables:
         await self._remove_index(self.indexes.pop(name), name)
 
     def _awaits_its_create(self, name: str) -> bool:
-        return name in self._directory.spared and (st.CreateTable, name) in self._unadopted
+        return (
+            name in self._directory.awaiting_options and (st.CreateTable, name) in self._unadopted
+        )
 
     async def _remove_index(self, table: str, name: str) -> None:
         definition = self.known[table].definition
@@ -201,7 +203,7 @@ class Tables:
 
     def _list(self, number: int, definition: Defined) -> Queue:
         address = self._catalog.createActor(TableActor)
-        self._context.base.christen(address, "table", definition.name)
+        self._context.base.set_name(address, "table", definition.name)
         self._directory.routes[definition.name] = Route(address, address, address)
         queue = self.known[definition.name] = Queue(number, definition)
         self._list_buffer(queue)
@@ -215,15 +217,18 @@ class Tables:
             buffer = Route(address, address, address, False, is_buffer=True, poll_ms=poll_ms)
             routes[f"@{queue.name}"] = buffer
 
-    def _open(self, queue: Queue, images: list[Image | None]) -> None:
+    def _open(self, queue: Queue, images: list[ReplayedTable | None]) -> None:
         context, name = self._context, queue.name
-        indexes, is_spared = queue.definition.indexes, name in self._directory.spared
+        indexes, is_expiry_paused = (
+            queue.definition.indexes,
+            name in self._directory.awaiting_options,
+        )
         opening = OpenTable(
             name,
             queue.options,
             context.now,
             context.log.address,
             self._dead_letters(name, queue.options),
-            Keeping(context.allowance, queue.number, indexes, images, is_spared),
+            TableStorage(context.quota, queue.number, indexes, images, is_expiry_paused),
         )
         self._catalog.send(self._directory.routes[name].table, opening)

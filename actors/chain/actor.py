@@ -19,13 +19,13 @@ from thespian.actors import (
 
 from uniform.actors.chain import requests
 from uniform.actors.chain.job import Job, Setup
-from uniform.actors.chain.proc import Proc, Tally
+from uniform.actors.chain.proc import Proc, ProcStats
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.results import Done, Outcome, report
 from uniform.actors.rows.documents import Intake
 from uniform.actors.runtime.notes import Level, Note
 from uniform.actors.runtime.task import WAKEUP
-from uniform.actors.shared.log import COMPLAINT_INTERVAL_MS, unquoted
+from uniform.actors.shared.logger import COMPLAINT_INTERVAL_MS, unquoted
 from uniform.grammar.errors import UniformError, internal_error, no_such
 
 
@@ -44,7 +44,12 @@ class ChainActor(Actor):
         if type(message) is msg.Answer:
             self._resume(message.tag, message.outcomes[0], message.pause_ms)
         elif type(message) is msg.Batch:
-            job = Job(self, self._setup, message.bounds, message.trip or msg.Trip({}, {}))
+            job = Job(
+                self,
+                self._setup,
+                message.limits,
+                message.request_context or msg.RequestContext({}, {}),
+            )
             self._jobs += 1
             job.task.start(self._serve(job, message, sender))
         else:
@@ -56,26 +61,26 @@ class ChainActor(Actor):
                 self._resume(batch.tag, no_such("Table", batch.statements[0].table, ()))
             case PoisonMessage(poisonMessage=msg.Batch() as batch):
                 self._resume(batch.tag, internal_error())
-            case msg.Rewire():
-                self._rewire(message)
-            case msg.Tallies():
-                tallies = {name: msgspec.to_builtins(p.tally) for name, p in self._procs.items()}
-                self.send(sender, [report([tallies])])
-            case msg.Retire():
+            case msg.ConfigureChain():
+                self._configure(message)
+            case msg.GetStats():
+                stats = {name: msgspec.to_builtins(p.tally) for name, p in self._procs.items()}
+                self.send(sender, [report([stats])])
+            case msg.Stop():
                 self._retiring = True
                 self._exit_if_retired()
 
-    def _rewire(self, rewire: msg.Rewire) -> None:
-        self._clock: Callable[[], float] = rewire.clock
-        self._log = rewire.log
+    def _configure(self, configure: msg.ConfigureChain) -> None:
+        self._clock: Callable[[], float] = configure.clock
+        self._log = configure.log
         known, self._procs = self._procs, {}
-        for spec in rewire.procs:
+        for spec in configure.procs:
             proc = known.get(spec.name)
             if proc is None or proc.spec != spec:
-                proc = Proc(spec, proc.tally if proc else Tally())
+                proc = Proc(spec, proc.tally if proc else ProcStats())
             self._procs[spec.name] = proc
         enabled = [proc for proc in self._procs.values() if proc.options.enabled]
-        self._setup = Setup(rewire.table, enabled, rewire.routes)
+        self._setup = Setup(configure.table, enabled, configure.routes)
 
     async def _serve(self, job: Job, batch: msg.Batch, sender: ActorAddress) -> None:
         outcomes: list[Outcome]

@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from uniform.actors.chain.job import Job, Parcel
+from uniform.actors.chain.job import Job, Push
 from uniform.actors.chain.proc import Live, Proc
 from uniform.actors.messages.results import Partly, Written
 from uniform.grammar.errors import Code, UniformError
@@ -11,12 +11,12 @@ from uniform.grammar.limits import MAX_COPIES
 
 def not_yet_fired(job: Job, procs: list[Live]) -> list[Live]:
     """A proc does not act again on what came of its own work, which ends every cycle."""
-    fired = job.trip.fired
+    fired = job.request_context.fired
     return [each for each in procs if each.proc.name not in fired] if fired else procs
 
 
 async def mirror(job: Job, mirrors: list[Live], rows: list[bytes], other_ways: int) -> None:
-    """Each destination gets its copies in the order of the rows. Each copy is a parcel of its own,
+    """Each destination gets its copies in the order of the rows. Each copy is a push of its own,
     so that one that is refused does not take the others with it."""
     if len(mirrors) == 1 and mirrors[0].test is None and rows:
         proc = mirrors[0].proc
@@ -32,20 +32,20 @@ async def mirror(job: Job, mirrors: list[Live], rows: list[bytes], other_ways: i
             await send_on(job, proc, [[proc.changed(row)] for _, _, row in run], ways)
 
 
-async def send_on(job: Job, proc: Proc, parcels: list[Parcel], ways: int) -> list[Written]:
+async def send_on(job: Job, proc: Proc, pushes: list[Push], ways: int) -> list[Written]:
     """Write new rows to a proc's destination, and count and log those that it refuses."""
     # The ways that a row takes share its allowance, so no graph can double it at every table.
-    allowance, fired = job.trip.allowance // ways, (*job.trip.fired, proc.name)
+    branches, fired = job.request_context.branches // ways, (*job.request_context.fired, proc.name)
     outcomes: list[Written]
-    if allowance:
-        outcomes = await job.write_to(proc.dest, parcels, allowance, fired)
+    if branches:
+        outcomes = await job.write_to(proc.dest, pushes, branches, fired)
     else:
         cause = f"this row's mirrors branch more than {MAX_COPIES} ways"
-        outcomes = [UniformError(Code.LOOP, cause)] * len(parcels)
-    for parcel, outcome in zip(parcels, outcomes):
+        outcomes = [UniformError(Code.LOOP, cause)] * len(pushes)
+    for push, outcome in zip(pushes, outcomes):
         if type(outcome) is UniformError:
-            job.report(proc, outcome, len(parcel))
+            job.report(proc, outcome, len(push))
         elif type(outcome) is Partly:
-            job.report(proc, outcome.refusal, len(parcel) - outcome.count)
-    job.fired(proc, sum(map(len, parcels)))
+            job.report(proc, outcome.refusal, len(push) - outcome.count)
+    job.fired(proc, sum(map(len, pushes)))
     return outcomes

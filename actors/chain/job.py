@@ -11,8 +11,8 @@ from uniform.actors.messages import requests as msg
 from uniform.actors.messages.results import Appended, Outcome, Rows, Stored, Written
 from uniform.actors.messages.route import Route
 from uniform.actors.rows.documents import Intake
-from uniform.actors.runtime.pace import ROWS_PER_SLICE
 from uniform.actors.runtime.task import Task
+from uniform.actors.runtime.time_slice import ROWS_PER_SLICE
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, internal_error
 from uniform.grammar.limits import MAX_HOPS
@@ -21,7 +21,7 @@ from uniform.grammar.parsing.cases import CONNECTION, METADATA
 from uniform.grammar.predicates import compile_condition
 
 # The rows of one statement, which a table stores all or none of.
-Parcel = list[bytes]
+Push = list[bytes]
 
 
 class Setup:
@@ -62,15 +62,21 @@ class Services(Protocol):
 
 
 class Job:
-    def __init__(self, chain: Services, setup: Setup, bounds: msg.Bounds, trip: msg.Trip) -> None:
+    def __init__(
+        self,
+        chain: Services,
+        setup: Setup,
+        limits: msg.QueryLimits,
+        request_context: msg.RequestContext,
+    ) -> None:
         self.task = Task()
         self.pause_ms = 0
         # Set if its one row is on its way out of the table's buffer.
         self.buffer_receipt = b""
-        self.is_fleeting = False
-        self.setup, self.table, self.trip = setup, setup.table, trip
+        self.is_transient = False
+        self.setup, self.table, self.request_context = setup, setup.table, request_context
         self.report: Callable[[Proc, UniformError, int], None] = chain.report
-        self._chain, self._bounds = chain, bounds
+        self._chain, self._limits = chain, limits
         self._steps = 0
 
     async def step(self) -> None:
@@ -79,7 +85,7 @@ class Job:
         if self._steps % ROWS_PER_SLICE == 0:
             await self._chain.give_way(self)
 
-    def admit(self, values: list[bytes]) -> Parcel:
+    def admit(self, values: list[bytes]) -> Push:
         """Stamped here, so that a row and its copies share their u_id."""
         rows = []
         for row in self._chain.intake.admit(values, self._chain.now()):
@@ -112,7 +118,11 @@ class Job:
 
     async def _finds_a_row(self, case: st.Select, now: int) -> bool:
         if case.table in (METADATA, CONNECTION):
-            row = self.trip.metadata if case.table == METADATA else self.trip.connection
+            row = (
+                self.request_context.metadata
+                if case.table == METADATA
+                else self.request_context.connection
+            )
             return bool(row if case.where is None else compile_condition(case.where, now)(row))
         # Straight to the table: its own procs could ask about this one in turn.
         address = self.setup.routes[case.table].table
@@ -123,45 +133,55 @@ class Job:
 
     def ask_table(self, statement: st.TableStatement) -> Awaitable[Outcome]:
         address = self.setup.routes[self.table].table
-        return self._chain.call(self, address, msg.Batch([statement], self._bounds))
+        return self._chain.call(self, address, msg.Batch([statement], self._limits))
 
-    async def store(self, parcels: list[Parcel]) -> list[Written]:
+    async def store(self, pushes: list[Push]) -> list[Written]:
         if self.buffer_receipt:
-            [[row]] = parcels
+            [[row]] = pushes
             outcome = await self.ask_table(msg.Unbuffer(self.table, row, self.buffer_receipt))
             return [outcome] if type(outcome) is Stored else _written(outcome, 1)
         return _written(
-            await self.ask_table(msg.Append(self.table, parcels, self.is_fleeting)), len(parcels)
+            await self.ask_table(msg.Append(self.table, pushes, self.is_transient)), len(pushes)
         )
 
     # Other tables, through their own procs
 
     async def write_to(
-        self, table: str, parcels: list[Parcel], allowance: int, fired: tuple[str, ...]
+        self, table: str, pushes: list[Push], branches: int, fired: tuple[str, ...]
     ) -> list[Written]:
-        trip = self.trip
-        if len(trip.path) >= MAX_HOPS:
-            return [self._too_far(table)] * len(parcels)
-        trip = msg.Trip(trip.metadata, trip.connection, (*trip.path, self.table), fired, allowance)
+        request_context = self.request_context
+        if len(request_context.path) >= MAX_HOPS:
+            return [self._too_far(table)] * len(pushes)
+        request_context = msg.RequestContext(
+            request_context.metadata,
+            request_context.connection,
+            (*request_context.path, self.table),
+            fired,
+            branches,
+        )
         # A copy or a reply has a life of its own.
-        append = msg.Append(table, parcels, self.is_fleeting and not fired)
-        batch = msg.Batch([append], self._bounds, False, trip)
+        append = msg.Append(table, pushes, self.is_transient and not fired)
+        batch = msg.Batch([append], self._limits, False, request_context)
         outcome = await self._chain.call(self, self.setup.routes[table].writes, batch)
-        return _written(outcome, len(parcels))
+        return _written(outcome, len(pushes))
 
     async def read_from(self, table: str, read: msg.Read) -> Outcome:
-        if len(self.trip.path) >= MAX_HOPS:
+        if len(self.request_context.path) >= MAX_HOPS:
             return self._too_far(table)
-        trip = replace(self.trip, path=(*self.trip.path, self.table))
-        batch = msg.Batch([replace(read, table=table)], self._bounds, trip=trip)
+        request_context = replace(
+            self.request_context, path=(*self.request_context.path, self.table)
+        )
+        batch = msg.Batch(
+            [replace(read, table=table)], self._limits, request_context=request_context
+        )
         return await self._chain.call(self, self.setup.routes[table].reads, batch)
 
     def _too_far(self, table: str) -> UniformError:
-        shown = " -> ".join((*self.trip.path[:8], "...", table))
+        shown = " -> ".join((*self.request_context.path[:8], "...", table))
         return UniformError(Code.LOOP, f"refused after {MAX_HOPS} hops between tables: {shown}")
 
 
-def _written(outcome: Outcome, parcels: int) -> list[Written]:
+def _written(outcome: Outcome, pushes: int) -> list[Written]:
     if type(outcome) is Appended:
         return outcome.outcomes
-    return [outcome if isinstance(outcome, UniformError) else internal_error()] * parcels
+    return [outcome if isinstance(outcome, UniformError) else internal_error()] * pushes

@@ -12,7 +12,7 @@ from uniform.grammar.predicates import Predicate, compile_condition
 from uniform.grammar.values import from_json
 
 
-class Tally(Struct, rename="pascal"):
+class ProcStats(Struct, rename="pascal"):
     """Kept across an ALTER."""
 
     matched: int = 0
@@ -21,7 +21,7 @@ class Tally(Struct, rename="pascal"):
 
 
 class Proc:
-    def __init__(self, spec: procs.ProcSpec, tally: Tally) -> None:
+    def __init__(self, spec: procs.ProcSpec, tally: ProcStats) -> None:
         self.spec, self.tally = spec, tally
         self.name, self.kind, self.options = spec.name, spec.kind, spec.options
         self.dest = self.options.destination()

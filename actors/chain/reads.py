@@ -11,7 +11,7 @@ from uniform.actors.chain.job import Job
 from uniform.actors.chain.proc import Proc
 from uniform.actors.chain.writes import offline
 from uniform.actors.messages import requests as msg
-from uniform.actors.messages.results import Item, Loan, Outcome
+from uniform.actors.messages.results import Item, Outcome, Reservation
 from uniform.actors.rows.documents import with_columns, without_delay
 from uniform.actors.rows.keys import identity_of
 from uniform.grammar.errors import UniformError
@@ -25,7 +25,7 @@ _LAST_STAGES = (*_TRANSFORMS, "MIRROR_ON_READ")
 
 async def read(job: Job, request: msg.Read) -> Outcome:
     found = await _find(job, request)
-    if isinstance(found, Loan):
+    if isinstance(found, Reservation):
         found.recheck_ms = msg.least(found.recheck_ms, job.setup.recheck_ms)
     return found
 
@@ -39,12 +39,12 @@ async def _find(job: Job, request: msg.Read) -> Outcome:
     if read_only := await job.first("READ_ONLY"):
         request = replace(request, takes=False)
     found = await job.ask_table(request)
-    if not isinstance(found, Loan):
+    if not isinstance(found, Reservation):
         return found
     await _reduce(job, found)
     if not found.items:
         fallen_back = await _fall_back(job, request, found)
-        if not isinstance(fallen_back, Loan):
+        if not isinstance(fallen_back, Reservation):
             return fallen_back
         found = fallen_back
     for each in (await job.live("LONG_POLL"))[:1] if is_pop else ():
@@ -57,20 +57,20 @@ async def _find(job: Job, request: msg.Read) -> Outcome:
         # The mirror gets the rows as they are here, but only those that turn out to be delivered.
         before = {item.position: item.row for item in found.items}
         await _transform(job, found, before)
-        if found.lender:
+        if found.reserved_in:
             await _mirror(job, [before[item.position] for item in found.items])
     return found
 
 
 async def _patched(job: Job, proc: Proc | None, found: Outcome) -> Outcome:
-    if proc and isinstance(found, Loan):
+    if proc and isinstance(found, Reservation):
         for item in found.items:
             await job.step()
             item.row = proc.changed(item.row)
     return found
 
 
-async def _reduce(job: Job, found: Loan) -> None:
+async def _reduce(job: Job, found: Reservation) -> None:
     """What is left out of the items is consumed all the same."""
     for each in await job.live("READ_REDUCE"):
         options = each.proc.options
@@ -88,7 +88,7 @@ async def _reduce(job: Job, found: Loan) -> None:
         job.fired(each.proc, dropped)
 
 
-async def _fall_back(job: Job, request: msg.Read, empty: Loan) -> Outcome:
+async def _fall_back(job: Job, request: msg.Read, empty: Reservation) -> Outcome:
     # Two tables may fall back on each other, and being empty is then no error.
     been_empty = (*request.been_empty, job.table)
     if job.table in request.been_empty:
@@ -98,7 +98,7 @@ async def _fall_back(job: Job, request: msg.Read, empty: Loan) -> Outcome:
     found = await _patched(
         job, proc, await job.read_from(proc.dest, replace(request, been_empty=been_empty))
     )
-    if isinstance(found, Loan):
+    if isinstance(found, Reservation):
         found.sources = empty.sources | found.sources
     return found
 
@@ -108,7 +108,7 @@ async def _mirror(job: Job, rows: list[bytes]) -> None:
         await mirror(job, mirrors, list(map(without_delay, rows)), other_ways=0)
 
 
-async def _transform(job: Job, found: Loan, before: dict[int, bytes]) -> None:
+async def _transform(job: Job, found: Reservation, before: dict[int, bytes]) -> None:
     """A row that cannot be decoded is delivered as stored. Every ENCRYPT_ON_READ then applies to
     it, for its case may rest on the very columns that could not be decoded."""
     spoilt: set[int] = set()
@@ -119,7 +119,7 @@ async def _transform(job: Job, found: Loan, before: dict[int, bytes]) -> None:
             for at, item in enumerate(found.items):
                 await job.step()
                 if room < 0 and at > 0 and kind == "GUNZIP_ON_READ":
-                    found.spared += [later.position for later in found.items[at:]]
+                    found.unread += [later.position for later in found.items[at:]]
                     found.items = found.items[:at]
                     break
                 is_spoilt = item.position in spoilt

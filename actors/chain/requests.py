@@ -4,7 +4,7 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import cast
 
-from uniform.actors.chain.job import Job, Parcel
+from uniform.actors.chain.job import Job, Push
 from uniform.actors.chain.reads import read
 from uniform.actors.chain.writes import offline, unless_refused, write
 from uniform.actors.messages import requests as msg
@@ -16,37 +16,37 @@ from uniform.grammar.errors import Code, UniformError
 async def serve(job: Job, statements: list[st.TableStatement]) -> list[Outcome]:
     """A batch is a run of pushes, or any one statement."""
     if type(statements[0]) is st.Insert:
-        pushes = cast("list[st.Insert]", statements)
+        inserts = cast("list[st.Insert]", statements)
         outcomes = await unless_refused(
-            pushes, lambda push: job.admit(push.values), partial(_write_all, job)
+            inserts, lambda insert: job.admit(insert.values), partial(_write_all, job)
         )
         if Partly in map(type, outcomes):
-            return list(map(_as_told, outcomes, pushes))
+            return list(map(_as_told, outcomes, inserts))
         return cast("list[Outcome]", outcomes)
     return [await _serve_one(job, statements[0])]
 
 
-def _write_all(job: Job, parcels: list[Parcel]) -> Awaitable[list[Written]]:
-    return _write_each(job, parcels) if job.setup.one_at_a_time else write(job, 0, parcels)
+def _write_all(job: Job, pushes: list[Push]) -> Awaitable[list[Written]]:
+    return _write_each(job, pushes) if job.setup.one_at_a_time else write(job, 0, pushes)
 
 
-async def _write_each(job: Job, parcels: list[Parcel]) -> list[Written]:
-    return [(await write(job, 0, [parcel]))[0] for parcel in parcels]
+async def _write_each(job: Job, pushes: list[Push]) -> list[Written]:
+    return [(await write(job, 0, [push]))[0] for push in pushes]
 
 
-def _as_told(outcome: Written, push: st.Insert) -> Outcome:
+def _as_told(outcome: Written, insert: st.Insert) -> Outcome:
     if type(outcome) is not Partly:
         return cast(Outcome, outcome)
-    tally = f"the first {outcome.count} of {len(push.values)} rows were stored"
+    tally = f"the first {outcome.count} of {len(insert.values)} rows were stored"
     return UniformError(outcome.refusal.code, f"{outcome.refusal.cause}; {tally}")
 
 
 async def _serve_one(job: Job, statement: st.TableStatement) -> Outcome:
     match statement:
-        case msg.Append(_, parcels, is_fleeting):
+        case msg.Append(_, pushes, is_transient):
             # An automatic reply tells its client that the request is safe.
-            job.is_fleeting = is_fleeting and "AUTO_REPLY" not in job.setup.procs
-            return Appended(await _write_all(job, parcels))
+            job.is_transient = is_transient and "AUTO_REPLY" not in job.setup.procs
+            return Appended(await _write_all(job, pushes))
         case msg.Unbuffer(_, row, receipt):
             job.buffer_receipt = receipt
             passed = {"DEFLECT_WRITE", "BUFFER_CATCH"}.intersection(job.setup.write_stages)
@@ -60,11 +60,11 @@ async def _serve_one(job: Job, statement: st.TableStatement) -> Outcome:
                     job.fired(each.proc, 1)
                     return Paired(each.proc.dest, each.proc.changed(row))
             return Done()
-        case msg.Probe():
+        case msg.CheckPing():
             proc = await job.first("PING_OFFLINE")
             return UniformError(Code.OFFLINE, f"offline (proc {proc.name})") if proc else Done()
         # REDRIVE moves rows as they are stored, so it passes no stage; nor may it get round one.
-        case msg.Lend():
+        case msg.Reserve():
             for kind in ("READ_OFFLINE", "READ_ONLY", "ENCRYPT_ON_READ"):
                 for each in await job.live(kind):
                     return offline(job.table, "REDRIVE", each.proc)

@@ -1,7 +1,7 @@
 """The write stages.
 
-A stage takes the parcels of one or more statements, hands some or all of them `onward`, and gives
-an outcome for each. Whatever is stored of a parcel is its first rows, never a scattering.
+A stage takes the pushes of one or more statements, hands some or all of them `onward`, and gives
+an outcome for each. Whatever is stored of a push is its first rows, never a scattering.
 """
 
 from collections.abc import Awaitable, Callable, Iterator
@@ -10,9 +10,9 @@ from itertools import groupby, islice
 from typing import TypeAlias, TypeVar
 
 from uniform.actors.chain.copies import mirror, not_yet_fired, send_on
-from uniform.actors.chain.job import Job, Parcel
+from uniform.actors.chain.job import Job, Push
 from uniform.actors.chain.proc import Live, Proc
-from uniform.actors.messages.results import Mark, Partly, Stored, Written
+from uniform.actors.messages.results import FifoOutcome, Partly, Stored, Written
 from uniform.actors.rows.fifo_ids import with_content_id
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import LIMITS
@@ -20,48 +20,48 @@ from uniform.grammar.options.attributes import FIFO_SUFFIX
 from uniform.grammar.options.procs import AutoReplyOptions
 from uniform.grammar.values import from_json, to_json
 
-Onward: TypeAlias = Callable[[list[Parcel]], Awaitable[list[Written]]]
-Divert: TypeAlias = Callable[[Proc, list[Parcel]], Awaitable[list[Written]]]
-Stage: TypeAlias = Callable[[Job, list[Live], list[Parcel], Onward], Awaitable[list[Written]]]
+Onward: TypeAlias = Callable[[list[Push]], Awaitable[list[Written]]]
+Divert: TypeAlias = Callable[[Proc, list[Push]], Awaitable[list[Written]]]
+Stage: TypeAlias = Callable[[Job, list[Live], list[Push], Onward], Awaitable[list[Written]]]
 Given = TypeVar("Given")
 
 
-def write(job: Job, stage: int, parcels: list[Parcel]) -> Awaitable[list[Written]]:
+def write(job: Job, stage: int, pushes: list[Push]) -> Awaitable[list[Written]]:
     """From this stage on. A stage that has nothing to do afterwards returns what the next one
     gave it, unawaited, since every coroutine between a job and its answer costs time."""
     stages = job.setup.write_stages
     if stage == len(stages):
-        return job.store(parcels)
+        return job.store(pushes)
     kind, onward = stages[stage], partial(write, job, stage + 1)
     if procs := job.setup.steady.get(kind):
-        return STAGES[kind](job, procs, parcels, onward)
-    return _if_any_are_live(job, kind, parcels, onward)
+        return STAGES[kind](job, procs, pushes, onward)
+    return _if_any_are_live(job, kind, pushes, onward)
 
 
 async def _if_any_are_live(
-    job: Job, kind: str, parcels: list[Parcel], onward: Onward
+    job: Job, kind: str, pushes: list[Push], onward: Onward
 ) -> list[Written]:
     procs = await job.live(kind)
-    return await (STAGES[kind](job, procs, parcels, onward) if procs else onward(parcels))
+    return await (STAGES[kind](job, procs, pushes, onward) if procs else onward(pushes))
 
 
 def unless_refused(
-    given: list[Given], prepare: Callable[[Given], Parcel], onward: Onward
+    given: list[Given], prepare: Callable[[Given], Push], onward: Onward
 ) -> Awaitable[list[Written]]:
-    """Hand on the parcels for which `prepare` does not raise."""
-    parcels, refusals = [], []
+    """Hand on the pushes for which `prepare` does not raise."""
+    pushes, refusals = [], []
     for at, each in enumerate(given):
         try:
-            parcels.append(prepare(each))
+            pushes.append(prepare(each))
         except UniformError as refusal:
             refusals.append((at, refusal.with_traceback(None)))
-    return _among_refusals(parcels, refusals, onward) if refusals else onward(parcels)
+    return _among_refusals(pushes, refusals, onward) if refusals else onward(pushes)
 
 
 async def _among_refusals(
-    parcels: list[Parcel], refusals: list[tuple[int, UniformError]], onward: Onward
+    pushes: list[Push], refusals: list[tuple[int, UniformError]], onward: Onward
 ) -> list[Written]:
-    outcomes = await onward(parcels) if parcels else []
+    outcomes = await onward(pushes) if pushes else []
     for at, refusal in refusals:
         outcomes.insert(at, refusal)
     return outcomes
@@ -71,22 +71,24 @@ async def _among_refusals(
 
 
 def _deflect(
-    job: Job, procs: list[Live], parcels: list[Parcel], onward: Onward
+    job: Job, procs: list[Live], pushes: list[Push], onward: Onward
 ) -> Awaitable[list[Written]]:
-    return _fork(procs, parcels, partial(_move, job, job.trip.allowance), onward)
+    return _fork(procs, pushes, partial(_move, job, job.request_context.branches), onward)
 
 
 async def _overflow(
-    job: Job, procs: list[Live], parcels: list[Parcel], onward: Onward
+    job: Job, procs: list[Live], pushes: list[Push], onward: Onward
 ) -> list[Written]:
-    outcomes = await onward(parcels)
+    outcomes = await onward(pushes)
     for at, outcome in enumerate(outcomes):
         if isinstance(outcome, UniformError) and outcome.code is Code.TABLE_FULL:
             divert = partial(
-                _move, job, job.trip.allowance // (1 + _has(job, "MIRROR_WRITE", "AUTO_REPLY"))
+                _move,
+                job,
+                job.request_context.branches // (1 + _has(job, "MIRROR_WRITE", "AUTO_REPLY")),
             )
             # Rows that no proc takes get another try, as without the others they may now fit.
-            [outcomes[at]] = await _fork(procs, [parcels[at]], divert, onward)
+            [outcomes[at]] = await _fork(procs, [pushes[at]], divert, onward)
             # Tables that overflow into each other: to the client, they are simply full.
             if isinstance(last := outcomes[at], UniformError) and last.code is Code.LOOP:
                 outcomes[at] = UniformError(Code.TABLE_FULL, f"Table full: {last.cause}")
@@ -97,64 +99,64 @@ def _has(job: Job, *kinds: str) -> bool:
     return not job.setup.procs.keys().isdisjoint(kinds)
 
 
-async def _move(job: Job, allowance: int, proc: Proc, parcels: list[Parcel]) -> list[Written]:
+async def _move(job: Job, branches: int, proc: Proc, pushes: list[Push]) -> list[Written]:
     outcomes = await job.write_to(
-        proc.dest, list(map(proc.changed_all, parcels)), allowance, job.trip.fired
+        proc.dest, list(map(proc.changed_all, pushes)), branches, job.request_context.fired
     )
-    for parcel, outcome in zip(parcels, outcomes):
+    for push, outcome in zip(pushes, outcomes):
         if type(outcome) is not Stored:
-            proc.tally.failed += len(parcel) - _stored_count(outcome)
-    job.fired(proc, sum(map(len, parcels)))
+            proc.tally.failed += len(push) - _stored_count(outcome)
+    job.fired(proc, sum(map(len, pushes)))
     return outcomes
 
 
 def _fork(
-    procs: list[Live], parcels: list[Parcel], divert: Divert, onward: Onward
+    procs: list[Live], pushes: list[Push], divert: Divert, onward: Onward
 ) -> Awaitable[list[Written]]:
     """Each row goes to the first proc that it matches, or onward, strictly in the order given."""
     ways: list[Proc | None] = []
-    for parcel in parcels:
-        for row in parcel:
+    for push in pushes:
+        for row in push:
             for each in procs:
                 if each.matches(row):
                     ways.append(each.proc)
                     break
             else:
                 ways.append(None)
-    return _each_its_way(parcels, iter(ways), divert, onward) if any(ways) else onward(parcels)
+    return _each_its_way(pushes, iter(ways), divert, onward) if any(ways) else onward(pushes)
 
 
 async def _each_its_way(
-    parcels: list[Parcel], row_ways: Iterator[Proc | None], divert: Divert, onward: Onward
+    pushes: list[Push], row_ways: Iterator[Proc | None], divert: Divert, onward: Onward
 ) -> list[Written]:
-    def send(way: Proc | None, some: list[Parcel]) -> Awaitable[list[Written]]:
+    def send(way: Proc | None, some: list[Push]) -> Awaitable[list[Written]]:
         return onward(some) if way is None else divert(way, some)
 
     outcomes: list[Written] = []
-    together: list[Parcel] = []
+    together: list[Push] = []
     their_way = None
-    for parcel in parcels:
-        ways = list(islice(row_ways, len(parcel)))
+    for push in pushes:
+        ways = list(islice(row_ways, len(push)))
         whole = ways.count(ways[0]) == len(ways)
         if together and not (whole and ways[0] is their_way):
             outcomes += await send(their_way, together)
             together = []
         if whole:
-            together.append(parcel)
+            together.append(push)
             their_way = ways[0]
         else:
-            outcomes.append(await _in_pieces(parcel, ways, send))
+            outcomes.append(await _in_pieces(push, ways, send))
     return outcomes + await send(their_way, together) if together else outcomes
 
 
 async def _in_pieces(
-    parcel: Parcel,
+    push: Push,
     ways: list[Proc | None],
-    send: Callable[[Proc | None, list[Parcel]], Awaitable[list[Written]]],
+    send: Callable[[Proc | None, list[Push]], Awaitable[list[Written]]],
 ) -> Written:
-    stored, marks = 0, list[Mark | None]()
+    stored, marks = 0, list[FifoOutcome | None]()
     for way, run in groupby(ways):
-        [outcome] = await send(way, [parcel[stored : stored + len(list(run))]])
+        [outcome] = await send(way, [push[stored : stored + len(list(run))]])
         stored += _stored_count(outcome)
         if not isinstance(outcome, Stored):
             refusal = outcome.refusal if isinstance(outcome, Partly) else outcome
@@ -172,16 +174,16 @@ def _stored_count(outcome: Written) -> int:
 
 
 def _offline(
-    job: Job, procs: list[Live], parcels: list[Parcel], onward: Onward
+    job: Job, procs: list[Live], pushes: list[Push], onward: Onward
 ) -> Awaitable[list[Written]]:
-    def check(parcel: Parcel) -> Parcel:
+    def check(push: Push) -> Push:
         for each in procs:
-            if any(map(each.matches, parcel)):
+            if any(map(each.matches, push)):
                 job.fired(each.proc, 1)
                 raise offline(job.table, "writes", each.proc)
-        return parcel
+        return push
 
-    return unless_refused(parcels, check, onward)
+    return unless_refused(pushes, check, onward)
 
 
 def offline(table: str, what: str, proc: Proc) -> UniformError:
@@ -189,13 +191,13 @@ def offline(table: str, what: str, proc: Proc) -> UniformError:
 
 
 async def _transform(
-    job: Job, procs: list[Live], parcels: list[Parcel], onward: Onward
+    job: Job, procs: list[Live], pushes: list[Push], onward: Onward
 ) -> list[Written]:
     counts = dict.fromkeys((each.proc for each in procs), 0)
 
-    def change(parcel: Parcel) -> Parcel:
+    def change(push: Push) -> Push:
         rows, size = [], 0
-        for row in parcel:
+        for row in push:
             for each in procs:
                 if each.matches(row):
                     counts[each.proc] += 1
@@ -205,7 +207,7 @@ async def _transform(
                 raise UniformError(Code.TOO_LARGE, "these rows grow too large; send fewer at once")
         return rows
 
-    outcomes = await unless_refused(parcels, change, onward)
+    outcomes = await unless_refused(pushes, change, onward)
     for proc, count in counts.items():
         job.fired(proc, count)
     return outcomes
@@ -226,21 +228,19 @@ def _changed_for_storing(job: Job, proc: Proc, row: bytes) -> bytes:
 # write that is refused and tried again leaves no trace of its first try.
 
 
-async def _mirror(
-    job: Job, procs: list[Live], parcels: list[Parcel], onward: Onward
-) -> list[Written]:
-    outcomes = await onward(parcels)
+async def _mirror(job: Job, procs: list[Live], pushes: list[Push], onward: Onward) -> list[Written]:
+    outcomes = await onward(pushes)
     other_ways = int("AUTO_REPLY" in job.setup.procs)
     if "DEFLECT_WRITE_ON_FULL_TABLE" in job.setup.procs:
         other_ways += any(type(each) is not Stored or each.table != job.table for each in outcomes)
-    await mirror(job, not_yet_fired(job, procs), _stored_rows(parcels, outcomes), other_ways)
+    await mirror(job, not_yet_fired(job, procs), _stored_rows(pushes, outcomes), other_ways)
     return outcomes
 
 
 async def _auto_reply(
-    job: Job, procs: list[Live], parcels: list[Parcel], onward: Onward
+    job: Job, procs: list[Live], pushes: list[Push], onward: Onward
 ) -> list[Written]:
-    async def answer(proc: Proc, requests: list[Parcel]) -> list[Written]:
+    async def answer(proc: Proc, requests: list[Push]) -> list[Written]:
         options = proc.options
         assert isinstance(options, AutoReplyOptions)
         ways = 1 + _has(job, "MIRROR_WRITE", "DEFLECT_WRITE_ON_FULL_TABLE")
@@ -258,18 +258,18 @@ async def _auto_reply(
             await send_on(job, proc, [[reply_to(row)] for row in stored], ways)
         return outcomes
 
-    return await _fork(not_yet_fired(job, procs), parcels, answer, onward)
+    return await _fork(not_yet_fired(job, procs), pushes, answer, onward)
 
 
-def _stored_rows(parcels: list[Parcel], outcomes: list[Written]) -> list[bytes]:
+def _stored_rows(pushes: list[Push], outcomes: list[Written]) -> list[bytes]:
     rows: list[bytes] = []
-    for parcel, outcome in zip(parcels, outcomes):
+    for push, outcome in zip(pushes, outcomes):
         if type(outcome) is not Stored:
-            rows += parcel[: _stored_count(outcome)]
+            rows += push[: _stored_count(outcome)]
         elif outcome.marks is None:
-            rows += parcel
+            rows += push
         else:
-            rows += [row for row, m in zip(parcel, outcome.marks) if not (m and m.is_duplicate)]
+            rows += [row for row, m in zip(push, outcome.marks) if not (m and m.is_duplicate)]
     return rows
 
 

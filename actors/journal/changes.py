@@ -38,10 +38,10 @@ class Held(Struct, tag=2, array_like=True, gc=False):
 
 
 class Cleared(Struct, tag=3, array_like=True):
-    spared: list[Key]
+    kept: list[Key]
 
 
-class Seen(Struct, tag=4, array_like=True, gc=False):
+class DedupEntry(Struct, tag=4, array_like=True, gc=False):
     """A FIFO table has had this row, and drops its duplicates until then."""
 
     group: str
@@ -58,6 +58,6 @@ class Keyed(Struct, tag=5, array_like=True):
 
 
 # Bytes are an entry that was added or, if no longer than a Key, one that has gone.
-Change: TypeAlias = bytes | Defined | Dropped | Held | Cleared | Seen | Keyed
+Change: TypeAlias = bytes | Defined | Dropped | Held | Cleared | DedupEntry | Keyed
 # A table's number, or its negative for the table's buffer, and what became of it.
 Changes: TypeAlias = tuple[int, list[Change]]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from uniform.actors.journal import frames
 from uniform.actors.journal.changes import Change
-from uniform.actors.journal.images import Images
+from uniform.actors.journal.replay import Replay
 
 _NUMBERED = re.compile(r"([0-9]{8,})\.(journal|snapshot|unfinished)")
 _OTHERS = ("lock", "reserve", "admin.sock")
@@ -59,9 +59,9 @@ class Folder:
         names += [name_of(number, "journal") for number in range(first, last + 1)]
         return [self.path / name for name in names]
 
-    def load(self) -> Images:
+    def load(self) -> Replay:
         """Raises FolderError, and has then changed nothing."""
-        images, files, unused = Images(), self.live_files(), []
+        images, files, unused = Replay(), self.live_files(), []
         # A file that was begun and never written to says nothing of how the one before it ended.
         while len(files) > 1 and files[-2].suffix == ".journal" and _is_unused(files[-1]):
             unused.append(files.pop())
@@ -139,7 +139,7 @@ def _is_unused(path: Path) -> bool:
         return False
 
 
-def _replay(path: Path, images: Images) -> None:
+def _replay(path: Path, images: Replay) -> None:
     with path.open("rb") as file:
         frames.read_opening(file)
         size, is_complete = path.stat().st_size, False

@@ -24,7 +24,7 @@ from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import MIB
 
 # To whom, what, and from whom.
-Letter: TypeAlias = tuple[ActorAddress, object, ActorAddress]
+PendingReply: TypeAlias = tuple[ActorAddress, object, ActorAddress]
 
 # The reserve has this much for each row that is held, so that a full disk can be drained. It is
 # enough for a lease and an ACK, each in a record of its own.
@@ -58,10 +58,10 @@ class Journal:
         self.may_block = True
         self._base, self._log, self._syncs_always = base, log, syncs_always
         self._cell = base.endpoint(lambda message, sender: self.commit())
-        base.christen(self._cell.address, "journal")
+        base.set_name(self._cell.address, "journal")
         self._changes: list[tuple[int, list[Change] | Raw]] = []
-        self._unwritten: list[Letter] = []
-        self._unsynced: list[Letter] = []
+        self._unwritten: list[PendingReply] = []
+        self._unsynced: list[PendingReply] = []
         self._claimed = 0
         # No less than it would take to drain the tables. Counting rows at each claim would be slow.
         self._owed = 0
@@ -89,7 +89,9 @@ class Journal:
         While writes are held back, so are the replies that would let any row move."""
         return not self._changes or self._covered is not None
 
-    def record(self, table: int, changes: list[Change] | Raw, letter: Letter | None = None) -> None:
+    def record(
+        self, table: int, changes: list[Change] | Raw, letter: PendingReply | None = None
+    ) -> None:
         if not self._changes:
             self._cell.actor_send(self._cell.address, _COMMIT)
         self._changes.append((table, changes))
@@ -147,7 +149,7 @@ class Journal:
             self._review()
         self._release(letters)
 
-    def _release(self, letters: list[Letter]) -> None:
+    def _release(self, letters: list[PendingReply]) -> None:
         if self._syncs_always:
             self._unsynced += letters
             self.sync()
@@ -182,7 +184,7 @@ class Journal:
         else:
             self.syncs.call(job).addBoth(after)
 
-    def lend(self, size: int) -> None:
+    def reserve(self, size: int) -> None:
         """Gives some of the reserve to a snapshot, and takes none back until that has ended."""
         self.writer.reserve(self.writer.reserved - size)
         self._has_lent = True
@@ -249,7 +251,9 @@ class Journal:
         if with_folder:
             sync_folder(self.folder.path)
 
-    def _after_sync(self, number: int, letters: list[Letter], failure: Failure | None) -> None:
+    def _after_sync(
+        self, number: int, letters: list[PendingReply], failure: Failure | None
+    ) -> None:
         self._is_syncing = False
         if failure:
             self._unsynced[:0] = letters

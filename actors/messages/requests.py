@@ -15,7 +15,7 @@ from uniform.grammar.statements import CatalogStatement, Count, Query, Range, Se
 from uniform.grammar.values import Fields
 
 
-class Bounds(Struct, frozen=True):
+class QueryLimits(Struct, frozen=True):
     """What a server and a session impose on a query. None means no limit."""
 
     limit: int | None = None
@@ -24,12 +24,12 @@ class Bounds(Struct, frozen=True):
     hung_up: bool = False
 
     @classmethod
-    def of(cls, force_limit: int, force_offset: int, max_scan_time_ms: int) -> "Bounds":
+    def of(cls, force_limit: int, force_offset: int, max_scan_time_ms: int) -> "QueryLimits":
         limit = None if force_limit < 0 else force_limit
         return cls(limit, max(force_offset, 0), max_scan_time_ms or None)
 
-    def within(self, other: "Bounds") -> "Bounds":
-        return Bounds(
+    def within(self, other: "QueryLimits") -> "QueryLimits":
+        return QueryLimits(
             least(self.limit, other.limit),
             max(self.offset, other.offset),
             least(self.scan_ms, other.scan_ms),
@@ -41,13 +41,13 @@ def least(first: int | None, second: int | None) -> int | None:
     return second if first is None or (second is not None and second < first) else first
 
 
-UNBOUNDED = Bounds()
+NO_LIMITS = QueryLimits()
 
 
 # To a table.
 
 
-class Trip(Struct, frozen=True):
+class RequestContext(Struct, frozen=True):
     """Whose request it is, for procs to ask about, and where it has been."""
 
     metadata: Fields
@@ -55,7 +55,7 @@ class Trip(Struct, frozen=True):
     path: tuple[str, ...] = ()
     # The mirrors and replies that led here, and how many ways they may still branch.
     fired: tuple[str, ...] = ()
-    allowance: int = MAX_COPIES
+    branches: int = MAX_COPIES
 
 
 class Batch(Struct, gc=False):
@@ -66,15 +66,15 @@ class Batch(Struct, gc=False):
     """
 
     statements: list[TableStatement]
-    bounds: Bounds = UNBOUNDED
+    limits: QueryLimits = NO_LIMITS
     whole: bool = False
-    trip: Trip | None = None
+    request_context: RequestContext | None = None
     tag: int = 0
     # It must share a journal write with batches for other tables, so nothing may pause before it.
     is_urgent: bool = False
 
 
-class Recall(Struct, frozen=True):
+class Cancel(Struct, frozen=True):
     """The sender's client has hung up, so a batch that a long job holds up must take no rows."""
 
 
@@ -87,7 +87,7 @@ class Answer(Struct, gc=False):
 
 
 # Who has rows on loan: a session's number, and the table that it asked.
-Mover: TypeAlias = tuple[int, str]
+ReservationKey: TypeAlias = tuple[int, str]
 
 
 class Wait(Struct, frozen=True):
@@ -95,9 +95,9 @@ class Wait(Struct, frozen=True):
 
     waiter: int
     select: Select
-    bounds: Bounds = UNBOUNDED
+    limits: QueryLimits = NO_LIMITS
     # If given, the rows are only set aside for a Read.
-    mover: Mover | None = None
+    reservation_key: ReservationKey | None = None
 
 
 class Withdraw(Struct, frozen=True):
@@ -134,21 +134,21 @@ class Room(Struct, frozen=True):
 # From a session that moves rows, sent in a batch like any statement.
 
 
-class Lend(TableStatement, frozen=True):
+class Reserve(TableStatement, frozen=True):
     """Hide the rows that match and return them, until the same mover settles."""
 
     query: Query
-    mover: Mover
+    reservation_key: ReservationKey
 
 
 class MoveIn(TableStatement, frozen=True):
     rows: list[bytes]
 
 
-class Settle(TableStatement, frozen=True):
+class Finish(TableStatement, frozen=True):
     """A lent row is consumed (True), leased under a receipt, or put back (False, or no fate)."""
 
-    mover: Mover
+    reservation_key: ReservationKey
     fates: list[bool | bytes]
     lease_ms: int = 0
     redriven: bool = False
@@ -158,11 +158,11 @@ class Settle(TableStatement, frozen=True):
 
 
 class Append(TableStatement, frozen=True):
-    """Rows that have been checked and stamped. Each parcel is stored whole or not at all."""
+    """Rows that have been checked and stamped. Each push is stored whole or not at all."""
 
-    parcels: list[list[bytes]]
+    pushes: list[list[bytes]]
     # A client is waiting on this very row, so after a crash it would be of no use.
-    is_fleeting: bool = False
+    is_transient: bool = False
 
 
 class Unbuffer(TableStatement, frozen=True):
@@ -176,7 +176,7 @@ class Read(TableStatement, frozen=True):
     """Answered with a Loan or, for a count, a number."""
 
     query: Select | Count | Range
-    mover: Mover
+    reservation_key: ReservationKey
     takes: bool
     been_empty: tuple[str, ...] = ()
 
@@ -184,7 +184,7 @@ class Read(TableStatement, frozen=True):
 # For SQS.
 
 
-class Retime(TableStatement, frozen=True):
+class ChangeVisibility(TableStatement, frozen=True):
     """Each receipt with the milliseconds to hide its row for, or None to delete it."""
 
     changes: list[tuple[bytes, int | None]]
@@ -221,11 +221,11 @@ class Retract(TableStatement, frozen=True):
 # To a chain, and the last two also to a worker.
 
 
-class Probe(TableStatement, frozen=True):
+class CheckPing(TableStatement, frozen=True):
     """Asks whether PING is to fail."""
 
 
-class Rewire(Struct, frozen=True):
+class ConfigureChain(Struct, frozen=True):
     table: str
     procs: list[ProcSpec]
     routes: dict[str, Route]
@@ -233,18 +233,18 @@ class Rewire(Struct, frozen=True):
     log: ActorAddress | None = None
 
 
-class Tallies(Struct, frozen=True):
+class GetStats(Struct, frozen=True):
     """Answered with one row: a worker's counters, or a chain's by proc."""
 
 
-class Retire(Struct, frozen=True):
+class Stop(Struct, frozen=True):
     """Exit once the work in hand is done."""
 
 
 # From a playbook to the catalog.
 
 
-class StopSparing(CatalogStatement, frozen=True):
+class ResumeExpiry(CatalogStatement, frozen=True):
     """These restored tables have the options that the playbook means them to have."""
 
     tables: list[str]
@@ -273,7 +273,7 @@ class RemoveIndex(TableStatement, frozen=True):
     name: str
 
 
-class Pose(TableStatement, frozen=True):
+class TakeSnapshot(TableStatement, frozen=True):
     """Answered with a Portrait."""
 
 

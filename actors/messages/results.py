@@ -29,7 +29,7 @@ class Scalar(Struct, gc=False):
         return report([{self.label: self.value}])
 
 
-class Mark(Struct, gc=False):
+class FifoOutcome(Struct, gc=False):
     """What a FIFO table made of a row. For a duplicate, which it dropped, it tells of the first."""
 
     row_id: str
@@ -43,7 +43,7 @@ class Stored(Struct, gc=False):
     count: int
     length: int
     table: str = ""
-    marks: Sequence[Mark | None] | None = None
+    marks: Sequence[FifoOutcome | None] | None = None
 
 
 class Affected(Struct, gc=False):
@@ -78,19 +78,19 @@ class Item(Struct, gc=False):
     last_receipt: bytes = b""
 
 
-class Loan(Struct):
-    """The rows of a read through procs. Unless it only looked, `lender` has `size` set aside."""
+class Reservation(Struct):
+    """The rows of a read through procs. If it takes them, `size` are reserved in one table."""
 
     items: list[Item]
     # The tables that were tried, and whether a row there would be taken or only looked at.
     sources: dict[str, bool]
-    lender: str = ""
+    reserved_in: str = ""
     size: int = 0
     poll_ms: int | None = None
     # How often a reader that waits must ask again.
     recheck_ms: int | None = None
     # The positions of rows that go back to the table unread.
-    spared: list[int] = field(default_factory=list)
+    unread: list[int] = field(default_factory=list)
 
 
 class Paired(Struct):
@@ -104,31 +104,41 @@ class Moved(Struct):
     refusals: list[UniformError | None]
 
 
-class Portrait(Struct):
+class TableSnapshot(Struct):
     """All that a snapshot needs of a table."""
 
     entries: list[bytes]
     rest: list[Change]
 
 
-class Standing(IntEnum):
+class ReceiptStatus(IntEnum):
     """What a table knew of a receipt, in rising order."""
 
     UNKNOWN = 0
     TOO_LATE = 1
-    HONOURED = 2
+    ACCEPTED = 2
 
 
 # The usual one, which is slow to look up in its class.
-HONOURED = Standing.HONOURED
+ACCEPTED = ReceiptStatus.ACCEPTED
 
 
-class Retimed(Struct):
-    standings: list[Standing]
+class ReceiptStatuses(Struct):
+    statuses: list[ReceiptStatus]
 
 
 Result: TypeAlias = (
-    Rows | Scalar | Stored | Affected | Done | Appended | Loan | Paired | Moved | Retimed | Portrait
+    Rows
+    | Scalar
+    | Stored
+    | Affected
+    | Done
+    | Appended
+    | Reservation
+    | Paired
+    | Moved
+    | ReceiptStatuses
+    | TableSnapshot
 )
 Outcome: TypeAlias = Result | UniformError
 

@@ -16,7 +16,7 @@ class Route(Struct, frozen=True):
     has_read_procs: bool = False
     procs: tuple[ProcSpec, ...] = ()
     # The other tables from which a read of this one can come, and so its receipts.
-    lenders: tuple[str, ...] = ()
+    read_sources: tuple[str, ...] = ()
     is_buffer: bool = False
     # How long an empty pop waits of its own accord, as one from a buffer does.
     poll_ms: int = 0

@@ -110,11 +110,11 @@ def place(row: bytes, now: int) -> Admitted:
     return _placed(row, fields, _due(fields, now))
 
 
-def place_fleeting(rows: list[bytes], now: int) -> list[Admitted]:
+def place_transient(rows: list[bytes], now: int) -> list[Admitted]:
     placed = [
         p if isinstance(p := place(row, now), Placed) else Placed(p, USUAL_PRIORITY) for row in rows
     ]
-    return [replace(each, is_fleeting=True) for each in placed]
+    return [replace(each, is_transient=True) for each in placed]
 
 
 def readmit(row: bytes) -> Placed:

@@ -22,7 +22,7 @@ HEADER_SIZE: Final = _HEADER.size
 KEY_SIZE: Final = 9
 TICKET_SHIFT: Final = 20
 # Set in the lane number of a row that is not journalled.
-FLEETING: Final = 1 << 63
+TRANSIENT: Final = 1 << 63
 pack_header: Final = _HEADER.pack
 read_header: Final = _HEADER.unpack_from
 
@@ -48,5 +48,5 @@ def ready_since(entry: Entry) -> int:
     return ticket >> TICKET_SHIFT
 
 
-def is_fleeting(entry: Entry) -> bool:
+def is_transient(entry: Entry) -> bool:
     return entry[KEY_SIZE] >= 0x80

@@ -10,7 +10,7 @@ class Placed(Struct, gc=False):
     priority: int
     due: int = 0
     has_group: bool = False
-    is_fleeting: bool = False
+    is_transient: bool = False
 
 
 class Hold(Struct, gc=False):

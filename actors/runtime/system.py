@@ -24,25 +24,25 @@ from twisted.internet.interfaces import IDelayedCall, IReactorTime
 
 Receiver: TypeAlias = Callable[[Any, ActorAddress], None]
 # Told of each message once it is handled, and of when that began.
-Watcher: TypeAlias = Callable[["Cell", Any, ActorAddress, float], None]
+Watcher: TypeAlias = Callable[["ActorCell", Any, ActorAddress, float], None]
 
 TURN_SECONDS: Final = 0.005
 
 
-class Cell:
+class ActorCell:
     """One address: an actor's, or that of code outside the system that wants replies.
 
     The camel-case methods and `actor_send` are what `thespian.actors.Actor` calls.
     """
 
     def __init__(
-        self, base: "ReactorBase", number: int, receive: Receiver, parent: "Cell | None"
+        self, base: "ReactorBase", number: int, receive: Receiver, parent: "ActorCell | None"
     ) -> None:
         self.number = number
         self.address = ActorAddress(number)
         self.receive = receive
         self.parent = parent
-        self.children: dict[int, Cell] = {}
+        self.children: dict[int, ActorCell] = {}
         self.timers: set[IDelayedCall] = set()
         self.kind = self.name = ""
         self.handled = self.errors = 0
@@ -99,31 +99,31 @@ class ReactorBase:
 
     def __init__(self, clock: IReactorTime, report_failure: Callable[[str], None]) -> None:
         self.clock = clock
-        self.cells: dict[int, Cell] = {}
+        self.cells: dict[int, ActorCell] = {}
         self.queue: deque[tuple[ActorAddress, object, ActorAddress]] = deque()
         self.scheduled = False
         self._report_failure = report_failure
         self._numbers = count()
         self._outside = self.endpoint(lambda message, sender: None)
-        self.christen(self._outside.address, "system")
+        self.set_name(self._outside.address, "system")
 
-    def christen(self, address: ActorAddress, kind: str, name: str = "") -> None:
+    def set_name(self, address: ActorAddress, kind: str, name: str = "") -> None:
         cell = self.cells[address.addressDetails]
         cell.kind, cell.name = kind, name or kind
 
-    def endpoint(self, receive: Receiver, parent: Cell | None = None) -> Cell:
-        cell = Cell(self, next(self._numbers), receive, parent)
+    def endpoint(self, receive: Receiver, parent: ActorCell | None = None) -> ActorCell:
+        cell = ActorCell(self, next(self._numbers), receive, parent)
         self.cells[cell.number] = cell
         if parent:
             parent.children[cell.number] = cell
         return cell
 
-    def spawn(self, actor_class: type[Actor], parent: Cell) -> ActorAddress:
+    def spawn(self, actor_class: type[Actor], parent: ActorCell) -> ActorAddress:
         actor: Any = actor_class()
         actor._myRef = cell = self.endpoint(actor.receiveMessage, parent)
         return cell.address
 
-    def retire(self, cell: Cell) -> None:
+    def retire(self, cell: ActorCell) -> None:
         if self.cells.pop(cell.number, None) is None:
             return
         while cell.timers:

@@ -6,7 +6,7 @@ from typing import Any, Final, TypeVar
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
-Answer = TypeVar("Answer")
+T = TypeVar("T")
 
 
 # Await this to suspend until the task is woken. Any event may do that, so wait in a loop.
@@ -33,8 +33,8 @@ class Task:
                 return
             self._parked = job
 
-    async def until(self, work: Deferred[Answer]) -> Answer:
-        outcomes: list[Answer | Failure] = []
+    async def until(self, work: Deferred[T]) -> T:
+        outcomes: list[T | Failure] = []
         work.addBoth(outcomes.append).addCallback(lambda _: self.wake())
         while not outcomes:
             await WAKEUP

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from twisted.internet.defer import Deferred
 
-Answer = TypeVar("Answer")
+T = TypeVar("T")
 
 
 class Threads:
@@ -29,13 +29,11 @@ class Threads:
             Thread(target=self._work, daemon=True).start()
         self._queue.put(job)
 
-    def call(
-        self, job: Callable[[], Answer], abort: Callable[[], None] = lambda: None
-    ) -> Deferred[Answer]:
+    def call(self, job: Callable[[], T], abort: Callable[[], None] = lambda: None) -> Deferred[T]:
         """Cancelling drops a job that has not begun. `abort` is to unblock one that has."""
         waiting = [job]
 
-        def cancel(_: Deferred[Answer]) -> None:
+        def cancel(_: Deferred[T]) -> None:
             waiting.clear()
             abort()
 
@@ -50,7 +48,7 @@ class Threads:
             except Exception as failure:
                 self._reactor.callFromThread(settle, answer.errback, failure)
 
-        answer: Deferred[Answer] = Deferred(cancel)
+        answer: Deferred[T] = Deferred(cancel)
         self.post(in_thread)
         return answer
 

@@ -34,7 +34,7 @@ async def exchange(session: Session, table: str, request: Fields) -> Exchange:
         paired = await session.ask(route.writes, msg.Pair(table, row))
         if isinstance(paired, Paired):
             return await _converse(session, table, paired)
-    _stored_in(await session.run_prompt([msg.Append(table, [[row]])]))
+    _stored_in(await session.run_batch([msg.Append(table, [[row]])]))
     return Exchange(request_id)
 
 
@@ -48,22 +48,22 @@ def _stored_in(answers: list[Outcome]) -> Stored:
 
 async def _converse(session: Session, table: str, paired: Paired) -> Exchange:
     # The seat comes first, so that a client who cannot wait leaves nothing queued.
-    session.link.check_client()
-    replies, number = session.context.directory.route(paired.dest).table, session.link.number
+    session.mailbox.check_client()
+    replies, number = session.context.directory.route(paired.dest).table, session.mailbox.number
     seat = await session.ask(replies, msg.Expect(paired.dest, number))
     if not isinstance(seat, Scalar):
         raise internal_error()
     exchange = Exchange(str(seat.value), awaited=True)
     try:
         request = with_columns(paired.row, {"u_id": exchange.request_id})
-        append = msg.Append(table, [[request]], is_fleeting=True)
-        stored = _stored_in(await session.run_prompt([append]))
+        append = msg.Append(table, [[request]], is_transient=True)
+        stored = _stored_in(await session.run_batch([append]))
         await _await_reply(session, paired.dest, exchange)
     finally:
         leave = msg.Leave(paired.dest, number, exchange.request_id)
-        await session.link.apply(replies, msg.Batch([leave]))
+        await session.mailbox.apply(replies, msg.Batch([leave]))
     if exchange.reply is None and stored.table:
-        [retracted] = await session.run_prompt([msg.Retract(stored.table, exchange.request_id)])
+        [retracted] = await session.run_batch([msg.Retract(stored.table, exchange.request_id)])
         # Only a request that nobody has seen may be refused, and so be sent again.
         if exchange.trouble and retracted == Affected(1):
             raise exchange.trouble

@@ -31,15 +31,15 @@ async def execute(session: Session, statement: st.Statement) -> Result:
     session.context.log.note(Level.DEBUG, session.name, type(statement).__name__.upper())
     match statement:
         case st.StartWorker():
-            return await session.link.ask_catalog(replace(statement, metadata=session.metadata))
+            return await session.mailbox.ask_catalog(replace(statement, metadata=session.metadata))
         case st.WithSecrets(build):
             return await execute(session, build(read_secret))
         case st.CreateUser() if not session.context.users.known:
             # Whoever turns login on is not locked out by it, in the middle of a script.
-            await session.link.ask_catalog(statement)
+            await session.mailbox.ask_catalog(statement)
             session.grant = session.context.users.trusted
         case st.CatalogStatement():
-            return await session.link.ask_catalog(statement)
+            return await session.mailbox.ask_catalog(statement)
         case st.Show():
             return _like(await _show(session, statement), statement.pattern)
         case st.Evaluate(items, empty):
@@ -65,7 +65,7 @@ async def execute(session: Session, statement: st.Statement) -> Result:
         case st.Set():
             await settings.assign(session, statement)
         case st.Pause(seconds):
-            await session.link.sleep(seconds)
+            await session.mailbox.sleep(seconds)
         case st.Quit():
             session.quit = True
         case st.Use(database):
@@ -102,7 +102,7 @@ async def _show(session: Session, show: st.Show) -> Result:
             return await session.run(st.ShowPartitions(show.table))
         case "COLUMNS" if show.table:
             return await session.run(st.Describe(show.table))
-    shown = await session.link.ask_catalog(show)
+    shown = await session.mailbox.ask_catalog(show)
     if isinstance(shown, Rows) and not session.grant.is_admin:
         return Rows([row for row in shown.rows if session.grant.lists(show.topic, from_json(row))])
     return shown

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from uniform.actors.messages.results import Rows, report
-from uniform.actors.runtime.system import Cell, ReactorBase
+from uniform.actors.runtime.system import ActorCell, ReactorBase
 from uniform.actors.session.session import Session
 from uniform.actors.shared.tracer import TRACE_COLUMNS, Tracer
 from uniform.grammar import statements as st
@@ -15,7 +15,7 @@ from uniform.grammar.values import Fields, from_json
 def show_actors(base: ReactorBase) -> Rows:
     """Each comes after its supervisor."""
 
-    def family(cell: Cell) -> Iterator[Cell]:
+    def family(cell: ActorCell) -> Iterator[ActorCell]:
         yield cell
         for child in cell.children.values():
             yield from family(child)
@@ -31,7 +31,7 @@ async def inspect_actor(session: Session, name: str | int) -> Rows:
         figures = _figures(cell, _mailboxes(base))
         figures |= {"Children": len(cell.children), "Timers": len(cell.timers)}
         if topic := {"table": "TABLES", "chain": "PROCS", "worker": "WORKERS"}.get(cell.kind):
-            listed = await session.link.ask_catalog(st.Show(topic))
+            listed = await session.mailbox.ask_catalog(st.Show(topic))
             rows = list(map(from_json, listed.rows)) if isinstance(listed, Rows) else []
             own = [row for row in rows if row["Src" if topic == "PROCS" else "Name"] == cell.name]
             figures |= {"Procs": own} if topic == "PROCS" else next(iter(own), {})
@@ -44,11 +44,11 @@ async def trace_actor(session: Session, name: str | int, seconds: float) -> Rows
     if tracer is None or not tracer.follows(cells):
         tracer = session.tracer = Tracer(session.context, cells)
     tracer.keep_for(seconds)
-    await session.link.sleep(seconds)
+    await session.mailbox.sleep(seconds)
     return report(tracer.collect(), TRACE_COLUMNS)
 
 
-def _called(base: ReactorBase, name: str | int) -> list[Cell]:
+def _called(base: ReactorBase, name: str | int) -> list[ActorCell]:
     """A table, its chain and a worker may share a name."""
     if cells := [cell for cell in base.cells.values() if name in (cell.name, cell.number)]:
         return cells
@@ -59,7 +59,7 @@ def _mailboxes(base: ReactorBase) -> Counter[object]:
     return Counter(target.addressDetails for target, _, _ in base.queue)
 
 
-def _figures(cell: Cell, mail: Counter[object]) -> Fields:
+def _figures(cell: ActorCell, mail: Counter[object]) -> Fields:
     return {
         "Name": cell.name,
         "Kind": cell.kind,

@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from uniform.actors.messages import requests as msg
-from uniform.actors.messages.results import Loan, Result, Rows
+from uniform.actors.messages.results import Reservation, Result, Rows
 from uniform.actors.rows.documents import as_leased, project
-from uniform.actors.runtime.pace import emptying
+from uniform.actors.runtime.time_slice import draining
 from uniform.actors.session.state import SessionState
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, hung_up, internal_error
@@ -19,22 +19,22 @@ async def take(
 
     With None for the time, it is what LONG_POLL says, or else `otherwise`.
     """
-    link, context = session.link, session.context
+    mailbox, context = session.mailbox, session.context
     deadline = None
     while True:
         version, recheck_ms = context.directory.version, None
         waits: dict[str, tuple[st.Select, msg.Wait]] = {}
         for select in selects:
             session.check(select)
-            rows, loan = await _attempt(session, select)
+            rows, reservation = await _attempt(session, select)
             if rows.rows:
                 return select.table, rows
-            recheck_ms = msg.least(recheck_ms, loan.recheck_ms)
-            for table, takes in loan.sources.items():
+            recheck_ms = msg.least(recheck_ms, reservation.recheck_ms)
+            for table, takes in reservation.sources.items():
                 waits.setdefault(table, (select, _wait_at(session, table, takes, select)))
         if deadline is None:
             if seconds is None:
-                seconds = otherwise if loan.poll_ms is None else loan.poll_ms / 1000
+                seconds = otherwise if reservation.poll_ms is None else reservation.poll_ms / 1000
             deadline = context.clock.seconds() + seconds
         left = deadline - context.clock.seconds()
         if left <= 0 or not session.may_wait or select.limit == 0:
@@ -44,7 +44,7 @@ async def take(
         # In step with the clock, since time windows open and close on the minute.
         period = (recheck_ms or 0) / 1000
         patience = min(left, period - context.now() % period) if period else left
-        if woken := await link.wait_for_rows([wait for _, wait in waits.values()], patience):
+        if woken := await mailbox.wait_for_rows([wait for _, wait in waits.values()], patience):
             select, wait = waits[woken[0]]
             rows = woken[1] if wait.select is select else await _collect(session, select, wait)
             if rows.rows:
@@ -52,92 +52,95 @@ async def take(
 
 
 async def look(session: SessionState, query: st.Count | st.Range) -> Result:
-    request = msg.Read(query.table, query, _mover(session, query), takes=False)
+    request = msg.Read(query.table, query, _reservation_key(session, query), takes=False)
     found = await session.ask(session.context.directory.route(query.table).reads, request)
-    return Rows([item.row for item in found.items]) if isinstance(found, Loan) else found
+    return Rows([item.row for item in found.items]) if isinstance(found, Reservation) else found
 
 
-def _mover(session: SessionState, query: st.TableStatement) -> msg.Mover:
-    return session.link.number, query.table
+def _reservation_key(session: SessionState, query: st.TableStatement) -> msg.ReservationKey:
+    return session.mailbox.number, query.table
 
 
 def _wait_at(session: SessionState, table: str, takes: bool, select: st.Select) -> msg.Wait:
     """Behind procs, the table only sets the rows aside; the read then runs again and finds them."""
-    number, bounds = session.link.number, session.bounds
+    number, limits = session.mailbox.number, session.limits
     route = session.context.directory.routes.get(select.table)
     if table == select.table and not (route and route.has_read_procs):
-        return msg.Wait(number, select, bounds)
+        return msg.Wait(number, select, limits)
     watch = replace(select, table=table, columns=(), lease_ms=0, peek=not takes)
-    return msg.Wait(number, watch, bounds, _mover(session, select) if takes else None)
+    return msg.Wait(number, watch, limits, _reservation_key(session, select) if takes else None)
 
 
 async def _collect(session: SessionState, select: st.Select, wait: msg.Wait) -> Rows:
-    lender = ""
+    reserved_in = ""
     try:
-        rows, loan = await _attempt(session, select, through_procs=True)
-        lender = loan.lender
+        rows, reservation = await _attempt(session, select, through_procs=True)
+        reserved_in = reservation.reserved_in
     finally:
         # The procs may have changed their minds, and then the rows go back.
-        if wait.mover and lender != wait.select.table:
-            await _settle(session, msg.Settle(wait.select.table, wait.mover, []))
+        if wait.reservation_key and reserved_in != wait.select.table:
+            await _settle(session, msg.Finish(wait.select.table, wait.reservation_key, []))
     return rows
 
 
 async def _attempt(
     session: SessionState, select: st.Select, through_procs: bool = False
-) -> tuple[Rows, Loan]:
+) -> tuple[Rows, Reservation]:
     route = session.context.directory.route(select.table)
     if not (route.has_read_procs or through_procs):
         rows = await session.ask(route.table, select)
         if not isinstance(rows, Rows):
             raise internal_error()
-        return rows, Loan([], {select.table: not select.peek}, poll_ms=route.poll_ms or None)
-    mover = _mover(session, select)
+        return rows, Reservation([], {select.table: not select.peek}, poll_ms=route.poll_ms or None)
+    reservation_key = _reservation_key(session, select)
     try:
-        loan = await session.ask(
-            route.reads, msg.Read(select.table, select, mover, not select.peek)
+        reservation = await session.ask(
+            route.reads, msg.Read(select.table, select, reservation_key, not select.peek)
         )
-        if not isinstance(loan, Loan):
+        if not isinstance(reservation, Reservation):
             raise internal_error()
     except UniformError as refusal:
         # A proc that broke down may have had rows in hand.
-        for table in (select.table, *route.lenders) if refusal.code is Code.INTERNAL else ():
-            await _settle(session, msg.Settle(table, mover, []))
+        for table in (select.table, *route.read_sources) if refusal.code is Code.INTERNAL else ():
+            await _settle(session, msg.Finish(table, reservation_key, []))
         raise
     fates: list[bool | bytes] = []
     try:
-        rows, taken = await _final_form(session, select, loan)
-        if loan.lender and session.bounds.hung_up:
+        rows, taken = await _final_form(session, select, reservation)
+        if reservation.reserved_in and session.limits.hung_up:
             raise hung_up()
         fates = taken
     finally:
-        if loan.lender:
-            await _settle(session, msg.Settle(loan.lender, mover, fates, select.lease_ms))
-    return rows, loan
+        if reservation.reserved_in:
+            await _settle(
+                session,
+                msg.Finish(reservation.reserved_in, reservation_key, fates, select.lease_ms),
+            )
+    return rows, reservation
 
 
 async def _final_form(
-    session: SessionState, select: st.Select, loan: Loan
+    session: SessionState, select: st.Select, reservation: Reservation
 ) -> tuple[Rows, list[bool | bytes]]:
     context, rows = session.context, []
-    fates: list[bool | bytes] = [True] * loan.size
-    for position in loan.spared:
+    fates: list[bool | bytes] = [True] * reservation.size
+    for position in reservation.unread:
         fates[position] = False
-    for item in emptying(loan.items):
+    for item in draining(reservation.items):
         row = item.row
         if select.lease_ms:
             uuid, now = next(context.uuids), int(context.now() * 1000)
             receipt = new_receipt(select.receipt_prefix, uuid, item.last_receipt, now)
-            if loan.lender:
+            if reservation.reserved_in:
                 fates[item.position] = receipt
             row = as_leased(row, receipt, item.attempts + 1)
         rows.append(project(row, select.columns) if select.columns else row)
-        if loan.items:
-            await session.link.step()
+        if reservation.items:
+            await session.mailbox.step()
     return Rows(rows, tuple(label for label, _ in select.columns)), fates
 
 
-async def _settle(session: SessionState, settle: msg.Settle) -> None:
+async def _settle(session: SessionState, settle: msg.Finish) -> None:
     """If the table has just been dropped, there is nothing to settle and the rows are ours."""
     if route := session.context.directory.routes.get(settle.table):
-        await session.link.apply(route.table, msg.Batch([settle]))
+        await session.mailbox.apply(route.table, msg.Batch([settle]))

@@ -11,7 +11,7 @@ from uniform.grammar.values import from_json
 
 async def redrive(session: Session, statement: st.Redrive) -> Affected:
     if statement.sleep_ms:
-        await session.link.sleep(statement.sleep_ms / 1000)
+        await session.mailbox.sleep(statement.sleep_ms / 1000)
     refusals = await move_rows(session, statement)
     if refusal := next(filter(None, refusals), None):
         tally = f"{refusals.count(None)} of {len(refusals)} rows were moved, and the rest stay"
@@ -24,8 +24,8 @@ async def move_rows(session: Session, statement: st.Redrive) -> list[UniformErro
     if statement.to is not None:
         session.check(msg.MoveIn(statement.to, []))
         session.context.directory.route(statement.to)
-    mover = session.link.number, statement.table
-    lent = await session.run(msg.Lend(statement.table, statement, mover))
+    reservation_key = session.mailbox.number, statement.table
+    lent = await session.run(msg.Reserve(statement.table, statement, reservation_key))
     rows = lent.rows if isinstance(lent, Rows) else []
     refusals: list[UniformError | None] = [internal_error()] * len(rows)
     try:
@@ -35,7 +35,7 @@ async def move_rows(session: Session, statement: st.Redrive) -> list[UniformErro
                 refusals[at] = refusal
     finally:
         moved = [refusal is None for refusal in refusals]
-        await session.run(msg.Settle(statement.table, mover, [*moved], redriven=True))
+        await session.run(msg.Finish(statement.table, reservation_key, [*moved], redriven=True))
     return refusals
 
 
@@ -44,7 +44,7 @@ async def _by_destination(
 ) -> dict[str | None, list[int]]:
     positions: dict[str | None, list[int]] = {}
     for at, row in enumerate(rows):
-        await session.link.step()
+        await session.mailbox.step()
         table = statement.to or from_json(row).get("u_source")
         positions.setdefault(table if isinstance(table, str) else None, []).append(at)
     return positions
@@ -59,7 +59,7 @@ async def _deliver(
             raise UniformError(Code.BAD_VALUE, cause)
         cleaned = []
         for row in rows:
-            await session.link.step()
+            await session.mailbox.step()
             cleaned.append(without_columns(row, "u_error", "u_source", "u_receives"))
         answer = await session.run(msg.MoveIn(table, cleaned))
         if not isinstance(answer, Moved):

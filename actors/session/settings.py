@@ -96,13 +96,13 @@ async def _call(session: Session, name: str, arguments: list[Value]) -> Value:
         case (("USER" | "CURRENT_USER" | "SESSION_USER"), []):
             return f"{session.user}@%"
         case "CONNECTION_ID", []:
-            return session.link.number
+            return session.mailbox.number
         case "LAST_INSERT_ID", []:
             return 0
         case (("NOW" | "UTC_TIMESTAMP"), []):
             return format_timestamp(int(session.context.now() * 1000))
         case "SLEEP", [ms]:
-            await session.link.sleep(duration_ms(ms, "SLEEP") / 1000)
+            await session.mailbox.sleep(duration_ms(ms, "SLEEP") / 1000)
             return 0
         case "CONCAT", [_, *_]:
             texts = list(map(to_text, arguments))

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from msgspec.structs import replace
 from thespian.actors import ActorAddress
 
-from uniform.actors.messages.requests import UNBOUNDED, Batch, Bounds, Trip
+from uniform.actors.messages.requests import NO_LIMITS, Batch, QueryLimits, RequestContext
 from uniform.actors.messages.results import Result
-from uniform.actors.session.link import Link
+from uniform.actors.session.mailbox import Mailbox
 from uniform.actors.session.variables import NO_LIMIT
 from uniform.actors.shared.context import Context
 from uniform.actors.shared.tracer import Tracer
@@ -23,7 +23,7 @@ class SessionState:
         self, context: Context, name: str, client_is_there: Callable[[], bool] = lambda: True
     ) -> None:
         self.context = context
-        self.link = Link(context, name, client_is_there)
+        self.mailbox = Mailbox(context, name, client_is_there)
         self.name = name
         self.user = ""
         self.grant = context.users.trusted
@@ -51,7 +51,7 @@ class SessionState:
     def abandon(self) -> None:
         """The client has gone. What it sent is still stored, but its pops are refused."""
         self._abandoned = True
-        self.link.recall()
+        self.mailbox.cancel()
         self.set_variables(self.variables)
 
     def set_variables(self, variables: Fields) -> None:
@@ -60,9 +60,9 @@ class SessionState:
         self.autocommit = variables.get("autocommit", 1) == 1
         self.whole_rows = variables.get("whole_rows") == 1
         options, most = self.options, _number(variables.get("sql_select_limit"), NO_LIMIT)
-        bounds = Bounds.of(options.force_limit, options.force_offset, options.max_scan_time_ms)
-        bounds = replace(bounds, hung_up=self._abandoned)
-        self.bounds = UNBOUNDED if bounds == UNBOUNDED else bounds
+        limits = QueryLimits.of(options.force_limit, options.force_offset, options.max_scan_time_ms)
+        limits = replace(limits, hung_up=self._abandoned)
+        self.limits = NO_LIMITS if limits == NO_LIMITS else limits
         self._default_limit = None if most == NO_LIMIT else most
         self._has_target = options.latency_target_ms >= 0
         self._holds_selects = most != NO_LIMIT or options.force_select_sleep_ms > 0
@@ -80,15 +80,15 @@ class SessionState:
 
     async def ask(self, address: ActorAddress, statement: TableStatement) -> Result:
         """One statement to a table or a chain."""
-        [outcome] = await self.link.apply(
-            address, Batch([statement], self.bounds, trip=self._trip())
+        [outcome] = await self.mailbox.apply(
+            address, Batch([statement], self.limits, request_context=self._request_context())
         )
         if isinstance(outcome, UniformError):
             raise outcome
         return outcome
 
-    def _trip(self) -> Trip:
-        return Trip(self.metadata, {**self.origin, "User": self.user})
+    def _request_context(self) -> RequestContext:
+        return RequestContext(self.metadata, {**self.origin, "User": self.user})
 
 
 def _number(value: Value, default: int) -> int:

@@ -30,9 +30,9 @@ ROLES = {
 _NEEDS: dict[type, Right] = {
     **dict.fromkeys((st.Insert, msg.Append, msg.MoveIn), Right.WRITE),
     **dict.fromkeys((st.Select, st.Range, st.Count, st.Explain, st.Describe), Right.READ),
-    **dict.fromkeys((st.Ack, st.Nack, st.Extend, msg.Retime), Right.READ),
+    **dict.fromkeys((st.Ack, st.Nack, st.Extend, msg.ChangeVisibility), Right.READ),
     **dict.fromkeys((st.ShowCreateTable, st.ShowLanes, st.ShowPartitions), Right.READ),
-    **dict.fromkeys((st.Delete, st.Truncate, st.Redrive, msg.Lend), Right.BOTH),
+    **dict.fromkeys((st.Delete, st.Truncate, st.Redrive, msg.Reserve), Right.BOTH),
     msg.TableStatus: Right.SEE,
 }
 _ABOUT_THE_SESSION = (
@@ -84,7 +84,7 @@ class Grant:
         """Raises UniformError unless the statement is allowed."""
         match statement:
             # It only ends what was allowed when it began.
-            case msg.Settle():
+            case msg.Finish():
                 pass
             case st.Count(table, where=None):
                 self._require_on(table, Right.SEE)

@@ -11,9 +11,9 @@ from uniform.actors.runtime import system
 from uniform.actors.runtime.ids import uuids
 from uniform.actors.runtime.notes import Level, Note
 from uniform.actors.runtime.system import ReactorBase
-from uniform.actors.shared.allowance import Allowance
 from uniform.actors.shared.directory import Directory
-from uniform.actors.shared.log import Log
+from uniform.actors.shared.logger import Logger
+from uniform.actors.shared.quota import Quota
 from uniform.actors.shared.users import Users
 from uniform.grammar.parsing.plans import PlanCache
 from uniform.grammar.values import Fields
@@ -35,11 +35,11 @@ class Context:
         self.base = ReactorBase(clock, lambda trace: self.log.note(Level.CRIT, "actors", trace))
         self.directory = Directory()
         self.users = Users(self.directory.queues)
-        self.log: Log = Log(self.base, self.directory, write_log)
+        self.log: Logger = Logger(self.base, self.directory, write_log)
         self.plans = PlanCache()
         self.uuids = uuids()
         self.session_numbers = count(1)
-        self.allowance = Allowance(max_memory)
+        self.quota = Quota(max_memory)
         self.journal: Journal | None = None
         self._started = now()
 
@@ -49,8 +49,8 @@ class Context:
             "Compiled": not system.__file__.endswith(".py"),
             "Actor_messages": sum(cell.handled for cell in self.base.cells.values()),
             "Actor_errors": sum(cell.errors for cell in self.base.cells.values()),
-            "Resident_bytes": self.allowance.resident_bytes(),
-            "Max_memory": self.allowance.max_memory,
+            "Resident_bytes": self.quota.resident_bytes(),
+            "Max_memory": self.quota.max_memory,
             "Journal_bytes": self.journal.disk_bytes if self.journal else None,
             "Journal_compactions": self.journal.compactions if self.journal else None,
             "Plan_cache_size": len(self.plans),

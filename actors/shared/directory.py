@@ -18,7 +18,7 @@ class Directory:
         # The tables that came from the journal.
         self.restored: set[str] = set()
         # Those whose options a playbook may yet change, and which until then lose no rows by them.
-        self.spared: set[str] = set()
+        self.awaiting_options: set[str] = set()
         # When tables were dropped, for as long as SQS may ask.
         self.dropped_at: dict[str, float] = {}
         # The chain of PING_OFFLINE procs, if there are any.
@@ -35,7 +35,7 @@ class Directory:
     def note_drop(self, table: str, now: float) -> None:
         del self.routes[table], self.queues[table]
         self.restored.discard(table)
-        self.spared.discard(table)
+        self.awaiting_options.discard(table)
         self.routes.pop(f"@{table}", None)
         recent = {name: at for name, at in self.dropped_at.items() if at > now - COOLDOWN_SECONDS}
         self.dropped_at = recent | {table: now}

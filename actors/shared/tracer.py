@@ -6,7 +6,7 @@ from time import perf_counter
 from thespian.actors import ActorAddress
 
 from uniform.actors.messages import requests as msg
-from uniform.actors.runtime.system import Cell
+from uniform.actors.runtime.system import ActorCell
 from uniform.actors.shared.context import Context
 from uniform.grammar.formats.times import format_timestamp
 from uniform.grammar.values import Fields
@@ -21,15 +21,15 @@ _LINGER_SECONDS = 2
 class Tracer:
     """Stands between actors and their messages, so that there is nothing to pay while it is not."""
 
-    def __init__(self, context: Context, cells: list[Cell]) -> None:
+    def __init__(self, context: Context, cells: list[ActorCell]) -> None:
         self._context, self._cells = context, cells
-        self._events: deque[tuple[float, Cell, str, str, float]] = deque(maxlen=_MOST_TRACED)
+        self._events: deque[tuple[float, ActorCell, str, str, float]] = deque(maxlen=_MOST_TRACED)
         self._seen = 0
         self._timer = context.clock.callLater(_LINGER_SECONDS, self._detach)
         for cell in cells:
             cell.watch(self._note)
 
-    def follows(self, cells: list[Cell]) -> bool:
+    def follows(self, cells: list[ActorCell]) -> bool:
         return self._timer.active() and cells == self._cells
 
     def keep_for(self, seconds: float) -> None:
@@ -46,7 +46,7 @@ class Tracer:
         self._seen = 0
         return rows
 
-    def _note(self, cell: Cell, message: object, sender: ActorAddress, began: float) -> None:
+    def _note(self, cell: ActorCell, message: object, sender: ActorAddress, began: float) -> None:
         took, origin = perf_counter() - began, self._context.base.cells.get(sender.addressDetails)
         self._seen += 1
         label = origin.label if origin else "(gone)"

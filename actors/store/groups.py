@@ -138,7 +138,7 @@ class FifoGroups:
         return is_open
 
 
-class Tenants:
+class FairGroups:
     """Groups take turns, so that one with a backlog does not delay the others. Rows that name no
     group share one turn."""
 

@@ -5,7 +5,7 @@ from heapq import heapify, heappop, heappush
 from typing import Final
 
 from uniform.actors.rows.records import Hold
-from uniform.actors.store.shelf import unwatched
+from uniform.actors.store.sorted_list import untracked
 
 NEVER: Final = 2**60
 
@@ -17,7 +17,7 @@ class Holds:
         self.leases: dict[bytes, Hold] = {}
         self.delayed = 0
         # A lease that ends early stays here, emptied, as a heap cannot remove from its middle.
-        self._deadlines: list[tuple[int, int, Hold]] = unwatched([])
+        self._deadlines: list[tuple[int, int, Hold]] = untracked([])
         self._added = 0
 
     def __iter__(self) -> Iterator[Hold]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from uniform.actors.rows.entries import FIRST, LAST, Entry
 from uniform.actors.rows.keys import Family, Key, hashable, keys_equal_to, keys_of
-from uniform.actors.store.shelf import Shelf
+from uniform.actors.store.sorted_list import ChunkedSortedList
 from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.options.tables import IndexOptions
 from uniform.grammar.values import Value, to_text
@@ -28,7 +28,9 @@ class Index:
         self.name = name
         self.options = options
         self.column = options.key
-        self.families: list[Shelf[tuple[Any, Entry]]] = [Shelf() for _ in Family]
+        self.families: list[ChunkedSortedList[tuple[Any, Entry]]] = [
+            ChunkedSortedList() for _ in Family
+        ]
         # Apart from the families, since a row that is not ready still holds its unique key.
         self._reserved: dict[Key, int] = {}
 

@@ -4,14 +4,14 @@ from bisect import bisect_left
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from uniform.actors.rows.entries import FLEETING, TICKET_SHIFT, Entry, pack_header, read_header
-from uniform.actors.store.shelf import Shelf
+from uniform.actors.rows.entries import TICKET_SHIFT, TRANSIENT, Entry, pack_header, read_header
+from uniform.actors.store.sorted_list import ChunkedSortedList
 
 # Rows leave in the order of their ranks.
 Ranking: TypeAlias = Callable[[Entry], tuple[int, int]]
 
 
-class Lane(Shelf[Entry]):
+class Lane(ChunkedSortedList[Entry]):
     def __init__(self, priority: int) -> None:
         super().__init__()
         self.priority = priority
@@ -20,7 +20,7 @@ class Lane(Shelf[Entry]):
     @property
     def claim_seq(self) -> int:
         """Read off the head and never stored, so it cannot drift from the rows."""
-        return read_header(self.first())[2] & ~FLEETING if self.size else self.next_seq
+        return read_header(self.first())[2] & ~TRANSIENT if self.size else self.next_seq
 
     def enter(self, ticket: int, row: bytes, flags: int) -> Entry:
         entry = pack_header(self.priority, ticket, self.next_seq | flags) + row

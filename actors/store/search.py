@@ -5,8 +5,8 @@ from itertools import count
 from math import inf
 
 from uniform.actors.rows.entries import MISS, USUAL_PRIORITY, Entry, fields_of
-from uniform.actors.runtime.pace import Pace
 from uniform.actors.runtime.task import WAKEUP
+from uniform.actors.runtime.time_slice import TimeSlice
 from uniform.actors.store.groups import FifoGroups
 from uniform.actors.store.store import Store
 from uniform.grammar import statements as st
@@ -49,29 +49,29 @@ def _tested(entries: Iterable[Entry], holds: Predicate) -> Iterator[Entry]:
 
 
 async def gather(
-    entries: Iterable[Entry], limit: int | None, scan_ms: int | None, pace: Pace
+    entries: Iterable[Entry], limit: int | None, scan_ms: int | None, time_slice: TimeSlice
 ) -> list[Entry]:
     """As many as were found in the time."""
     found: list[Entry] = []
-    deadline = inf if scan_ms is None else pace.stopwatch() + scan_ms / 1000
+    deadline = inf if scan_ms is None else time_slice.stopwatch() + scan_ms / 1000
     for entry in entries if limit != 0 else ():
         if entry is not MISS:
             found.append(entry)
-        if len(found) == limit or (scan_ms is not None and pace.stopwatch() >= deadline):
+        if len(found) == limit or (scan_ms is not None and time_slice.stopwatch() >= deadline):
             break
-        if pace.is_spent():
+        if time_slice.is_over():
             await WAKEUP
     return found
 
 
-async def tally(entries: Iterable[Entry], scan_ms: int | None, pace: Pace) -> int:
+async def tally(entries: Iterable[Entry], scan_ms: int | None, time_slice: TimeSlice) -> int:
     found = 0
-    deadline = inf if scan_ms is None else pace.stopwatch() + scan_ms / 1000
+    deadline = inf if scan_ms is None else time_slice.stopwatch() + scan_ms / 1000
     for entry in entries:
         found += entry is not MISS
-        if scan_ms is not None and pace.stopwatch() >= deadline:
+        if scan_ms is not None and time_slice.stopwatch() >= deadline:
             cause = "MaxScanTimeMs ran out before the count was complete"
             raise UniformError(Code.INTERRUPTED, cause)
-        if pace.is_spent():
+        if time_slice.is_over():
             await WAKEUP
     return found

@@ -17,14 +17,14 @@ from operator import attrgetter, itemgetter
 from typing import Any, Final
 
 from uniform.actors.journal.changes import Change, Cleared, Held
-from uniform.actors.messages.requests import Mover
+from uniform.actors.messages.requests import ReservationKey
 from uniform.actors.rows.documents import Admitted
 from uniform.actors.rows.entries import (
-    FLEETING,
     HEADER_SIZE,
     KEY_SIZE,
     PRIORITIES,
     TICKET_SHIFT,
+    TRANSIENT,
     USUAL_PRIORITY,
     Entry,
     fields_of,
@@ -34,14 +34,14 @@ from uniform.actors.rows.entries import (
     row_of,
 )
 from uniform.actors.rows.records import Hold
-from uniform.actors.runtime.pace import Pace, emptying
 from uniform.actors.runtime.task import WAKEUP
-from uniform.actors.store.groups import FifoGroups, Tenants, names_a_group
+from uniform.actors.runtime.time_slice import TimeSlice, draining
+from uniform.actors.store.groups import FairGroups, FifoGroups, names_a_group
 from uniform.actors.store.holds import NEVER, Holds
 from uniform.actors.store.indexes import Index
 from uniform.actors.store.lanes import Lane, ranking, skipped_in_each
 from uniform.actors.store.planner import choose_path
-from uniform.actors.store.shelf import Shelf
+from uniform.actors.store.sorted_list import ChunkedSortedList
 from uniform.grammar.expressions import Condition
 from uniform.grammar.formats.receipts import RECEIVE_PREFIX
 from uniform.grammar.options.tables import TableOptions
@@ -53,8 +53,8 @@ _NO_PAST: Final = Hold(b"")
 
 
 class Store:
-    def __init__(self, options: TableOptions, pace: Pace) -> None:
-        self.options, self._pace = options, pace
+    def __init__(self, options: TableOptions, time_slice: TimeSlice) -> None:
+        self.options, self._time_slice = options, time_slice
         self.lanes = {priority: Lane(priority) for priority in PRIORITIES}
         self.indexes: dict[str, Index] = {}
         self.holds = Holds()
@@ -63,7 +63,7 @@ class Store:
         # Those of them that it refused for a duplicate key.
         self.clashing: list[Hold] = []
         # On loan, to whoever is moving or reading them.
-        self.in_transit: dict[Mover, list[Hold]] = {}
+        self.in_transit: dict[ReservationKey, list[Hold]] = {}
         self.held = self.ready = self.bytes = 0
         self.is_journalled = False
         self.changes: list[Change] = []
@@ -72,15 +72,15 @@ class Store:
         # Nothing falls due before this.
         self.due = NEVER
         # While this is set, no row expires or leaves as a dead letter.
-        self.is_spared = False
+        self.is_expiry_paused = False
         self._usual_lane = self.lanes[USUAL_PRIORITY]
         self._unique: list[Index] = []
         # The last hold on a ready row that was delivered before, by its header. Most never were.
-        self.returned: dict[bytes, Hold] = {}
+        self.redeliverable: dict[bytes, Hold] = {}
         # Those of them that SQS delivered, by receipt; and those of these that are out of attempts.
-        self.lapsed: dict[bytes, Entry] = {}
-        self.spent: dict[bytes, Entry] = {}
-        self.groups: FifoGroups | Tenants | None = None
+        self.expired_receipts: dict[bytes, Entry] = {}
+        self.over_max_receives: dict[bytes, Entry] = {}
+        self.groups: FifoGroups | FairGroups | None = None
         self._ticket = 0
         self.buffer: Store | None = None
         self._key_owner = self
@@ -103,7 +103,7 @@ class Store:
             if row.has_group and self.groups is None:
                 self._begin_taking_turns()
             if row.due <= now:
-                self._append(self.lanes[row.priority], row.row, now, FLEETING * row.is_fleeting)
+                self._append(self.lanes[row.priority], row.row, now, TRANSIENT * row.is_transient)
             else:
                 self._ticket = max(now << TICKET_SHIFT, self._ticket + 1)
                 self.note(entry := pack_header(row.priority, self._ticket, 0) + row.row)
@@ -122,11 +122,11 @@ class Store:
         entry = hold.entry
         self.lanes[entry[0]].add(entry)
         if hold.attempts:
-            self.returned[entry[:HEADER_SIZE]] = hold
+            self.redeliverable[entry[:HEADER_SIZE]] = hold
             if hold.receipt.startswith(RECEIVE_PREFIX):
-                self.lapsed[hold.receipt] = entry
+                self.expired_receipts[hold.receipt] = entry
                 if self._is_exhausted(hold):
-                    self.spent[hold.receipt] = entry
+                    self.over_max_receives[hold.receipt] = entry
         self.ready += 1
         self.arrivals.append(entry)
         self._track(entry)
@@ -144,14 +144,14 @@ class Store:
 
     async def remove(self, entries: list[Entry]) -> None:
         """Empties the list."""
-        for entry in emptying(entries):
+        for entry in draining(entries):
             self.forget(self.withdraw(entry).entry)
-            if entries and self._pace.is_spent():
+            if entries and self._time_slice.is_over():
                 await WAKEUP
 
     def pop_first(self, now: int) -> bytes:
         """`withdraw_first` and `forget` at once, for the commonest statement of all."""
-        if self._usual_lane.size != self.ready or self.indexes or self.returned or self.groups:
+        if self._usual_lane.size != self.ready or self.indexes or self.redeliverable or self.groups:
             self.forget(entry := self.withdraw_first(now).entry)
             return row_of(entry)
         self.ready -= 1
@@ -167,20 +167,20 @@ class Store:
         self.holds, self.ready = Holds(), 0
         self.exhausted.clear()
         self.clashing.clear()
-        self.returned, self.lapsed, self.spent = {}, {}, {}
+        self.redeliverable, self.expired_receipts, self.over_max_receives = {}, {}, {}
         if self.groups:
             self.groups.clear()
-        spared = [hold.entry for hold in self.holds_out_of_lanes()]
-        self.held, self.bytes = len(spared), sum(map(len, spared))
-        self.note(Cleared([entry[:KEY_SIZE] for entry in spared]))
+        kept = [hold.entry for hold in self.holds_out_of_lanes()]
+        self.held, self.bytes = len(kept), sum(map(len, kept))
+        self.note(Cleared([entry[:KEY_SIZE] for entry in kept]))
         for store in {self, self._key_owner}:
             for index in list(store.indexes.values()):
                 await store.add_index(Index(index.name, index.options), is_checked=False)
 
-    async def _empty(self, shelf: Shelf[Any]) -> None:
-        while shelf.size:
-            shelf.drop_some()
-            if self._pace.is_spent():
+    async def _empty(self, items: ChunkedSortedList[Any]) -> None:
+        while items.size:
+            items.drop_some()
+            if self._time_slice.is_over():
                 await WAKEUP
 
     def _append(self, lane: Lane, row: bytes, now: int, flags: int = 0) -> None:
@@ -212,10 +212,13 @@ class Store:
                 index.remove(fields.get(index.column), entry)
         if self.groups:
             self.groups.note_out(entry)
-        if not self.returned or (hold := self.returned.pop(entry[:HEADER_SIZE], None)) is None:
+        if (
+            not self.redeliverable
+            or (hold := self.redeliverable.pop(entry[:HEADER_SIZE], None)) is None
+        ):
             return Hold(entry)
-        self.lapsed.pop(hold.receipt, None)
-        self.spent.pop(hold.receipt, None)
+        self.expired_receipts.pop(hold.receipt, None)
+        self.over_max_receives.pop(hold.receipt, None)
         return hold
 
     # From the journal
@@ -228,7 +231,7 @@ class Store:
         self.held = self.ready = len(entries)
         self.bytes, self.due = sum(map(len, entries)), 0
         if self.groups is None and any(map(names_a_group, entries)):
-            self.groups = Tenants([])
+            self.groups = FairGroups([])
         if self.groups:
             for entry in entries:
                 self.groups.note_ready(entry)
@@ -244,7 +247,7 @@ class Store:
     # Groups
 
     def _begin_taking_turns(self) -> None:
-        self.groups = Tenants(list(self.ready_entries()))
+        self.groups = FairGroups(list(self.ready_entries()))
 
     def _leave_group(self, entry: Entry) -> None:
         if self.groups and (unblocked := self.groups.note_gone(entry)):
@@ -268,9 +271,9 @@ class Store:
         else:
             self.restore(hold)
 
-    def retire_spent(self) -> None:
+    def exhaust_over_max_receives(self) -> None:
         """In a FIFO table, each must wait until the older rows of its group have gone."""
-        for entry in sorted(self.spent.values()):
+        for entry in sorted(self.over_max_receives.values()):
             if not isinstance(self.groups, FifoGroups) or self.groups.is_first(entry):
                 self._exhaust(self.withdraw(entry))
 
@@ -279,8 +282,10 @@ class Store:
         holds, self.exhausted = self.exhausted, deque(filter(self._is_exhausted, self.exhausted))
         for hold in sorted(filterfalse(self._is_exhausted, holds), key=attrgetter("entry"))[::-1]:
             self.restore(hold)
-        lapsed = self.lapsed.items()
-        self.spent = {receipt: e for receipt, e in lapsed if self._is_exhausted(self.past_of(e))}
+        expired_receipts = self.expired_receipts.items()
+        self.over_max_receives = {
+            receipt: e for receipt, e in expired_receipts if self._is_exhausted(self.past_of(e))
+        }
 
     def end_wait_for_dead_letters(self, receipt: bytes) -> Hold | None:
         for waiting in (self.exhausted, self.clashing):
@@ -317,7 +322,7 @@ class Store:
                 self.note(hold.entry[:KEY_SIZE])
                 self._append(self.lanes[hold.entry[0]], row_of(hold.entry), due)
         self.due, held, retention = self.holds.next_due(), self.held, self.options.retention_ms
-        for lane in self.lanes.values() if retention and not self.is_spared else ():
+        for lane in self.lanes.values() if retention and not self.is_expiry_paused else ():
             while lane.size:
                 expiry = ready_since(lane.first()) + retention
                 if expiry > now or held - self.held == MOST_DUE_AT_ONCE:
@@ -356,7 +361,7 @@ class Store:
                 index.reserve(value)
             if at < self.ready:
                 index.add(value, entry)
-            if self._pace.is_spent():
+            if self._time_slice.is_over():
                 await WAKEUP
         if index.name in self.indexes:
             await self.remove_index(index.name)
@@ -367,8 +372,8 @@ class Store:
     async def remove_index(self, name: str) -> None:
         gone = self.indexes.pop(name)
         self._unique[:] = [index for index in self._unique if index is not gone]
-        for shelf in gone.families:
-            await self._empty(shelf)
+        for items in gone.families:
+            await self._empty(items)
 
     def holds_out_of_lanes(self) -> Iterator[Hold]:
         return chain(self.holds, self.exhausted, self.clashing, *self.in_transit.values())
@@ -425,4 +430,4 @@ class Store:
 
     def past_of(self, entry: Entry) -> Hold:
         """How often a ready row was delivered, and under which receipt at last."""
-        return self.returned.get(entry[:HEADER_SIZE]) or _NO_PAST
+        return self.redeliverable.get(entry[:HEADER_SIZE]) or _NO_PAST

@@ -10,13 +10,13 @@ from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
 
 # One that gives None leaves the statement to its long handler.
-HANDLERS: Final[dict[type, Callable[[Table, Any, msg.Bounds, int], Result | None]]] = {
+HANDLERS: Final[dict[type, Callable[[Table, Any, msg.QueryLimits, int], Result | None]]] = {
     st.Insert: Table.insert,
     st.Select: reads.take_head,
     st.Ack: leases.ack,
     st.Nack: leases.nack,
     st.Extend: leases.extend,
-    msg.Retime: leases.retime,
+    msg.ChangeVisibility: leases.change_visibility,
     st.Explain: reports.explain,
     st.Describe: reports.describe,
     st.ShowCreateTable: reports.show_create_table,
@@ -28,7 +28,9 @@ HANDLERS: Final[dict[type, Callable[[Table, Any, msg.Bounds, int], Result | None
 }
 
 # For what may visit every row.
-LONG_HANDLERS: Final[dict[type, Callable[[Table, Any, msg.Bounds, int], Awaitable[Result]]]] = {
+LONG_HANDLERS: Final[
+    dict[type, Callable[[Table, Any, msg.QueryLimits, int], Awaitable[Result]]]
+] = {
     st.Select: reads.select,
     st.Count: reads.count,
     st.Range: reads.positions,
@@ -36,9 +38,9 @@ LONG_HANDLERS: Final[dict[type, Callable[[Table, Any, msg.Bounds, int], Awaitabl
     st.Truncate: reads.truncate,
     msg.Retract: reads.retract,
     msg.Read: transfers.read,
-    msg.Lend: transfers.lend,
+    msg.Reserve: transfers.reserve,
     msg.MoveIn: transfers.move_in,
-    msg.Settle: transfers.settle,
+    msg.Finish: transfers.settle,
 }
 
 
@@ -47,4 +49,6 @@ def changes_rows(statement: st.TableStatement) -> bool:
     and so must TRUNCATE, which makes room."""
     if isinstance(statement, (st.Select, msg.Read)):
         return statement.takes if isinstance(statement, msg.Read) else not statement.peek
-    return isinstance(statement, (st.Delete, st.Ack, st.Nack, st.Extend, msg.Retime, msg.Lend))
+    return isinstance(
+        statement, (st.Delete, st.Ack, st.Nack, st.Extend, msg.ChangeVisibility, msg.Reserve)
+    )

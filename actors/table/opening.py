@@ -5,20 +5,20 @@ from collections.abc import Callable
 from msgspec import Struct
 from thespian.actors import ActorAddress
 
-from uniform.actors.journal.images import Image
-from uniform.actors.shared.allowance import Allowance
+from uniform.actors.journal.replay import ReplayedTable
+from uniform.actors.shared.quota import Quota
 from uniform.grammar.options.tables import IndexOptions, TableOptions
 
 
-class Keeping(Struct, frozen=True):
+class TableStorage(Struct, frozen=True):
     """What ties a table to the process's memory and journal, and what the journal had of it."""
 
-    allowance: Allowance
+    quota: Quota
     number: int
     indexes: dict[str, IndexOptions]
     # Its own and its buffer's.
-    images: list[Image | None]
-    is_spared: bool = False
+    images: list[ReplayedTable | None]
+    is_expiry_paused: bool = False
 
 
 class OpenTable(Struct, frozen=True):
@@ -29,4 +29,4 @@ class OpenTable(Struct, frozen=True):
     clock: Callable[[], float]
     log: ActorAddress | None = None
     dead_letters: ActorAddress | None = None
-    keeping: Keeping | None = None
+    storage: TableStorage | None = None

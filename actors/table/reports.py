@@ -3,7 +3,7 @@
 from decimal import Decimal
 from itertools import islice
 
-from uniform.actors.messages.requests import Bounds, IndexStatus, least
+from uniform.actors.messages.requests import IndexStatus, QueryLimits, least
 from uniform.actors.messages.results import Rows, report
 from uniform.actors.rows.entries import fields_of, ready_since
 from uniform.actors.store.planner import Lookup, choose_path
@@ -35,7 +35,7 @@ def table_status(table: Table, waiting: int, now: int) -> Rows:
     return report([depth | table.counters.shown() | table.options.shown()])
 
 
-def show_lanes(table: Table, show: st.ShowLanes, bounds: Bounds, now: int) -> Rows:
+def show_lanes(table: Table, show: st.ShowLanes, limits: QueryLimits, now: int) -> Rows:
     return report(
         {
             "Priority": lane.priority,
@@ -48,22 +48,22 @@ def show_lanes(table: Table, show: st.ShowLanes, bounds: Bounds, now: int) -> Ro
     )
 
 
-def show_partitions(table: Table, show: st.ShowPartitions, bounds: Bounds, now: int) -> Rows:
+def show_partitions(table: Table, show: st.ShowPartitions, limits: QueryLimits, now: int) -> Rows:
     columns = ("Partition", "OpenGroups", "Sent", "Received", "Deleted")
     partitions = table.fifo.partitions if table.fifo else ()
     figures = ((p.number, len(p.open), p.sent, p.received, p.deleted) for p in partitions)
     return report((dict(zip(columns, each)) for each in figures), columns)
 
 
-def index_status(table: Table, status: IndexStatus, bounds: Bounds, now: int) -> Rows:
+def index_status(table: Table, status: IndexStatus, limits: QueryLimits, now: int) -> Rows:
     indexes = table.store.indexes.values()
     return report({"Name": i.name, **i.options.shown(), "Entries": len(i)} for i in indexes)
 
 
-def explain(table: Table, explain: st.Explain, bounds: Bounds, now: int) -> Rows:
-    query, bounds = explain.query, table.bounds_with(bounds)
+def explain(table: Table, explain: st.Explain, limits: QueryLimits, now: int) -> Rows:
+    query, limits = explain.query, table.limits_with(limits)
     assert isinstance(query, st.Query)
-    forced = bounds if isinstance(query, st.Select) else Bounds()
+    forced = limits if isinstance(query, st.Select) else QueryLimits()
     by_group = table.fifo is not None and isinstance(query, st.Select)
     path = None if by_group else choose_path(query.where, table.store.indexes.values())
     action = type(query).__name__.lower()
@@ -84,7 +84,7 @@ def explain(table: Table, explain: st.Explain, bounds: Bounds, now: int) -> Rows
     return report([plan])
 
 
-def describe(table: Table, describe: st.Describe, bounds: Bounds, now: int) -> Rows:
+def describe(table: Table, describe: st.Describe, limits: QueryLimits, now: int) -> Rows:
     indexes = sorted(table.store.indexes.values(), key=lambda index: index.options.unique)
     keys = {index.column: "UNI" if index.options.unique else "MUL" for index in indexes}
     return report(
@@ -100,7 +100,9 @@ def describe(table: Table, describe: st.Describe, bounds: Bounds, now: int) -> R
     )
 
 
-def show_create_table(table: Table, show: st.ShowCreateTable, bounds: Bounds, now: int) -> Rows:
+def show_create_table(
+    table: Table, show: st.ShowCreateTable, limits: QueryLimits, now: int
+) -> Rows:
     """In MySQL's form, because that is what the tools that ask go on to parse."""
     columns = ",\n".join(
         f"  {in_backticks(name)} {kind}" for name, kind in _column_types(table, now).items()

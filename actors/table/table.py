@@ -7,14 +7,14 @@ leaves the table as it was.
 from collections.abc import Callable
 from itertools import chain
 
-from uniform.actors.messages.requests import UNBOUNDED, Append, Bounds, Unbuffer
+from uniform.actors.messages.requests import NO_LIMITS, Append, QueryLimits, Unbuffer
 from uniform.actors.messages.results import Appended, Outcome, Stored, Written
-from uniform.actors.rows.documents import Admitted, Intake, place, place_fleeting
+from uniform.actors.rows.documents import Admitted, Intake, place, place_transient
 from uniform.actors.runtime.ids import uuids
-from uniform.actors.runtime.pace import Pace
 from uniform.actors.runtime.task import WAKEUP
-from uniform.actors.shared.allowance import ROW_OVERHEAD, Allowance
-from uniform.actors.store.gate import Gate
+from uniform.actors.runtime.time_slice import TimeSlice
+from uniform.actors.shared.quota import ROW_OVERHEAD, Quota
+from uniform.actors.store.admission import FifoAdmission
 from uniform.actors.store.groups import FifoGroups
 from uniform.actors.store.indexes import Index
 from uniform.actors.store.store import MOST_DUE_AT_ONCE, Store
@@ -28,27 +28,29 @@ _Admit = Callable[[list[bytes], int], list[Admitted]]
 
 
 class Table:
-    def __init__(self, name: str, options: TableOptions, allowance: Allowance, pace: Pace) -> None:
-        self.name, self.allowance, self.pace = name, allowance, pace
+    def __init__(
+        self, name: str, options: TableOptions, quota: Quota, time_slice: TimeSlice
+    ) -> None:
+        self.name, self.quota, self.time_slice = name, quota, time_slice
         self.is_buffer = name.startswith("@")
-        self.store = Store(options, pace)
+        self.store = Store(options, time_slice)
         self.counters = Counters()
         # A receive got nothing because too many rows were in flight.
         self.is_withholding = False
         self._intake = Intake()
         self.uuids = uuids()
         settings = Settings() if self.is_buffer else Settings.of(name, options.attributes)
-        self.gate = Gate(self.store, settings)
+        self.admission = FifoAdmission(self.store, settings)
         self.fifo = self.store.groups = FifoGroups(settings) if settings.is_fifo else None
         self.configure(options, 0)
 
     def configure(self, options: TableOptions, now: int) -> None:
         if not self.is_buffer:
-            self.gate.configure(Settings.of(self.name, options.attributes), now)
-        self._is_gated = bool(self.fifo or self.gate.settings.delay_seconds)
+            self.admission.configure(Settings.of(self.name, options.attributes), now)
+        self._has_admission = bool(self.fifo or self.admission.settings.delay_seconds)
         self.options = self.store.options = options
-        bounds = Bounds.of(options.force_limit, options.force_offset, options.max_scan_time_ms)
-        self.own_bounds = UNBOUNDED if bounds == UNBOUNDED else bounds
+        limits = QueryLimits.of(options.force_limit, options.force_offset, options.max_scan_time_ms)
+        self.own_limits = NO_LIMITS if limits == NO_LIMITS else limits
 
     @property
     def departed(self) -> int:
@@ -61,16 +63,18 @@ class Table:
     @property
     def weight(self) -> int:
         """About how many bytes it comes to in a snapshot."""
-        store, remembered = self.store, len(self.gate.seen)
+        store, remembered = self.store, len(self.admission.seen)
         return (
-            store.bytes + 80 * (store.held - store.ready + len(store.returned)) + 160 * remembered
+            store.bytes
+            + 80 * (store.held - store.ready + len(store.redeliverable))
+            + 160 * remembered
         )
 
     def close(self) -> None:
         """Frees the rows now. The garbage collector might not come for hours."""
-        self.allowance.tables.discard(self)
+        self.quota.tables.discard(self)
         self.store.is_journalled = False
-        self.gate.seen.clear()
+        self.admission.seen.clear()
         for _ in self.store.clear().__await__():
             pass
 
@@ -80,13 +84,13 @@ class Table:
         while expired == MOST_DUE_AT_ONCE:
             expired = self.store.advance(now)
             self.counters.expired += expired
-            if expired and self.pace.is_spent():
+            if expired and self.time_slice.is_over():
                 await WAKEUP
 
-    def bounds_with(self, imposed: Bounds) -> Bounds:
-        return imposed if self.own_bounds is UNBOUNDED else imposed.within(self.own_bounds)
+    def limits_with(self, imposed: QueryLimits) -> QueryLimits:
+        return imposed if self.own_limits is NO_LIMITS else imposed.within(self.own_limits)
 
-    def insert(self, insert: Insert, bounds: Bounds, now: int) -> Stored:
+    def insert(self, insert: Insert, limits: QueryLimits, now: int) -> Stored:
         return self._add(self._intake.admit, insert.values, now)
 
     def insert_together(self, statements: list[TableStatement], now: int) -> list[Outcome]:
@@ -98,21 +102,21 @@ class Table:
             values.append(its_own[0])
         return [*self._add_singles(self._intake.admit, values, now)]
 
-    def append(self, append: Append, bounds: Bounds, now: int) -> Appended:
-        parcels, fleeting = append.parcels, append.is_fleeting and not self.is_buffer
-        if 1 < len(parcels) == sum(map(len, parcels)):
-            singles = list(chain.from_iterable(parcels))
+    def append(self, append: Append, limits: QueryLimits, now: int) -> Appended:
+        pushes, transient = append.pushes, append.is_transient and not self.is_buffer
+        if 1 < len(pushes) == sum(map(len, pushes)):
+            singles = list(chain.from_iterable(pushes))
             if stored := self._add_singles(self._place, singles, now):
                 return Appended([*stored])
         outcomes: list[Written] = []
-        for rows in parcels:
+        for rows in pushes:
             try:
-                outcomes.append(self._add(place_fleeting if fleeting else self._place, rows, now))
+                outcomes.append(self._add(place_transient if transient else self._place, rows, now))
             except UniformError as refusal:
                 outcomes.append(refusal.with_traceback(None))
         return Appended(outcomes)
 
-    def unbuffer(self, unbuffer: Unbuffer, bounds: Bounds, now: int) -> Stored:
+    def unbuffer(self, unbuffer: Unbuffer, limits: QueryLimits, now: int) -> Stored:
         lease = self.store.buffer.holds.leases.get(unbuffer.receipt) if self.store.buffer else None
         if lease is None:
             raise UniformError(Code.BAD_VALUE, "the row is no longer in the buffer")
@@ -126,9 +130,9 @@ class Table:
             # A FIFO table drops duplicates first.
             if store.held + len(values) > self.options.size and not self.fifo:
                 raise self.full(len(values))
-            self.allowance.claim(_weight_of(values), is_a_move)
-            if self._is_gated:
-                return self._add_through_gate(admit(values, now), now)
+            self.quota.claim(_weight_of(values), is_a_move)
+            if self._has_admission:
+                return self._add_through_admission(admit(values, now), now)
             store.add(admit(values, now), now)
         except UniformError:
             self.counters.refused += len(values)
@@ -136,13 +140,13 @@ class Table:
         self.counters.inserted += len(values)
         return Stored(len(values), store.ready, self.name)
 
-    def _add_through_gate(self, rows: list[Admitted], now: int) -> Stored:
+    def _add_through_admission(self, rows: list[Admitted], now: int) -> Stored:
         def check_room(count: int) -> None:
             if count and held + count > self.options.size:
                 raise self.full(count)
 
         held = self.store.held
-        marks = self.gate.add(rows, now, check_room)
+        marks = self.admission.add(rows, now, check_room)
         self.counters.inserted += self.store.held - held
         self.counters.deduplicated += len(rows) - (self.store.held - held)
         return Stored(len(rows), self.store.ready, self.name, marks)
@@ -151,10 +155,10 @@ class Table:
         """A pipeline of one-row statements, for the price of one. Empty if any has a place of its
         own or would be refused, and then nothing has changed."""
         store, count = self.store, len(values)
-        if store.held + count > self.options.size or self._is_gated:
+        if store.held + count > self.options.size or self._has_admission:
             return []
         try:
-            self.allowance.claim(_weight_of(values))
+            self.quota.claim(_weight_of(values))
             rows = admit(values, now)
             if not all(isinstance(row, bytes) for row in rows):
                 return []

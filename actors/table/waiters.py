@@ -139,9 +139,9 @@ class Waiters:
                 return
             line = sorted([*line, *named.values()], key=lambda waiter: waiter.place)
         for waiter in line:
-            select, bounds = waiter.wait.select, self._table.bounds_with(waiter.wait.bounds)
+            select, limits = waiter.wait.select, self._table.limits_with(waiter.wait.limits)
             # With an offset, a new row can also push an old one into view.
-            if select.where is not None and not (select.offset or bounds.offset):
+            if select.where is not None and not (select.offset or limits.offset):
                 decoded = decoded or list(map(fields_of, arrivals))
                 if not any(map(compile_condition(select.where, now), decoded)):
                     for row in decoded if waiter.ages else ():
@@ -167,7 +167,7 @@ class Waiters:
         """Whether the waiter is dealt with, by an offer or by an error."""
         try:
             self._found = await reads.search(
-                self._table, waiter.wait.select, waiter.wait.bounds, now
+                self._table, waiter.wait.select, waiter.wait.limits, now
             )
         except Exception as failure:
             self._send(waiter.address, self._refusal_for(failure))
@@ -178,7 +178,7 @@ class Waiters:
         elif waiter.ages:
             for entry in self._table.store.ready_entries():
                 self._watch_age(waiter, fields_of(entry), now)
-                if self._table.pace.is_spent():
+                if self._table.time_slice.is_over():
                     await WAKEUP
         return bool(self._found)
 
@@ -193,8 +193,8 @@ class Waiters:
     async def _answer(self, waiter: Waiter, found: list[Entry], now: int) -> None:
         outcome: Outcome
         try:
-            if waiter.wait.mover:
-                outcome = await set_aside(self._table, waiter.wait.mover, found)
+            if waiter.wait.reservation_key:
+                outcome = await set_aside(self._table, waiter.wait.reservation_key, found)
             else:
                 outcome = await reads.take(self._table, waiter.wait.select, found, now)
         except Exception as failure:
@@ -207,6 +207,6 @@ def _key_of(wait: Wait) -> tuple[str, str] | None:
     match wait.select.where:
         case ex.Compare("=", ex.Column(name, None), ex.Constant(str(text))):
             is_plain = to_number(text) is None and text not in BOOLEAN_WORDS
-            if is_plain and not (wait.select.offset or wait.bounds.offset):
+            if is_plain and not (wait.select.offset or wait.limits.offset):
                 return name, text
     return None

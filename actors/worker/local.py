@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.results import Affected
 from uniform.actors.rows.documents import split_lease, without_delay
-from uniform.actors.worker.clerk import Clerk
-from uniform.actors.worker.parts import Failure, NoRoom, Row, Sink, Source, Wanted
+from uniform.actors.worker.pipeline import DeliveryError, Fetch, LeasedRow, NoRoom, Sink, Source
+from uniform.actors.worker.session_pool import SessionPool
 from uniform.grammar import expressions as ex
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
@@ -20,68 +20,72 @@ from uniform.grammar.parsing.exec_query import ExecQuery
 _MOST_STORED_AT_ONCE = 1000
 
 
-def rows_from_leases(leased: list[bytes]) -> list[Row]:
-    return [Row(receipt, n, row, row) for row, receipt, n in map(split_lease, leased)]
+def rows_from_leases(leased: list[bytes]) -> list[LeasedRow]:
+    return [LeasedRow(receipt, n, row, row) for row, receipt, n in map(split_lease, leased)]
 
 
 class TableSource(Source):
-    def __init__(self, clerk: Clerk, query: st.Select, lease_ms: int) -> None:
-        self._clerk, self._table, self._lease_ms = clerk, query.table, lease_ms
+    def __init__(self, sessions: SessionPool, query: st.Select, lease_ms: int) -> None:
+        self._sessions, self._table, self._lease_ms = sessions, query.table, lease_ms
         # Whole rows are leased, so that one which fails reaches DestTable whole.
         self._query = replace(query, columns=(), lease_ms=lease_ms, receipt_prefix=WORKER_PREFIX)
 
-    async def take(self, wanted: Wanted) -> list[Row]:
-        offset, wait_ms = self._query.offset + wanted.skip, int(wanted.seconds * 1000)
-        query = replace(self._query, limit=wanted.most, offset=offset, wait_ms=wait_ms)
-        if wanted.reply_to is not None:
-            its_own = ex.Compare("=", ex.Column("u_reply_id"), ex.Constant(wanted.reply_to))
+    async def take(self, fetch: Fetch) -> list[LeasedRow]:
+        offset, wait_ms = self._query.offset + fetch.skip, int(fetch.seconds * 1000)
+        query = replace(self._query, limit=fetch.most, offset=offset, wait_ms=wait_ms)
+        if fetch.reply_to is not None:
+            its_own = ex.Compare("=", ex.Column("u_reply_id"), ex.Constant(fetch.reply_to))
             query = replace(query, where=its_own)
-        return rows_from_leases(await self._clerk.lease(query))
+        return rows_from_leases(await self._sessions.lease(query))
 
-    async def keep(self, rows: list[Row]) -> None:
-        await self._clerk.run(st.Extend(self._table, _receipts(rows), self._lease_ms))
+    async def extend(self, rows: list[LeasedRow]) -> None:
+        await self._sessions.run(st.Extend(self._table, _receipts(rows), self._lease_ms))
 
-    async def remove(self, rows: list[Row]) -> int:
-        result = await self._clerk.run(st.Ack(self._table, _receipts(rows)))
+    async def ack(self, rows: list[LeasedRow]) -> int:
+        result = await self._sessions.run(st.Ack(self._table, _receipts(rows)))
         return result.count if isinstance(result, Affected) else 0
 
-    async def put_back(self, rows: list[Row], delay_ms: int) -> None:
-        await self._clerk.run(st.Nack(self._table, _receipts(rows), delay_ms, not delay_ms))
+    async def nack(self, rows: list[LeasedRow], delay_ms: int) -> None:
+        await self._sessions.run(st.Nack(self._table, _receipts(rows), delay_ms, not delay_ms))
 
 
-def _receipts(rows: list[Row]) -> list[bytes]:
-    return [row.ticket for row in rows]
+def _receipts(rows: list[LeasedRow]) -> list[bytes]:
+    return [row.receipt for row in rows]
 
 
 class TableSink(Sink):
     most_rows = _MOST_STORED_AT_ONCE
 
-    def __init__(self, clerk: Clerk, table: str) -> None:
-        self._clerk, self._table = clerk, table
+    def __init__(self, sessions: SessionPool, table: str) -> None:
+        self._sessions, self._table = sessions, table
 
-    async def deliver(self, rows: list[Row]) -> dict[int, Failure]:
-        refusals = await self._clerk.store(self._table, [without_delay(row.data) for row in rows])
-        return {at: Failure.of(refusal) for at, refusal in refusals.items()}
+    async def deliver(self, rows: list[LeasedRow]) -> dict[int, DeliveryError]:
+        refusals = await self._sessions.store(
+            self._table, [without_delay(row.data) for row in rows]
+        )
+        return {at: DeliveryError.of(refusal) for at, refusal in refusals.items()}
 
 
 class ExecSink(Sink):
-    def __init__(self, clerk: Clerk, query: ExecQuery) -> None:
-        self._clerk, self._query = clerk, query
+    def __init__(self, sessions: SessionPool, query: ExecQuery) -> None:
+        self._sessions, self._query = sessions, query
 
-    async def send(self, row: Row) -> None:
-        await self._clerk.run(self._query.statement_for(row.fields()))
+    async def send(self, row: LeasedRow) -> None:
+        await self._sessions.run(self._query.statement_for(row.fields()))
 
 
 class BufferSink(Sink):
     """Lets rows out of a front buffer, into the write stages that follow BUFFER_CATCH."""
 
-    def __init__(self, clerk: Clerk, options: BufferOptions, clock: Callable[[], float]) -> None:
-        self._clerk, self._options, self._clock = clerk, options, clock
+    def __init__(
+        self, sessions: SessionPool, options: BufferOptions, clock: Callable[[], float]
+    ) -> None:
+        self._sessions, self._options, self._clock = sessions, options, clock
         self._table = options.table.removeprefix("@")
         # When the previous row was recorded, and when its turn was.
         self._previous: tuple[int, float] | None = None
 
-    def seconds_before(self, row: Row) -> float:
+    def seconds_before(self, row: LeasedRow) -> float:
         if not self._options.time_dilation:
             return 0
         recorded = parse_timestamp(row.column("u_created_at"), "u_created_at")
@@ -92,9 +96,9 @@ class BufferSink(Sink):
         self._previous = recorded, turn
         return turn - now
 
-    async def send(self, row: Row) -> None:
+    async def send(self, row: LeasedRow) -> None:
         try:
-            await self._clerk.run(msg.Unbuffer(self._table, row.data, row.ticket))
+            await self._sessions.run(msg.Unbuffer(self._table, row.data, row.receipt))
         except UniformError as refusal:
             # Waiting for room is what a buffer is for, and it keeps the rows in order.
             if refusal.code is Code.TABLE_FULL and not self._options.dest_table:

@@ -10,7 +10,7 @@ from twisted.internet import unix
 
 from uniform.actors.shared.context import Context
 from uniform.grammar.options.servers import ServerOptions
-from uniform.protocols.net.pump import Pump
+from uniform.protocols.net.poller import ReadPoller
 from uniform.protocols.net.server import Server
 from uniform.protocols.resp.connection import RespConnection
 
@@ -37,9 +37,9 @@ def open_control_socket(path: Path) -> socket.socket:
 
 
 class ControlServer(Server):
-    def __init__(self, context: Context, pump: Pump) -> None:
+    def __init__(self, context: Context, poller: ReadPoller) -> None:
         options = ServerOptions(timeout_ms=0)
-        super().__init__("admin socket", "REDIS", RespConnection, options, context, pump)
+        super().__init__("admin socket", "REDIS", RespConnection, options, context, poller)
         self.is_owners_only = True
 
     def listen(self, reactor: Any, listening: socket.socket) -> None:

@@ -21,11 +21,11 @@ class History:
         # For each table, what it held and what it had taken in, ending at the latest time.
         self._series: dict[str, tuple[array[int], array[int]]] = {}
         self._session = Session(context, "dashboard history", lambda: self._is_open)
-        self._session.link.task.start(self._run())
+        self._session.mailbox.task.start(self._run())
 
     def close(self) -> None:
         self._is_open = False
-        self._session.link.interrupt()
+        self._session.mailbox.interrupt()
 
     def of(self, tables: Iterable[str]) -> list[tuple[float, int, int, int]]:
         """For each time, what these tables held together, and what came and went since the last."""
@@ -43,8 +43,8 @@ class History:
         with suppress(UniformError):
             while True:
                 await self._sample()
-                await self._session.link.sleep(_SECONDS_APART)
-        self._session.link.close()
+                await self._session.mailbox.sleep(_SECONDS_APART)
+        self._session.mailbox.close()
 
     async def _sample(self) -> None:
         tables, earlier = await records(self._session, Show("TABLES")), self._series

@@ -109,7 +109,7 @@ async def metrics(session: Session) -> bytes:
         """A page for thousands of tables takes a second, which clients must not spend waiting."""
         nonlocal turn_began
         if perf_counter() - turn_began > TURN_SECONDS:
-            await session.link.sleep(0.001)
+            await session.mailbox.sleep(0.001)
             turn_began = perf_counter()
 
     for kind, plain in _PLAIN.items():

@@ -5,7 +5,7 @@ from typing import cast
 from uniform.grammar.errors import UniformError
 from uniform.grammar.options.servers import FastcgiOptions
 from uniform.protocols.fastcgi.codec import NotFastcgi, Request, Responder
-from uniform.protocols.net.connection import Connection, Owner
+from uniform.protocols.net.connection import Acceptor, Connection
 from uniform.protocols.web.relay import relay
 from uniform.protocols.web.requests import request_row
 from uniform.protocols.web.responses import Rejected, Response, for_refusal
@@ -14,12 +14,12 @@ from uniform.protocols.web.responses import Rejected, Response, for_refusal
 class FastcgiConnection(Connection):
     has_users = False
 
-    def __init__(self, owner: Owner) -> None:
+    def __init__(self, owner: Acceptor) -> None:
         super().__init__(owner)
         self._responder = Responder()
         self._is_answering = False
 
-    async def converse(self) -> None:
+    async def serve(self) -> None:
         responder = self._responder
         while data := await self.read():
             self._feed(data)
@@ -35,7 +35,7 @@ class FastcgiConnection(Connection):
                 self._feed(b"")
             await self.drain()
 
-    def farewell(self, refusal: UniformError) -> bytes:
+    def fatal_error_reply(self, refusal: UniformError) -> bytes:
         """Without a request there is no way to say it, and the web server answers 502."""
         if self._responder.request is None:
             return b""
@@ -44,7 +44,7 @@ class FastcgiConnection(Connection):
     def is_mid_request(self) -> bool:
         return self._responder.request is not None
 
-    def overhear(self, data: bytes) -> bool:
+    def intercept(self, data: bytes) -> bool:
         """An abort comes while its request is being answered, so it cannot wait its turn."""
         if not self._is_answering or self.congested:
             return False

@@ -6,7 +6,7 @@ from typing import Final
 
 from uniform.grammar.errors import UniformError
 from uniform.protocols.http.codec import Request, RequestParser
-from uniform.protocols.net.connection import STEPS_PER_TURN, Connection, Owner
+from uniform.protocols.net.connection import STEPS_PER_TURN, Acceptor, Connection
 from uniform.protocols.web.responses import Rejected, Response
 
 _SLOWEST_BYTES_PER_SECOND = 1000
@@ -15,7 +15,7 @@ _SLOWEST_BYTES_PER_SECOND = 1000
 class HttpChannel(Connection):
     """A subclass says what a request is answered with."""
 
-    def __init__(self, owner: Owner) -> None:
+    def __init__(self, owner: Acceptor) -> None:
         super().__init__(owner)
         self._parser = RequestParser()
 
@@ -31,7 +31,7 @@ class HttpChannel(Connection):
     def scheme(self) -> str:
         return "https" if self.tls else "http"
 
-    def farewell(self, refusal: UniformError) -> bytes:
+    def fatal_error_reply(self, refusal: UniformError) -> bytes:
         response = self.reject(Rejected(503, refusal.cause), self._parser.request)
         response.headers.append(("Retry-After", "1"))
         return _framed(response)
@@ -39,7 +39,7 @@ class HttpChannel(Connection):
     def is_mid_request(self) -> bool:
         return self._parser.mid_request
 
-    async def converse(self) -> None:
+    async def serve(self) -> None:
         parser = self._parser
         # When the request that is arriving began to, moved on by the time that its bytes earn.
         began: float | None = None

@@ -6,7 +6,7 @@ from typing import Final, cast
 import httptools
 
 from uniform.grammar.limits import LIMITS
-from uniform.protocols.http.precedent import LONGEST_HEAD, Precedent, set_by
+from uniform.protocols.http.head_cache import LONGEST_HEAD, HeadCache, set_by
 from uniform.protocols.http.request import Request as Request
 from uniform.protocols.web.requests import Headers
 from uniform.protocols.web.responses import Rejected, body_too_large, headers_too_large
@@ -32,8 +32,8 @@ class RequestParser:
         self._unreported = 0
         self._ended = False
         # There is one only while httptools is between requests.
-        self._precedent: Precedent | None = None
-        self._earlier: Precedent | None = None
+        self._head_cache: HeadCache | None = None
+        self._earlier: HeadCache | None = None
         self._lone_head = b""
 
     @property
@@ -41,11 +41,11 @@ class RequestParser:
         return self._in_head or self.request is not None
 
     def feed(self, data: bytes) -> list[Request | Notice]:
-        if precedent := self._precedent:
+        if head_cache := self._head_cache:
             if self._lone_head:
                 data, self._lone_head, self.request = self._lone_head + data, b"", None
-            if request := precedent.read(data):
-                if len(request.body) == precedent.body_size:
+            if request := head_cache.read(data):
+                if len(request.body) == head_cache.body_size:
                     return [request]
                 # Many clients write the head and the body apart.
                 if not request.body:
@@ -58,9 +58,9 @@ class RequestParser:
             if not (self.failure or self._ended):
                 self._feed_slice(data[at : at + _SLICE])
         events, self._events = self._events, []
-        self._earlier, self._precedent = self._precedent or self._earlier, None
+        self._earlier, self._head_cache = self._head_cache or self._earlier, None
         if events and not (self.failure or self.mid_request) and self._head_bytes <= LONGEST_HEAD:
-            self._precedent = set_by(cast(Request, events[-1]), self._earlier)
+            self._head_cache = set_by(cast(Request, events[-1]), self._earlier)
         return events
 
     def _feed_slice(self, data: bytes) -> None:

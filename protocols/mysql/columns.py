@@ -78,7 +78,7 @@ def kind_of(values: Sequence[Any]) -> Kind:
     return JSON if types <= {dict, list} else TEXT
 
 
-def witnesses(values: Iterable[Value]) -> list[Value]:
+def samples_of(values: Iterable[Value]) -> list[Value]:
     """A few of the values, which have the same `kind_of` as all of them."""
     found: dict[object, Value] = {}
     for value in values:

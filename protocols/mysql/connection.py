@@ -7,7 +7,7 @@ from itertools import chain, pairwise
 from typing import Final
 
 from uniform.actors.messages.results import Affected, Outcome, Rows, Scalar, Stored
-from uniform.actors.runtime.pace import Pace
+from uniform.actors.runtime.time_slice import TimeSlice
 from uniform.actors.session.variables import MYSQL_VERSION
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief
@@ -52,10 +52,10 @@ class MysqlConnection(Connection):
     starts_with_tls = False
     _sequence = 0
 
-    def farewell(self, refusal: UniformError) -> bytes:
+    def fatal_error_reply(self, refusal: UniformError) -> bytes:
         return frame([replies.error(refusal)], self._sequence and self._packets.reply_sequence)[0]
 
-    async def converse(self) -> None:
+    async def serve(self) -> None:
         self._packets = PacketReader()
         self._salt, tls = handshake.new_salt(), self.owner.tls
         self._send(
@@ -94,8 +94,8 @@ class MysqlConnection(Connection):
                     await self._other_command(Cursor(payload))
                 elif ";" in (text := _text(payload[1:])) and self._multi_statements:
                     await self._run_each(split_at_semicolons(text))
-                elif session.is_prompt(statement := parse(text)):
-                    await self._reply((await session.run_prompt([statement]))[0])
+                elif session.is_batchable(statement := parse(text)):
+                    await self._reply((await session.run_batch([statement]))[0])
                 else:
                     await self._reply(await self.execute(statement))
             except UniformError as refusal:
@@ -176,11 +176,11 @@ class MysqlConnection(Connection):
         self.write(data)
 
     async def _send_rows(self, found: Rows, binary: bool, status: int) -> None:
-        result, pace = ResultSet(found.rows, binary, status, self._sequence), Pace()
+        result, time_slice = ResultSet(found.rows, binary, status, self._sequence), TimeSlice()
         for data in result.whole() if self.session.whole_rows else result.in_columns(found.columns):
             if data:
                 self.write(data)
-            await self.keep_to(pace)
+            await self.yield_if_over(time_slice)
         self._sequence = result.sequence
 
     async def _other_command(self, fields: Cursor) -> None:

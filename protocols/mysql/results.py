@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any, Final
 
-from uniform.actors.runtime.pace import pieces_of
+from uniform.actors.runtime.time_slice import pieces_of
 from uniform.grammar.values import Fields, Value, from_json, to_text
 from uniform.protocols.mysql.columns import (
     BLOB,
@@ -16,7 +16,7 @@ from uniform.protocols.mysql.columns import (
     cells_of,
     column_names,
     kind_of,
-    witnesses,
+    samples_of,
 )
 from uniform.protocols.mysql.packets import SHORT_LENGTHS, counted, frame, length
 from uniform.protocols.mysql.replies import end
@@ -58,7 +58,7 @@ class ResultSet:
         samples: list[list[Value]] = [[] for _ in names]
         for rows in pieces:
             table = [cells_of(from_json(row), names, overflows) for row in rows]
-            samples = [witnesses(chain(old, new)) for old, new in zip(samples, zip(*table))]
+            samples = [samples_of(chain(old, new)) for old, new in zip(samples, zip(*table))]
             yield b""
         kinds = tuple(map(kind_of, samples))
         ready, self.sequence = _head(names, kinds, self._status, self.sequence)

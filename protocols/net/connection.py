@@ -14,8 +14,8 @@ from zope.interface import classImplements
 
 from uniform.actors.messages.results import Outcome
 from uniform.actors.runtime.notes import Level
-from uniform.actors.runtime.pace import Pace
 from uniform.actors.runtime.task import WAKEUP
+from uniform.actors.runtime.time_slice import TimeSlice
 from uniform.actors.session.execute import execute
 from uniform.actors.session.session import Session
 from uniform.actors.shared.context import Context
@@ -26,7 +26,7 @@ from uniform.grammar.statements import Set, Statement
 from uniform.grammar.values import Fields
 from uniform.protocols.net import sockets
 from uniform.protocols.net.latency import Latencies
-from uniform.protocols.net.pump import Pump
+from uniform.protocols.net.poller import ReadPoller
 from uniform.protocols.net.tls import Tls
 
 # How many commands of one request may run before other clients get a turn.
@@ -39,14 +39,14 @@ _SMALL_INPUT: Final = 128 * 1024
 _SECONDS_TO_BEGIN: Final = 0.25
 
 
-class Owner(Protocol):
+class Acceptor(Protocol):
     """The server that accepted a connection."""
 
     name: str
     kind: str
     context: Context
     options: ServerOptions
-    pump: Pump
+    poller: ReadPoller
     latencies: Latencies
     tls: ssl.SSLContext | None
     # The admin socket, which needs no login, and lets one look into a server that is full.
@@ -58,14 +58,14 @@ class Owner(Protocol):
 
 
 class Connection:
-    """A subclass writes `converse` as a loop: `read`, run statements, `write`, `drain`."""
+    """A subclass writes `serve` as a loop: `read`, run statements, `write`, `drain`."""
 
     transport: Any
     # Whether its clients send statements of their own, and so may have to log in.
     has_users = True
     starts_with_tls = True
 
-    def __init__(self, owner: Owner) -> None:
+    def __init__(self, owner: Acceptor) -> None:
         self.owner = owner
         self.commands = 0
         self.gone = False
@@ -84,17 +84,17 @@ class Connection:
         self._timer: IDelayedCall | None = None
         self._reset_check: IDelayedCall | None = None
 
-    async def converse(self) -> None:
+    async def serve(self) -> None:
         raise NotImplementedError
 
-    def farewell(self, refusal: UniformError) -> bytes:
+    def fatal_error_reply(self, refusal: UniformError) -> bytes:
         """An error that needs no request, to be sent before the connection is closed."""
         raise NotImplementedError
 
     def is_mid_request(self) -> bool:
         return False
 
-    def overhear(self, data: bytes) -> bool:
+    def intercept(self, data: bytes) -> bool:
         """Offered what arrives while a command runs. True takes it; False leaves it for `read`."""
         return False
 
@@ -117,10 +117,10 @@ class Connection:
             self._backlog -= len(data)
             if self._is_paused and self._backlog <= LIMITS.request_bytes and not self._input_ended:
                 self._is_paused = False
-                self.owner.pump.watch(self._descriptor, self._read_socket)
+                self.owner.poller.watch(self._descriptor, self._read_socket)
         if self.unanswered > _SMALL_INPUT and self._is_buffering_too_much():
             cause = "too many large requests are arriving at once; try again"
-            self.write(self.farewell(UniformError(Code.NO_ROOM, cause)))
+            self.write(self.fatal_error_reply(UniformError(Code.NO_ROOM, cause)))
             self.finish()
             return b""
         return data
@@ -148,7 +148,7 @@ class Connection:
         """While `congested` is true afterwards, await `drain` before making more replies."""
         asked_at, self._active_at = self._active_at, monotonic()
         if self.unanswered and data:
-            idled, self._idled = self._idled, self.session.link.idle_seconds
+            idled, self._idled = self._idled, self.session.mailbox.idle_seconds
             self._latencies.note(self._active_at - asked_at + idled - self._idled)
             self.unanswered = 0
         if self.tls:
@@ -176,17 +176,17 @@ class Connection:
         while turn.active():
             await WAKEUP
 
-    async def keep_to(self, pace: Pace) -> None:
-        if pace.is_spent():
+    async def yield_if_over(self, time_slice: TimeSlice) -> None:
+        if time_slice.is_over():
             await self.give_way()
-            pace.begin()
+            time_slice.begin()
             if self.finishing:
                 self._set_timer(GRACE_SECONDS, self._end_grace)
 
     # For the catalog
 
     def status(self) -> Fields:
-        state = "idle" if self._reading else "waiting" if self.session.link.waiting else "busy"
+        state = "idle" if self._reading else "waiting" if self.session.mailbox.waiting else "busy"
         return {
             "Address": self.peer,
             "Id": self.number,
@@ -198,7 +198,7 @@ class Connection:
         }
 
     def interrupt(self) -> None:
-        self.session.link.interrupt()
+        self.session.mailbox.interrupt()
 
     def finish(self) -> None:
         if not self.finishing:
@@ -229,7 +229,7 @@ class Connection:
         self.peer, host = self._meet()
         name = f"server {self.owner.name}, client {self.peer}"
         self.session = Session(self.owner.context, name, self.client_is_there)
-        self.number = self.session.link.number
+        self.number = self.session.mailbox.number
         if self.has_users and not self.owner.is_owners_only:
             self.guest = self.session.grant = self.owner.context.users.grant_for(host)
         self.session.origin = {
@@ -239,17 +239,17 @@ class Connection:
             "Server": self.owner.name,
             "Protocol": self.owner.kind,
         }
-        self._task = self.session.link.task
+        self._task = self.session.mailbox.task
         self._active_at = monotonic()
         handle: socket.socket = transport.getHandle()
         self._send_now, self._recv = handle.send, handle.recv
         self._descriptor, self._read_size = handle.fileno(), self.owner.options.buffer_size
         self.transport.pauseProducing()
-        self.owner.pump.watch(self._descriptor, self._read_socket)
+        self.owner.poller.watch(self._descriptor, self._read_socket)
         self.transport.registerProducer(self, streaming=False)
         self.configure(self.owner.options)
         self.owner.opened(self)
-        self.owner.pump.connections += 1
+        self.owner.poller.connections += 1
         if self.owner.tls and self.starts_with_tls:
             self.start_tls(self.owner.tls)
         self._task.start(self._live())
@@ -286,8 +286,8 @@ class Connection:
 
     def connectionLost(self, reason: Failure) -> None:
         self.gone = self._input_ended = True
-        self.owner.pump.unwatch(self._descriptor)
-        self.owner.pump.connections -= 1
+        self.owner.poller.unwatch(self._descriptor)
+        self.owner.poller.connections -= 1
         self._is_buffering_too_much()
         self._unsent.clear()
         self._cancel_timer()
@@ -319,13 +319,13 @@ class Connection:
             data = self._unseal(tls, data)
             has_ended = tls.is_over
         self._active_at = monotonic()
-        if data and (self._reading or self._received or not self.overhear(data)):
+        if data and (self._reading or self._received or not self.intercept(data)):
             self._received.append(data)
             if not self._reading:
                 self._add_to_backlog(len(data))
             self._task.wake()
         if has_ended:
-            self.owner.pump.unwatch(self._descriptor)
+            self.owner.poller.unwatch(self._descriptor)
             self.readConnectionLost()
 
     def _unseal(self, tls: Tls, sealed: bytes) -> bytes:
@@ -341,35 +341,35 @@ class Connection:
         is_large = self._backlog > _SMALL_INPUT
         if self._backlog > LIMITS.request_bytes or (is_large and self._is_buffering_too_much(2)):
             self._is_paused = True
-            self.owner.pump.unwatch(self._descriptor)
+            self.owner.poller.unwatch(self._descriptor)
             if not (self._reset_check and self._reset_check.active()):
                 self._watch_for_reset()
 
     def _is_buffering_too_much(self, share: int = 1) -> bool:
         """Updates the common account, and says if it has passed 1/`share` of its limit."""
-        pump, held = self.owner.pump, self.unanswered + self._backlog
+        poller, held = self.owner.poller, self.unanswered + self._backlog
         charge = held if held > _SMALL_INPUT and not self.gone else 0
-        pump.buffered, self._charged = pump.buffered + charge - self._charged, charge
-        return pump.buffered * share > pump.most_buffered
+        poller.buffered, self._charged = poller.buffered + charge - self._charged, charge
+        return poller.buffered * share > poller.most_buffered
 
     async def _live(self) -> None:
         try:
-            if self.owner.pump.connections > LIMITS.connections and not self.owner.is_owners_only:
+            if self.owner.poller.connections > LIMITS.connections and not self.owner.is_owners_only:
                 cause = f"Too many connections: --max-connections is {LIMITS.connections}"
-                self.write(self.farewell(UniformError(Code.TOO_MANY_CONNECTIONS, cause)))
+                self.write(self.fatal_error_reply(UniformError(Code.TOO_MANY_CONNECTIONS, cause)))
             else:
-                await self.converse()
+                await self.serve()
         except Exception:
             self.owner.context.log.note(Level.CRIT, self.session.name, format_exc())
         if self.tls:
             self.tls.say_goodbye()
             self.write(b"")
         self._over = True
-        self.session.link.close()
+        self.session.mailbox.close()
         await self.drain()
         if self.gone:
             return
-        self.owner.pump.unwatch(self._descriptor)
+        self.owner.poller.unwatch(self._descriptor)
         self.transport.unregisterProducer()
         unread = self._received or sockets.has_input(self._descriptor)
         if self._input_ended or (self.finishing and not unread):
@@ -404,7 +404,7 @@ class Connection:
 
     def _end_grace(self) -> None:
         # A long job may be popping rows for this very client.
-        if not self._over and self.owner.context.allowance.busy:
+        if not self._over and self.owner.context.quota.busy:
             self._set_timer(GRACE_SECONDS, self._end_grace)
         else:
             self.transport.abortConnection()

@@ -21,7 +21,7 @@ from uniform.grammar.options.servers import (
 from uniform.grammar.values import Fields
 from uniform.protocols.net.connection import Connection
 from uniform.protocols.net.latency import Latencies
-from uniform.protocols.net.pump import Pump
+from uniform.protocols.net.poller import ReadPoller
 from uniform.protocols.net.tls import context_for
 
 
@@ -50,13 +50,13 @@ class Server(protocol.ServerFactory):
         connection_class: type[Connection],
         options: ServerOptions,
         context: Context,
-        pump: Pump,
+        poller: ReadPoller,
     ) -> None:
         self._connection_class = connection_class
         self.name = name
         self.options = options
         self.context = context
-        self.pump = pump
+        self.poller = poller
         self.tls = context_for(options)
         self.latencies = Latencies()
         self.is_owners_only = False

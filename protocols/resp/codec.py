@@ -7,7 +7,7 @@ from typing import Final, TypeAlias
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import LIMITS, MAX_INLINE_BYTES, MAX_VALUES
 
-Request: TypeAlias = list[bytes]
+Words: TypeAlias = list[bytes]
 
 _SMALL: Final = 1024
 _ARRAY_SIZES: Final = {b"*%d" % size: size for size in range(1, _SMALL)}
@@ -29,12 +29,12 @@ class RequestParser:
         self.failure: UniformError | None = None
         self._is_statement = is_statement
         self._buffer = bytearray()
-        self._words: Request = []
+        self._words: Words = []
         self._words_missing = 0
         self._request_bytes = 0
 
-    def feed(self, data: bytes) -> list[Request]:
-        requests: list[Request] = []
+    def feed(self, data: bytes) -> list[Words]:
+        requests: list[Words] = []
         if self.failure:
             return requests
         try:
@@ -53,7 +53,7 @@ class RequestParser:
             self.failure, self._buffer = failure, bytearray()
         return requests
 
-    def _read_piece(self, requests: list[Request]) -> bool:
+    def _read_piece(self, requests: list[Words]) -> bool:
         """Consume one line or one bulk string, if it is all there."""
         if not self._buffer:
             return False
@@ -79,7 +79,7 @@ class RequestParser:
             raise _fault(f"invalid {kind} length; a request may have {limits}")
         return int(header[1]), header.end()
 
-    def _read_bulk(self, requests: list[Request]) -> bool:
+    def _read_bulk(self, requests: list[Words]) -> bool:
         buffer = self._buffer
         if not buffer.startswith(b"$"):
             raise _fault(f"expected '$', got {chr(buffer[0])!a}")
@@ -100,7 +100,7 @@ class RequestParser:
             self._words = []
         return True
 
-    def _read_inline(self, requests: list[Request]) -> bool:
+    def _read_inline(self, requests: list[Words]) -> bool:
         end = self._buffer.find(b"\n", 0, MAX_INLINE_BYTES)
         if end < 0:
             if len(self._buffer) >= MAX_INLINE_BYTES:
@@ -113,7 +113,7 @@ class RequestParser:
         return True
 
 
-def _read_plain_requests(data: bytes, requests: list[Request]) -> bytes:
+def _read_plain_requests(data: bytes, requests: list[Words]) -> bytes:
     """Take whole requests that have no line break inside an argument, and return what is left.
 
     Nearly all traffic is like that, and one split does most of the work of parsing it.
@@ -124,7 +124,7 @@ def _read_plain_requests(data: bytes, requests: list[Request]) -> bytes:
         end = at + 1 + 2 * count
         if end > last:
             break
-        words: Request = []
+        words: Words = []
         for header in range(at + 1, end, 2):
             word = lines[header + 1]
             if len(word) >= len(_BULK_HEADERS) or lines[header] != _BULK_HEADERS[len(word)]:
@@ -135,7 +135,7 @@ def _read_plain_requests(data: bytes, requests: list[Request]) -> bytes:
     return lines[at] if at == last else b"\r\n".join(lines[at:])
 
 
-def _split_inline(line: bytes) -> Request:
+def _split_inline(line: bytes) -> Words:
     words, at = [], 0
     while at < len(line):
         word = _INLINE_WORD.match(line, at)

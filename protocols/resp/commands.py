@@ -17,7 +17,7 @@ from uniform.grammar.statements import Insert, Select
 from uniform.grammar.values import duration_ms, to_number, whole_number
 from uniform.grammar.version import VERSION
 from uniform.protocols.resp import codec, steps
-from uniform.protocols.resp.codec import Request
+from uniform.protocols.resp.codec import Words
 from uniform.protocols.resp.steps import (
     Block,
     Control,
@@ -54,11 +54,11 @@ def _milliseconds(word: bytes, what: str) -> int:
     return duration_ms(word.decode(errors="replace"), what)
 
 
-def _push(words: Request) -> Step:
+def _push(words: Words) -> Step:
     return Run(Insert(_text(words[1]), words[2:]), new_length)
 
 
-def _pop(words: Request) -> Step:
+def _pop(words: Words) -> Step:
     if len(words) == 2:
         return Run(Select(_text(words[1]), None, 1), one_value)
     count = _integer(words[2], "the count")
@@ -71,7 +71,7 @@ def _nothing_popped(length: Scalar, version: int) -> bytes:
     return codec.array([]) if length.value else codec.null_array(version)
 
 
-def _blocking_pop(words: Request) -> Step:
+def _blocking_pop(words: Words) -> Step:
     seconds = to_number(_text(words[-1]))
     if seconds is None or seconds > MAX_DURATION_MS // 1000:
         raise UniformError(Code.BAD_VALUE, "timeout is not a float or out of range")
@@ -81,20 +81,20 @@ def _blocking_pop(words: Request) -> Step:
     return Block(selects, float(seconds or "inf"))
 
 
-def _length(words: Request) -> Step:
+def _length(words: Words) -> Step:
     return Run(st.Count(_text(words[1])), steps.number)
 
 
-def _range(words: Request) -> Step:
+def _range(words: Words) -> Step:
     first, last = [_integer(word, "a position", -(2**63)) for word in words[2:]]
     return Run(st.Range(_text(words[1]), first, last), steps.values)
 
 
-def _ack(words: Request) -> Step:
+def _ack(words: Words) -> Step:
     return Run(st.Ack(_text(words[1]), list(map(checked_receipt, words[2:]))), steps.affected)
 
 
-def _nack(words: Request) -> Step:
+def _nack(words: Words) -> Step:
     receipts, delay = words[2:], 0
     if len(receipts) > 1 and receipts[-1].upper() == b"UNTRIED":
         checked = list(map(checked_receipt, receipts[:-1]))
@@ -106,7 +106,7 @@ def _nack(words: Request) -> Step:
     )
 
 
-def _extend(words: Request) -> Step:
+def _extend(words: Words) -> Step:
     receipts, ms = (
         list(map(checked_receipt, words[2:-1])),
         _milliseconds(words[-1], "EXTEND's time"),
@@ -114,12 +114,12 @@ def _extend(words: Request) -> Step:
     return Run(st.Extend(_text(words[1]), receipts, ms), steps.affected)
 
 
-def _ping(words: Request) -> Step:
+def _ping(words: Words) -> Step:
     reply = codec.bulk(words[1]) if words[1:] else b"+PONG\r\n"
     return Run(st.Ping(), lambda result, version: reply)
 
 
-def _shutdown(words: Request) -> Step:
+def _shutdown(words: Words) -> Step:
     # Redis answers by closing, and its clients take any reply for a failure.
     return Run(st.Shutdown(), lambda result, version: b"")
 
@@ -128,11 +128,11 @@ def _fixed(reply: bytes) -> Local:
     return lambda peer: reply
 
 
-def _echo(words: Request) -> Step:
+def _echo(words: Words) -> Step:
     return _fixed(codec.bulk(words[1]))
 
 
-def _auth(words: Request) -> Local:
+def _auth(words: Words) -> Local:
     def log_in(peer: Peer) -> bytes:
         peer.session.log_in(
             _text(words[1]) if len(words) == 3 else "default", words[-1], str.encode
@@ -142,7 +142,7 @@ def _auth(words: Request) -> Local:
     return log_in
 
 
-def _hello(words: Request) -> Step:
+def _hello(words: Words) -> Step:
     if words[1:] and words[1] not in (b"2", b"3"):
         return _fixed(codec.error("unsupported protocol version", "NOPROTO"))
     extras: list[Local] = []
@@ -166,7 +166,7 @@ def _hello(words: Request) -> Step:
             b"server": codec.bulk(b"uniform"),
             b"version": codec.bulk(_REDIS_VERSION.encode()),
             b"proto": codec.integer(peer.version),
-            b"id": codec.integer(peer.session.link.number),
+            b"id": codec.integer(peer.session.mailbox.number),
             b"mode": codec.bulk(b"standalone"),
             b"role": codec.bulk(b"master"),
             b"modules": codec.array([]),
@@ -187,7 +187,7 @@ def _set_name(name: bytes) -> Local:
     return set_name
 
 
-def _client(words: Request) -> Step:
+def _client(words: Words) -> Step:
     match words[1].upper(), words[2:]:
         case b"SETNAME", [name]:
             return _set_name(name)
@@ -196,13 +196,13 @@ def _client(words: Request) -> Step:
                 codec.bulk(peer.client_name) if peer.client_name else codec.null_bulk(peer.version)
             )
         case b"ID", []:
-            return lambda peer: codec.integer(peer.session.link.number)
+            return lambda peer: codec.integer(peer.session.mailbox.number)
         case b"SETINFO", [_, _]:
             return _fixed(codec.OK)
     raise _unknown_subcommand(words)
 
 
-def _config(words: Request) -> Step:
+def _config(words: Words) -> Step:
     if words[1].upper() != b"GET":
         raise _unknown_subcommand(words)
     patterns = [_text(word).lower() for word in words[2:] if len(word) <= _LONGEST_CONFIG_PATTERN]
@@ -215,7 +215,7 @@ def _config(words: Request) -> Step:
     return tell
 
 
-def _info(words: Request) -> Step:
+def _info(words: Words) -> Step:
     def inform(peer: Peer) -> bytes:
         uptime = peer.session.context.status()["Uptime"]
         lines = (
@@ -228,7 +228,7 @@ def _info(words: Request) -> Step:
     return inform
 
 
-def _command(words: Request) -> Step:
+def _command(words: Words) -> Step:
     match [word.upper() for word in words[1:2]]:
         case [b"DOCS"]:
             return lambda peer: codec.mapping({}, peer.version)
@@ -247,7 +247,7 @@ def _describe(name: bytes, command: "Command") -> bytes:
     return codec.array([codec.bulk(name.lower()), codec.integer(arity), codec.array([]), *keys])
 
 
-def _unknown_subcommand(words: Request) -> UniformError:
+def _unknown_subcommand(words: Words) -> UniformError:
     cause = f"unknown subcommand '{brief(_text(words[1]))}' of {_text(words[0]).upper()}"
     return UniformError(Code.UNSUPPORTED, cause)
 
@@ -257,7 +257,7 @@ class Command:
 
     def __init__(
         self,
-        step: Callable[[Request], Step],
+        step: Callable[[Words], Step],
         fewest: int,
         most: int = _ANY_NUMBER,
         bare_words_only: bool = False,
@@ -303,12 +303,12 @@ def is_statement(line: bytes) -> bool:
     return command.bare_words_only and bool(_QUOTE.search(line))
 
 
-def is_http(words: Request) -> bool:
+def is_http(words: Words) -> bool:
     """A web page can make a browser post to a loopback port, with commands in the body."""
     return words[0][:6].upper() in (b"POST", b"HOST:") or words[-1][:5] == b"HTTP/"
 
 
-def translate(words: Request, plans: PlanCache) -> Step:
+def translate(words: Words, plans: PlanCache) -> Step:
     command = COMMANDS.get(words[0]) or COMMANDS.get(words[0][:16].upper())
     if command is None:
         return _statement(words, plans)
@@ -322,7 +322,7 @@ def translate(words: Request, plans: PlanCache) -> Step:
     return UniformError(Code.SYNTAX, cause)
 
 
-def _statement(words: Request, plans: PlanCache) -> Step:
+def _statement(words: Words, plans: PlanCache) -> Step:
     if not (words[0].startswith(b"SELECT ") or _STATEMENT.match(words[0])):
         if is_http(words):
             return Control.HANG_UP

@@ -5,14 +5,14 @@ from itertools import groupby
 from typing import Any, Final
 
 from uniform.actors.messages.results import Outcome, Rows
-from uniform.actors.runtime.pace import Pace, pieces_of
+from uniform.actors.runtime.time_slice import TimeSlice, pieces_of
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import LIMITS, MAX_INLINE_BYTES, MAX_VALUES
 from uniform.grammar.statements import Ping
 from uniform.grammar.values import Fields
-from uniform.protocols.net.connection import Connection, Owner
+from uniform.protocols.net.connection import Acceptor, Connection
 from uniform.protocols.resp import codec, steps
-from uniform.protocols.resp.codec import Request, RequestParser
+from uniform.protocols.resp.codec import RequestParser, Words
 from uniform.protocols.resp.commands import is_http, is_statement, translate
 from uniform.protocols.resp.steps import Block, Control, Run, Step
 
@@ -30,7 +30,7 @@ class _Transaction:
         self._size = 0
         self.spoilt = False
 
-    def queue(self, step: Step, words: Request) -> bytes:
+    def queue(self, step: Step, words: Words) -> bytes:
         self._size += sum(map(len, words))
         if self._size > LIMITS.request_bytes or len(self.steps) >= MAX_VALUES:
             cause = f"a transaction may have {MAX_VALUES} commands and {LIMITS.request_bytes} bytes"
@@ -43,7 +43,7 @@ class _Transaction:
 
 
 class RespConnection(Connection):
-    def __init__(self, owner: Owner) -> None:
+    def __init__(self, owner: Acceptor) -> None:
         super().__init__(owner)
         self.version = 2
         self.client_name = b""
@@ -54,12 +54,12 @@ class RespConnection(Connection):
     def status(self) -> Fields:
         return super().status() | {"Name": self.client_name.decode(errors="replace")}
 
-    def farewell(self, refusal: UniformError) -> bytes:
+    def fatal_error_reply(self, refusal: UniformError) -> bytes:
         # Clients know a full server by these words.
         is_full = refusal.code is Code.TOO_MANY_CONNECTIONS
         return codec.error("max number of clients reached" if is_full else refusal)
 
-    async def converse(self) -> None:
+    async def serve(self) -> None:
         parser = RequestParser(is_statement)
         while data := await self.read():
             if not self.commands and _OPENS_LIKE_HTTP(data):
@@ -74,7 +74,7 @@ class RespConnection(Connection):
             if self.congested:
                 await self.drain()
 
-    async def _answer(self, requests: list[Request]) -> None:
+    async def _answer(self, requests: list[Words]) -> None:
         """Neighbouring statements for one table go to it in a single message."""
         self.commands += len(requests)
         session = self.session
@@ -85,7 +85,7 @@ class RespConnection(Connection):
                 step: Step = Control.HANG_UP if is_http(words) else _NO_LOGIN
             else:
                 step = translate(words, plans)
-            if type(step) is Run and not self._transaction and session.is_prompt(step.statement):
+            if type(step) is Run and not self._transaction and session.is_batchable(step.statement):
                 if (its_table := step.statement.table) != table:
                     if batch:
                         await self._run_batch(batch)
@@ -122,7 +122,7 @@ class RespConnection(Connection):
         while batch and not self.finishing:
             if self._replies and self.session.may_keep_waiting(batch[0].statement.table):
                 await self._flush()
-            outcomes = await self.session.run_prompt([step.statement for step in batch])
+            outcomes = await self.session.run_batch([step.statement for step in batch])
             await self._add_outcomes(batch, outcomes)
             del batch[: len(outcomes)]
             if self._reply_bytes > _FLUSH_BYTES:
@@ -139,12 +139,12 @@ class RespConnection(Connection):
 
     async def _add_many(self, step: Run[Any], rows: list[bytes]) -> None:
         """Each piece is shaped as an array, and sent without its own length."""
-        pace = Pace()
+        time_slice = TimeSlice()
         self._add(b"*%d\r\n" % len(rows))
         for piece in pieces_of(rows):
             self._add(step.shape(Rows(piece), self.version).partition(b"\r\n")[2])
             self._send()
-            await self.keep_to(pace)
+            await self.yield_if_over(time_slice)
 
     async def _run_alone(self, step: Step) -> None:
         try:
@@ -184,7 +184,7 @@ class RespConnection(Connection):
 
     async def _run_transaction(self, queued: list[Step]) -> None:
         self._add(b"*%d\r\n" % len(queued))
-        pace = Pace()
+        time_slice = TimeSlice()
         for is_plain, group in groupby(queued, self._is_plain):
             if is_plain:
                 runs = [step for step in group if isinstance(step, Run)]
@@ -193,10 +193,10 @@ class RespConnection(Connection):
                 continue
             for step in group:
                 await self._run_alone(step)
-                await self.keep_to(pace)
+                await self.yield_if_over(time_slice)
 
     def _is_plain(self, step: Step) -> bool:
-        if not (isinstance(step, Run) and self.session.is_prompt(step.statement)):
+        if not (isinstance(step, Run) and self.session.is_batchable(step.statement)):
             return False
         return self.session.is_plain(step.statement.table)
 

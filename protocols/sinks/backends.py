@@ -6,9 +6,16 @@ from typing import Any
 
 from msgspec import Struct
 
-from uniform.actors.worker.clerk import Clerk
-from uniform.actors.worker.kit import Kit
-from uniform.actors.worker.parts import Failure, NoRoom, Passing, Row, Sink
+from uniform.actors.worker.context import WorkerContext
+from uniform.actors.worker.pipeline import (
+    DeliveryError,
+    LeasedRow,
+    NoRoom,
+    PermanentError,
+    Sink,
+    TransientError,
+)
+from uniform.actors.worker.session_pool import SessionPool
 from uniform.grammar.errors import brief
 from uniform.grammar.limits import LIMITS
 from uniform.grammar.values import Fields, is_base64, to_json, to_text
@@ -32,7 +39,7 @@ class Request(Struct):
     def of(cls, row: Fields) -> "Request":
         body = row.get("u_body") or ""
         if not is_base64(body):
-            raise Failure("u_body is not base64")
+            raise PermanentError("u_body is not base64")
         request = cls({}, [], b64decode(to_text(body)))
         for column, value in row.items():
             if value is None or column.startswith("u_"):
@@ -43,7 +50,7 @@ class Request(Struct):
                 for each in value if isinstance(value, list) else [value]:
                     request.headers.append((name, _CONTROLS.sub(" ", _as_bytes(to_text(each)))))
             else:
-                raise Failure(f"column {brief(column)} cannot be the name of a header")
+                raise PermanentError(f"column {brief(column)} cannot be the name of a header")
         return request
 
 
@@ -58,34 +65,34 @@ class Backend(Sink):
     # The first status that does not count as having taken the row.
     refuses_from = 300
 
-    async def ask(self, row: Row) -> Answer:
+    async def ask(self, row: LeasedRow) -> Answer:
         raise NotImplementedError
 
-    async def send(self, row: Row) -> None:
+    async def send(self, row: LeasedRow) -> None:
         if (answer := await self.ask(row)).status >= self.refuses_from:
             raise answer.refusal()
 
 
 class _Replying(Sink):
-    def __init__(self, backend: Backend, clerk: Clerk, table: str) -> None:
-        self._backend, self._clerk, self._table = backend, clerk, table
+    def __init__(self, backend: Backend, sessions: SessionPool, table: str) -> None:
+        self._backend, self._sessions, self._table = backend, sessions, table
 
-    async def send(self, row: Row) -> None:
+    async def send(self, row: LeasedRow) -> None:
         if not row.reply:
             row.reply = _reply_row(await self._backend.ask(row), row.column("u_id"))
-        for refusal in (await self._clerk.store(self._table, [row.reply])).values():
-            failure = Failure.of(refusal)
+        for refusal in (await self._sessions.store(self._table, [row.reply])).values():
+            failure = DeliveryError.of(refusal)
             # To let go of the row would be to make the backend do its work again.
-            kind = NoRoom if isinstance(failure, Passing) else Failure
+            kind = NoRoom if isinstance(failure, TransientError) else PermanentError
             raise kind(f"the reply cannot be stored: {failure.cause}")
 
     def close(self) -> None:
         self._backend.close()
 
 
-def with_replies(backend: Backend, kit: Kit[Any]) -> Sink:
-    table = kit.options.reply_table
-    return _Replying(backend, kit.clerk, table) if table else backend
+def with_replies(backend: Backend, worker: WorkerContext[Any]) -> Sink:
+    table = worker.options.reply_table
+    return _Replying(backend, worker.sessions, table) if table else backend
 
 
 def _reply_row(answer: Answer, request_id: str) -> bytes:

@@ -4,8 +4,14 @@ import re
 from typing import Any
 from urllib.parse import quote
 
-from uniform.actors.worker.kit import Kit
-from uniform.actors.worker.parts import Failure, Passing, Row, Sink
+from uniform.actors.worker.context import WorkerContext
+from uniform.actors.worker.pipeline import (
+    DeliveryError,
+    LeasedRow,
+    PermanentError,
+    Sink,
+    TransientError,
+)
 from uniform.grammar.options.addresses import split_url
 from uniform.grammar.options.worker_classes import ElasticsearchOptions
 from uniform.grammar.values import to_json
@@ -22,8 +28,8 @@ _QUOTED_VALUE = re.compile(r"(?: in document with id| Preview of field's value).
 
 
 class ElasticsearchSink(Sink):
-    def __init__(self, kit: Kit[ElasticsearchOptions]) -> None:
-        options = kit.options
+    def __init__(self, worker: WorkerContext[ElasticsearchOptions]) -> None:
+        options = worker.options
         origin, self._auth = origin_and_auth(url := split_url(options.url(), "Host"))
         if options.api_key:
             self._auth = {"Authorization": f"ApiKey {options.api_key}"}
@@ -33,31 +39,33 @@ class ElasticsearchSink(Sink):
         self._type = _segment(options.es_type)
         # Only servers that predate the end of types take one, and not in the same bulk form.
         self.most_rows = _MOST_IN_BULK if options.es_type == "_doc" else 1
-        self._web = Web(kit.clock, options.ca_file, options.concurrency)
+        self._web = Web(worker.clock, options.ca_file, options.concurrency)
 
-    async def deliver(self, rows: list[Row]) -> dict[int, Failure]:
+    async def deliver(self, rows: list[LeasedRow]) -> dict[int, DeliveryError]:
         ids = dict(enumerate(row.column("u_id") for row in rows))
         # One such id would fail a whole bulk request.
         unfit = [at for at, text in ids.items() if not 0 < len(text.encode()) <= _LONGEST_ID_BYTES]
-        failures = dict.fromkeys(unfit, Failure(f"u_id must have 1 to {_LONGEST_ID_BYTES} bytes"))
+        failures = dict.fromkeys(
+            unfit, PermanentError(f"u_id must have 1 to {_LONGEST_ID_BYTES} bytes")
+        )
         documents = {at: (ids[at], rows[at].data) for at in ids if at not in failures}
         send = self._bulk if len(documents) > 1 else self._put_each
         try:
             outcomes = await send(list(documents.values()))
-        except Failure as failure:
+        except DeliveryError as failure:
             outcomes = [failure] * len(documents)
         return failures | {at: each for at, each in zip(documents, outcomes) if each}
 
     def close(self) -> None:
         self._web.close()
 
-    async def _put_each(self, documents: list[_Document]) -> list[Failure | None]:
-        outcomes: list[Failure | None] = []
+    async def _put_each(self, documents: list[_Document]) -> list[DeliveryError | None]:
+        outcomes: list[DeliveryError | None] = []
         for name, data in documents:
             try:
                 await self._put(name, data)
                 outcomes.append(None)
-            except Failure as failure:
+            except DeliveryError as failure:
                 outcomes.append(failure)
         return outcomes
 
@@ -68,9 +76,9 @@ class ElasticsearchSink(Sink):
             raise answer.refusal(_summary(answer.json().get("error")))
         # A proxy's login page also comes with a 200.
         if answer.status == 200 and not answer.json():
-            raise Passing("the answer is not that of a search server")
+            raise TransientError("the answer is not that of a search server")
 
-    async def _bulk(self, documents: list[_Document]) -> list[Failure | None]:
+    async def _bulk(self, documents: list[_Document]) -> list[DeliveryError | None]:
         body = b"".join(
             b"%b\n%b\n" % (to_json({"index": {"_id": name}}), one_line(data))
             for name, data in documents
@@ -82,17 +90,17 @@ class ElasticsearchSink(Sink):
             raise answer.refusal(_summary(answer.json().get("error")))
         items = answer.json().get("items")
         if not isinstance(items, list) or len(items) != len(documents):
-            raise Passing("the bulk answer does not account for every row")
+            raise TransientError("the bulk answer does not account for every row")
         return list(map(_outcome, items))
 
 
-def _outcome(item: Any) -> Failure | None:
+def _outcome(item: Any) -> DeliveryError | None:
     match item:
         case {"index": {"status": 200 | 201}}:
             return None
         case {"index": {"status": int(status), **rest}}:
             return refusal_for(status, _summary(rest.get("error")))
-    return Passing("the bulk answer does not account for this row")
+    return TransientError("the bulk answer does not account for this row")
 
 
 def _summary(error: Any) -> str:

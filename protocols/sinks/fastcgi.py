@@ -11,8 +11,8 @@ from twisted.internet.error import ConnectError, ConnectingCancelledError, DNSLo
 from twisted.internet.protocol import Factory, Protocol, connectionDone
 from twisted.python import failure as twisted
 
-from uniform.actors.worker.kit import Kit
-from uniform.actors.worker.parts import Failure, Passing, Row
+from uniform.actors.worker.context import WorkerContext
+from uniform.actors.worker.pipeline import DeliveryError, LeasedRow, PermanentError, TransientError
 from uniform.grammar.errors import UniformError, brief
 from uniform.grammar.formats.statuses import read_status
 from uniform.grammar.limits import LIMITS
@@ -38,14 +38,14 @@ class FastcgiBackend(Backend):
     # A script that redirects has run.
     refuses_from = 400
 
-    def __init__(self, kit: Kit[FastcgiPushOptions]) -> None:
-        self._options = options = kit.options
-        self._reactor: Any = kit.clock
+    def __init__(self, worker: WorkerContext[FastcgiPushOptions]) -> None:
+        self._options = options = worker.options
+        self._reactor: Any = worker.clock
         self._factory = Factory.forProtocol(_Conversation)
         self._factory.noisy = False
         self._address = options.socket_path() or split_host(options.host, options.port, "Host")
 
-    async def ask(self, row: Row) -> Answer:
+    async def ask(self, row: LeasedRow) -> Answer:
         if {"REQUEST_METHOD", "u_body"}.isdisjoint(fields := row.fields()):
             request = Request({}, [("Content-Type", "application/json")], row.data)
         else:
@@ -53,7 +53,7 @@ class FastcgiBackend(Backend):
         try:
             data = requester.request(self._params(request).items(), request.body)
         except ValueError as name:
-            raise Failure(f"{brief(name)} is too long for a FastCGI parameter") from None
+            raise PermanentError(f"{brief(name)} is too long for a FastCGI parameter") from None
         conversation = await self._connect()
         conversation.transport.write(data)
         return _read_answer(await conversation.finished)
@@ -72,7 +72,7 @@ class FastcgiBackend(Backend):
         except ConnectingCancelledError:
             raise CancelledError from None
         except (ConnectError, DNSLookupError) as failure:
-            raise Passing(f"cannot connect: {failure}") from None
+            raise TransientError(f"cannot connect: {failure}") from None
 
     def _params(self, request: Request) -> dict[str, str]:
         headers: dict[str, str] = {}
@@ -93,7 +93,7 @@ class FastcgiBackend(Backend):
         )
         if not (root or script):
             if not params.get("SCRIPT_FILENAME"):
-                raise Failure("the row names no script; set ScriptFilename or DocumentRoot")
+                raise PermanentError("the row names no script; set ScriptFilename or DocumentRoot")
             return {}
         inside = script or posixpath.normpath(f"/{params.get('SCRIPT_NAME', '')}").lstrip("/")
         path = posixpath.join(root, inside)
@@ -112,21 +112,21 @@ class _Conversation(Protocol):
         try:
             reader.feed(data)
         except NotFastcgi:
-            self._end(Passing("the backend does not speak FastCGI"))
+            self._end(TransientError("the backend does not speak FastCGI"))
         if reader.ending == Ending.COMPLETE or reader.is_too_large:
             self._end(bytes(reader.output))
         elif reader.ending is not None:
-            self._end(Passing("the backend is overloaded, or is not a responder"))
+            self._end(TransientError("the backend is overloaded, or is not a responder"))
 
     def connectionLost(self, reason: twisted.Failure = connectionDone) -> None:
-        self._end(Passing("the backend closed the connection before it had answered"))
+        self._end(TransientError("the backend closed the connection before it had answered"))
 
-    def _end(self, outcome: bytes | Failure) -> None:
+    def _end(self, outcome: bytes | DeliveryError) -> None:
         if self.finished.called:
             return
         # With a body that the backend never read, a polite close would wait for ever.
         self.transport.abortConnection()
-        if isinstance(outcome, Failure):
+        if isinstance(outcome, DeliveryError):
             self.finished.errback(outcome)
         else:
             self.finished.callback(outcome)
@@ -135,7 +135,7 @@ class _Conversation(Protocol):
 def _read_answer(output: bytes) -> Answer:
     gap = re.search(rb"(?:\A|\n)\r?\n", output[: LIMITS.header_bytes])
     if gap is None:
-        raise Failure("the backend's answer has no headers, or too many")
+        raise PermanentError("the backend's answer has no headers, or too many")
     lines = output[: gap.start()].decode("latin-1").split("\n")
     pairs = (line.partition(":") for line in lines)
     headers = [(name, value.strip(" \t\r")) for name, colon, value in pairs if colon]
@@ -143,6 +143,6 @@ def _read_answer(output: bytes) -> Answer:
     try:
         status, reason = read_status(named.get("status", 302 if "location" in named else 200))
     except UniformError:
-        raise Failure("the backend's answer has a Status that cannot be read") from None
+        raise PermanentError("the backend's answer has a Status that cannot be read") from None
     body = output[gap.end() :]
     return Answer(status, reason, headers, body if len(body) <= LIMITS.body_bytes else None)

@@ -9,8 +9,8 @@ from uuid import uuid4
 
 from uniform.actors.journal.folder import sync_folder
 from uniform.actors.runtime.threads import Threads
-from uniform.actors.worker.kit import Kit
-from uniform.actors.worker.parts import Failure, Passing, Row, Sink
+from uniform.actors.worker.context import WorkerContext
+from uniform.actors.worker.pipeline import DeliveryError, LeasedRow, Sink, TransientError
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.formats.times import format_timestamp
 from uniform.grammar.limits import MAX_BURST
@@ -31,30 +31,30 @@ class StreamSink(Sink):
             raise UniformError(Code.UNSUPPORTED, f"{cause}, or twistd --nodaemon")
         self._stream, self._name = stream, name
 
-    async def deliver(self, rows: list[Row]) -> dict[int, Failure]:
+    async def deliver(self, rows: list[LeasedRow]) -> dict[int, DeliveryError]:
         try:
             await self._stream.write(json_lines(row.data for row in rows))
         except OSError as failure:
-            raise Passing(f"cannot write to {self._name}: {failure.strerror}") from None
+            raise TransientError(f"cannot write to {self._name}: {failure.strerror}") from None
         return {}
 
 
 class FileSink(Sink):
     most_rows, is_all_or_nothing = MAX_BURST, True
 
-    def __init__(self, kit: Kit[FileOptions]) -> None:
-        self._options, self._now = kit.options, kit.now
-        if "\0" in kit.options.file_path:
+    def __init__(self, worker: WorkerContext[FileOptions]) -> None:
+        self._options, self._now = worker.options, worker.now
+        if "\0" in worker.options.file_path:
             raise bad_option("FilePath", "has a zero byte")
-        self._folder = Path(os.path.expanduser(kit.options.file_path))  # noqa: PTH111
+        self._folder = Path(os.path.expanduser(worker.options.file_path))  # noqa: PTH111
         # A leading dot would hide the files, as it does those that are still being written.
-        self._prefix = re.sub(r"^\.", "%2E", quote(kit.name, safe=""))[:_LONGEST_PREFIX]
-        self._suffix = ".jsonl" + ".gz" * kit.options.gzip_enabled
-        self._suffix += ".enc" * kit.options.encrypt_enabled
-        self._threads = Threads(kit.clock, kit.options.concurrency)
+        self._prefix = re.sub(r"^\.", "%2E", quote(worker.name, safe=""))[:_LONGEST_PREFIX]
+        self._suffix = ".jsonl" + ".gz" * worker.options.gzip_enabled
+        self._suffix += ".enc" * worker.options.encrypt_enabled
+        self._threads = Threads(worker.clock, worker.options.concurrency)
         self._last_ms = 0
 
-    async def deliver(self, rows: list[Row]) -> dict[int, Failure]:
+    async def deliver(self, rows: list[LeasedRow]) -> dict[int, DeliveryError]:
         # No two of its files share a time, so their names sort in the order of their rows.
         self._last_ms = max(int(self._now() * 1000), self._last_ms + 1)
         stamp = re.sub("[-:]", "", format_timestamp(self._last_ms))
@@ -62,7 +62,7 @@ class FileSink(Sink):
         try:
             await self._threads.call(partial(self._write, name, json_lines(r.data for r in rows)))
         except OSError as failure:
-            raise Passing(f"cannot write in {self._folder}: {failure.strerror}") from None
+            raise TransientError(f"cannot write in {self._folder}: {failure.strerror}") from None
         return {}
 
     def close(self) -> None:

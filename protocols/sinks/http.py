@@ -4,8 +4,8 @@ import re
 from functools import partial
 from urllib.parse import quote, unquote
 
-from uniform.actors.worker.kit import Kit
-from uniform.actors.worker.parts import Failure, Row
+from uniform.actors.worker.context import WorkerContext
+from uniform.actors.worker.pipeline import LeasedRow, PermanentError
 from uniform.grammar.formats.templates import Template
 from uniform.grammar.options.addresses import split_url
 from uniform.grammar.options.worker_classes import HttpPushOptions
@@ -19,8 +19,8 @@ _PRINTABLE = "".join(map(chr, range(0x21, 0x7F))).replace("#", "")
 
 
 class HttpBackend(Backend):
-    def __init__(self, kit: Kit[HttpPushOptions]) -> None:
-        options = kit.options
+    def __init__(self, worker: WorkerContext[HttpPushOptions]) -> None:
+        options = worker.options
         self._origin, auth = origin_and_auth(url := split_url(options.url, "Url"))
         self._path, self._query = Template(url.path, "Url"), Template(url.query, "Url")
         for name, value in options.headers.items():
@@ -29,27 +29,27 @@ class HttpBackend(Backend):
             if name.lower() in (*FRAMING, "content-length"):
                 raise bad_option("Headers", f"cannot set {name}")
         self._headers = auth | options.headers
-        self._web = Web(kit.clock, options.ca_file, options.concurrency)
+        self._web = Web(worker.clock, options.ca_file, options.concurrency)
 
-    async def ask(self, row: Row) -> Answer:
+    async def ask(self, row: LeasedRow) -> Answer:
         fields, escape = row.fields(), partial(quote, safe="")
         path, query = self._path.render(fields, escape), self._query.render(fields, escape)
         if self._path.fields and _has_dot_segment(path):
-            raise Failure("a field would make . or .. a part of the URL's path")
+            raise PermanentError("a field would make . or .. a part of the URL's path")
         if "REQUEST_METHOD" not in fields:
             url = f"{self._origin}{path or '/'}{'?' * bool(query)}{query}"
             return await self._web.call("POST", url, JSON | self._headers, row.data.lstrip())
         request = Request.of(fields)
         method = request.variables.get("REQUEST_METHOD", "")
         if not is_token(method) or method.upper() == "CONNECT":
-            raise Failure("REQUEST_METHOD is not a method that can be replayed")
+            raise PermanentError("REQUEST_METHOD is not a method that can be replayed")
         url = self._origin + _target(path.rstrip("/"), query, request)
         return await self._web.replay(method, url, self._replayed(request, row), request.body)
 
     def close(self) -> None:
         self._web.close()
 
-    def _replayed(self, request: Request, row: Row) -> list[tuple[str, str]]:
+    def _replayed(self, request: Request, row: LeasedRow) -> list[tuple[str, str]]:
         """As a reverse proxy would send them."""
         named = {name.lower(): value for name, value in request.headers}
         ours = {"u-id": quote(row.column("u_id"), safe="")}
@@ -73,10 +73,12 @@ class HttpBackend(Backend):
 def _target(prefix: str, our_query: str, request: Request) -> str:
     uri = request.variables.get("REQUEST_URI", "/")
     if not uri.startswith("/"):
-        raise Failure("REQUEST_URI does not start with /")
+        raise PermanentError("REQUEST_URI does not start with /")
     uri = quote(uri, safe=_PRINTABLE, encoding="latin-1")
     if prefix and _has_dot_segment(unquote(uri.partition("?")[0])):
-        raise Failure("REQUEST_URI has . or .. in it, which could lead out of the Url's path")
+        raise PermanentError(
+            "REQUEST_URI has . or .. in it, which could lead out of the Url's path"
+        )
     return prefix + uri + (f"{'&' if '?' in uri else '?'}{our_query}" if our_query else "")
 
 

@@ -15,8 +15,14 @@ from hashlib import sha256
 from msgspec.json import format as format_json
 
 from uniform.actors.runtime.threads import Threads
-from uniform.actors.worker.kit import Kit
-from uniform.actors.worker.parts import Failure, Passing, Row, Sink
+from uniform.actors.worker.context import WorkerContext
+from uniform.actors.worker.pipeline import (
+    DeliveryError,
+    LeasedRow,
+    PermanentError,
+    Sink,
+    TransientError,
+)
 from uniform.grammar.formats.templates import Template
 from uniform.grammar.options.addresses import split_host
 from uniform.grammar.options.worker_classes import EmailOptions
@@ -48,14 +54,14 @@ class Recipients:
     def filled(self, row: Fields) -> list[tuple[str, str]]:
         pairs = [(_flat(name.render(row)), to.render(row)) for name, to in self._entries]
         if not all(_is_address(address) and "=?" not in address for _, address in pairs):
-            raise Failure(f"a field in {self._option} does not give one plain address")
+            raise PermanentError(f"a field in {self._option} does not give one plain address")
         return pairs
 
 
 class MailSink(Sink):
-    def __init__(self, kit: Kit[EmailOptions]) -> None:
-        self._options = options = kit.options
-        self._worker = kit.name
+    def __init__(self, worker: WorkerContext[EmailOptions]) -> None:
+        self._options = options = worker.options
+        self._worker = worker.name
         self._host, self._port = split_host(options.smtp_host, options.smtp_port, "SmtpHost")
         by_port = "implicit" if self._port == _IMPLICIT_TLS_PORT else "auto"
         self._tls = by_port if options.smtp_tls == "auto" else options.smtp_tls
@@ -66,24 +72,24 @@ class MailSink(Sink):
             raise bad_option("To" if len(self._from) == 1 else "From", "needs an address")
         self._subject = Template(options.subject, "Subject")
         self._text = Template(options.text, "Text") if options.text else None
-        self._threads = Threads(kit.clock, options.concurrency)
+        self._threads = Threads(worker.clock, options.concurrency)
 
-    async def send(self, row: Row) -> None:
+    async def send(self, row: LeasedRow) -> None:
         opened: list[socket.socket] = []
         try:
             await self._threads.call(partial(self._post, row, opened), partial(_hang_up, opened))
         except smtplib.SMTPResponseException as refusal:
             text = refusal.smtp_error
             words = text.decode(errors="replace") if isinstance(text, bytes) else text
-            kind = Failure if 500 <= refusal.smtp_code < 600 else Passing
+            kind = DeliveryError if 500 <= refusal.smtp_code < 600 else TransientError
             raise kind(f"the mail server answered {refusal.smtp_code} {words}") from None
         except OSError as failure:
-            raise Passing(f"the connection to the mail server failed: {failure}") from None
+            raise TransientError(f"the connection to the mail server failed: {failure}") from None
 
     def close(self) -> None:
         self._threads.close()
 
-    def _post(self, row: Row, opened: list[socket.socket]) -> None:
+    def _post(self, row: LeasedRow, opened: list[socket.socket]) -> None:
         sender, recipients, message = self._compose(row)
         with closing(self._connect()) as smtp:
             assert smtp.sock
@@ -114,14 +120,16 @@ class MailSink(Sink):
                 smtp.starttls(context=self._context)
                 smtp.ehlo()
             elif options.smtp_pass or self._tls == "starttls":
-                raise Failure("the mail server offers no STARTTLS, so nothing was sent to it")
+                raise PermanentError(
+                    "the mail server offers no STARTTLS, so nothing was sent to it"
+                )
         if not (proof := f"\0{options.smtp_user}\0{options.smtp_pass}").isascii():
             # smtplib's own login knows only ASCII.
             _expect(smtp.docmd("AUTH", f"PLAIN {b64encode(proof.encode()).decode()}"), 235)
         elif options.smtp_pass:
             smtp.login(options.smtp_user, options.smtp_pass)
 
-    def _compose(self, row: Row) -> tuple[str, list[str], bytes]:
+    def _compose(self, row: LeasedRow) -> tuple[str, list[str], bytes]:
         fields = row.fields()
         [sender], to, cc = (each.filled(fields) for each in (self._from, self._to, self._cc))
         text = self._text.render(fields) if self._text else format_json(row.data).decode()

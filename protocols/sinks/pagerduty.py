@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 from msgspec import Raw
 
-from uniform.actors.worker.kit import Kit
-from uniform.actors.worker.parts import Failure, Row, Sink
+from uniform.actors.worker.context import WorkerContext
+from uniform.actors.worker.pipeline import LeasedRow, PermanentError, Sink
 from uniform.grammar.formats.templates import Template
 from uniform.grammar.options.worker_classes import PagerDutyOptions
 from uniform.grammar.values import to_json
@@ -20,17 +20,19 @@ _LARGEST_EVENT = 512_000
 
 
 class PagerDutySink(Sink):
-    def __init__(self, kit: Kit[PagerDutyOptions]) -> None:
-        self._options = options = kit.options
+    def __init__(self, worker: WorkerContext[PagerDutyOptions]) -> None:
+        self._options = options = worker.options
         self._summary = Template(options.summary, "Summary")
         self._source = Template(options.origin, "Source")
         self._link = Template(options.link, "Link")
         self._link_text = Template(options.link_text, "LinkText")
-        self._web = Web(kit.clock, options.ca_file, options.concurrency)
+        self._web = Web(worker.clock, options.ca_file, options.concurrency)
 
-    async def send(self, row: Row) -> None:
+    async def send(self, row: LeasedRow) -> None:
         if len(event := to_json(self._event(row))) > _LARGEST_EVENT:
-            raise Failure(f"the event has {len(event)} bytes, and PagerDuty takes {_LARGEST_EVENT}")
+            raise PermanentError(
+                f"the event has {len(event)} bytes, and PagerDuty takes {_LARGEST_EVENT}"
+            )
         answer = await self._web.call("POST", self._options.api_url, JSON, event)
         if answer.status != 202:
             raise answer.refusal(answer.json().get("errors"))
@@ -38,7 +40,7 @@ class PagerDutySink(Sink):
     def close(self) -> None:
         self._web.close()
 
-    def _event(self, row: Row) -> dict[str, object]:
+    def _event(self, row: LeasedRow) -> dict[str, object]:
         fields, key = row.fields(), row.column("u_id")
         summary = self._summary.render(fields).strip() or one_line(row.data).decode()
         event: dict[str, object] = {

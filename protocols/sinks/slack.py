@@ -3,8 +3,13 @@
 from html import escape
 from urllib.parse import urlencode
 
-from uniform.actors.worker.kit import Kit
-from uniform.actors.worker.parts import Failure, Passing, Row, Sink
+from uniform.actors.worker.context import WorkerContext
+from uniform.actors.worker.pipeline import (
+    LeasedRow,
+    PermanentError,
+    Sink,
+    TransientError,
+)
 from uniform.grammar.errors import UniformError
 from uniform.grammar.formats.templates import Template
 from uniform.grammar.options.addresses import split_url
@@ -23,12 +28,12 @@ _PASSING = (
 
 
 class SlackSink(Sink):
-    def __init__(self, kit: Kit[SlackOptions]) -> None:
-        self._options = options = kit.options
+    def __init__(self, worker: WorkerContext[SlackOptions]) -> None:
+        self._options = options = worker.options
         self._text = Template(options.text, "Text") if options.text else None
-        self._web = Web(kit.clock, options.ca_file, options.concurrency)
+        self._web = Web(worker.clock, options.ca_file, options.concurrency)
 
-    async def send(self, row: Row) -> None:
+    async def send(self, row: LeasedRow) -> None:
         if self._options.text_only:
             text = self._text_for(row, _escaped(one_line(row.data).decode()))
             # Or Slack would fetch any address that a row names.
@@ -41,20 +46,22 @@ class SlackSink(Sink):
     def close(self) -> None:
         self._web.close()
 
-    def _text_for(self, row: Row, otherwise: str) -> str:
+    def _text_for(self, row: LeasedRow, otherwise: str) -> str:
         text = self._text.render(row.fields(), _escaped) if self._text else otherwise
         if len(text) > _LONGEST_TEXT:
-            raise Failure(f"the text has over {_LONGEST_TEXT} characters; a file has no such limit")
+            raise PermanentError(
+                f"the text has over {_LONGEST_TEXT} characters; a file has no such limit"
+            )
         return text
 
-    async def _upload(self, row: Row) -> None:
+    async def _upload(self, row: LeasedRow) -> None:
         comment, data = self._text_for(row, ""), row.data.lstrip()
         wanted = urlencode({"filename": "row.json", "length": len(data)})
         place = await self._call("files.getUploadURLExternal", _FORM, wanted.encode())
         try:
             url = split_url(str(place.get("upload_url")), "upload_url").geturl()
         except UniformError:
-            raise Passing("Slack named no place to upload to") from None
+            raise TransientError("Slack named no place to upload to") from None
         answer = await self._web.call(
             "POST", url, {"Content-Type": "application/octet-stream"}, data
         )
@@ -72,7 +79,7 @@ class SlackSink(Sink):
             raise answer.refusal()
         if (result := answer.json()).get("ok") is not True:
             error = result.get("error", "nothing readable")
-            raise (Passing if error in _PASSING or not result else Failure)(
+            raise (TransientError if error in _PASSING or not result else PermanentError)(
                 f"Slack answered {error}"
             )
         return result

@@ -6,8 +6,8 @@ from hashlib import sha256
 from urllib.parse import quote
 
 from uniform.actors.runtime.threads import Threads
-from uniform.actors.worker.kit import Kit
-from uniform.actors.worker.parts import Passing, Row, Sink
+from uniform.actors.worker.context import WorkerContext
+from uniform.actors.worker.pipeline import LeasedRow, Sink, TransientError
 from uniform.grammar.formats.times import format_timestamp, parse_timestamp
 from uniform.grammar.options.addresses import split_url
 from uniform.grammar.options.worker_classes import StorageOptions
@@ -19,9 +19,9 @@ _ERROR_CODE = re.compile(rb"<Code>(\w+)</Code>")
 
 
 class StorageSink(Sink):
-    def __init__(self, kit: Kit[StorageOptions]) -> None:
-        self._options, self._now, self._worker = kit.options, kit.now, kit.name
-        options, url = kit.options, split_url(kit.options.url(), "Endpoint")
+    def __init__(self, worker: WorkerContext[StorageOptions]) -> None:
+        self._options, self._now, self._worker = worker.options, worker.now, worker.name
+        options, url = worker.options, split_url(worker.options.url(), "Endpoint")
         self._scheme, self._host, self._root = url.scheme, url.netloc, url.path.rstrip("/")
         # AWS's certificate does not cover a bucket with a dot in its name.
         fits_a_host = not options.endpoint and "." not in options.bucket
@@ -29,10 +29,10 @@ class StorageSink(Sink):
             self._host = f"{options.bucket}.{self._host}"
         else:
             self._root += f"/{options.bucket}"
-        self._web = Web(kit.clock, options.ca_file, options.concurrency)
-        self._threads = Threads(kit.clock)
+        self._web = Web(worker.clock, options.ca_file, options.concurrency)
+        self._threads = Threads(worker.clock)
 
-    async def send(self, row: Row) -> None:
+    async def send(self, row: LeasedRow) -> None:
         path = f"{self._root}/{quote(self._key(row))}"
         body, digest = await self._threads.call(lambda: self._packed(row))
         url = f"{self._scheme}://{self._host}{path}"
@@ -40,19 +40,19 @@ class StorageSink(Sink):
         if answer.status != 200:
             code = found[1].decode() if (found := _ERROR_CODE.search(answer.body or b"")) else ""
             refusal = answer.refusal(code)
-            raise Passing(refusal.cause) if code == "RequestTimeout" else refusal
+            raise TransientError(refusal.cause) if code == "RequestTimeout" else refusal
 
     def close(self) -> None:
         self._web.close()
         self._threads.close()
 
-    def _key(self, row: Row) -> str:
+    def _key(self, row: LeasedRow) -> str:
         """Nothing in it depends on the time of delivery, so a second one replaces the first."""
         day = format_timestamp(parse_timestamp(row.column("u_created_at"), "u_created_at"))
         name = quote(f"{self._worker}-{row.column('u_id')}", safe="")
         return f"{day.partition('T')[0].replace('-', '/')}/{name}.json"
 
-    def _packed(self, row: Row) -> tuple[bytes, str]:
+    def _packed(self, row: LeasedRow) -> tuple[bytes, str]:
         body = pack(json_lines([row.data]), self._options)
         return body, sha256(body).hexdigest()
 

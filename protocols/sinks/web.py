@@ -20,7 +20,7 @@ from twisted.web.http_headers import Headers as TwistedHeaders
 from twisted.web.iweb import IBodyProducer
 from zope.interface import implementer
 
-from uniform.actors.worker.parts import Failure, Passing
+from uniform.actors.worker.pipeline import DeliveryError, PermanentError, TransientError
 from uniform.grammar.formats.statuses import REASONS
 from uniform.grammar.limits import LIMITS
 from uniform.grammar.values import UNREADABLE_JSON, Fields, from_json
@@ -44,7 +44,7 @@ class Answer(Struct):
                 return fields
         return {}
 
-    def refusal(self, detail: object = "") -> Failure:
+    def refusal(self, detail: object = "") -> DeliveryError:
         return refusal_for(self.status, detail, self._retry_after())
 
     def _retry_after(self) -> float:
@@ -59,11 +59,11 @@ class Answer(Struct):
             return 0
 
 
-def refusal_for(status: int, detail: object = "", retry_after: float = 0) -> Failure:
+def refusal_for(status: int, detail: object = "", retry_after: float = 0) -> DeliveryError:
     cause = f"the destination answered {status} {REASONS.get(status, '')}".rstrip()
     cause += f": {detail}" if detail else ""
-    is_passing = status >= 500 or status in (408, 429)
-    return Passing(cause, retry_after) if is_passing else Failure(cause)
+    is_transient = status >= 500 or status in (408, 429)
+    return TransientError(cause, retry_after) if is_transient else PermanentError(cause)
 
 
 def basic_auth(user: str, password: str) -> dict[str, str]:
@@ -120,14 +120,16 @@ async def _answer(asking: Deferred[Any]) -> Answer:
     except (CancelledError, ConnectingCancelledError):
         raise CancelledError from None
     except (ConnectError, DNSLookupError) as failure:
-        raise Passing(f"cannot connect: {failure}") from None
+        raise TransientError(f"cannot connect: {failure}") from None
     except (client.ResponseFailed, client.RequestTransmissionFailed) as failure:
         if any(reason.check(CancelledError) for reason in failure.reasons):
             raise CancelledError from None
-        raise Passing(f"the connection failed: {failure.reasons[0].getErrorMessage()}") from None
+        raise TransientError(
+            f"the connection failed: {failure.reasons[0].getErrorMessage()}"
+        ) from None
     except Exception as failure:
         # Twisted has a dozen more ways to say that a connection went wrong.
-        raise Passing(f"the connection failed: {type(failure).__name__}") from None
+        raise TransientError(f"the connection failed: {type(failure).__name__}") from None
     headers = [
         (name.decode("latin-1"), value.decode("latin-1"))
         for name, values in response.headers.getAllRawHeaders()

@@ -13,7 +13,7 @@ from uniform.grammar.options.tables import IndexOptions, TableOptions
 from uniform.grammar.parsing.parser import parse
 
 
-def converse(system):
+def serve(system):
     table = system.createActor(TableActor)
     system.tell(table, OpenTable("t", TableOptions(size=2), time.time))
     statements = [
@@ -35,6 +35,6 @@ def converse(system):
 if __name__ == "__main__":
     stock = ActorSystem(sys.argv[1])
     try:
-        print(json.dumps(converse(stock)))
+        print(json.dumps(serve(stock)))
     finally:
         stock.shutdown()

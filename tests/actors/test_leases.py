@@ -6,9 +6,9 @@ import random
 import pytest
 
 from tests.support.local import finished
-from uniform.actors.messages.requests import UNBOUNDED
-from uniform.actors.runtime.pace import Pace
-from uniform.actors.shared.allowance import Allowance
+from uniform.actors.messages.requests import NO_LIMITS
+from uniform.actors.runtime.time_slice import TimeSlice
+from uniform.actors.shared.quota import Quota
 from uniform.actors.table import leases, reads
 from uniform.actors.table.table import Table
 from uniform.grammar.errors import UniformError
@@ -209,11 +209,11 @@ def test_leases_lapse_on_time_after_many_others_were_acknowledged(db):
 
 
 def test_a_late_timer_changes_no_outcome():
-    table = Table("t", TableOptions(retention_ms=100), Allowance(), Pace())
-    table.insert(parse("INSERT INTO t (u_delay_ms) VALUES (0), (10)"), UNBOUNDED, 0)
-    [row] = finished(reads.select(table, parse("SELECT * FROM t LEASE 5"), UNBOUNDED, 0)).rows
+    table = Table("t", TableOptions(retention_ms=100), Quota(), TimeSlice())
+    table.insert(parse("INSERT INTO t (u_delay_ms) VALUES (0), (10)"), NO_LIMITS, 0)
+    [row] = finished(reads.select(table, parse("SELECT * FROM t LEASE 5"), NO_LIMITS, 0)).rows
     assert (
-        leases.ack(table, parse(f"ACK t '{json.loads(row)['u_receipt']}'"), UNBOUNDED, 5).count == 0
+        leases.ack(table, parse(f"ACK t '{json.loads(row)['u_receipt']}'"), NO_LIMITS, 5).count == 0
     )
     finished(table.advance(50))
     finished(table.advance(110))

@@ -9,7 +9,7 @@ from thespian.actors import ActorExitRequest, PoisonMessage
 
 from tests.support.local import Job
 from uniform.actors.messages.requests import Batch
-from uniform.actors.runtime import pace
+from uniform.actors.runtime import time_slice as time_slice
 from uniform.grammar.errors import UniformError
 
 ROWS = 60
@@ -40,7 +40,7 @@ def table_of(db, name):
 def pause_often(db, table="t"):
     """By the table's own stopwatch, each row takes half of a slice."""
     ticks = count()
-    table_of(db, table)._pace.stopwatch = lambda: next(ticks) * pace.SLICE_SECONDS / 2
+    table_of(db, table)._time_slice.stopwatch = lambda: next(ticks) * time_slice.SLICE_SECONDS / 2
 
 
 def begin(db, text):
@@ -74,7 +74,7 @@ def test_a_table_dropped_in_the_middle_answers_each_request_once(slow, statement
     slow.advance(10_000)
     for job in jobs:
         assert job.done
-        assert not job.session.link._replies
+        assert not job.session.mailbox._replies
         assert "internal" not in str(job.outcomes)
 
 
@@ -143,8 +143,8 @@ def test_a_wide_range_comes_in_queue_order(db):
 def test_a_long_read_through_procs_lets_other_messages_by(db, lease):
     db.run("CREATE TABLE u", "CREATE TABLE w ({Size: 9000})")
     db.run("CREATE PROC READ_REDUCE r ({Src: 'w', ReduceKey: 'n'})")
-    db.push("w", *({"n": n // 2} for n in range(8 * pace.ROWS_PER_SLICE)))
-    table_of(db, "w")._pace.stopwatch = lambda: 1.0
+    db.push("w", *({"n": n // 2} for n in range(8 * time_slice.ROWS_PER_SLICE)))
+    table_of(db, "w")._time_slice.stopwatch = lambda: 1.0
     job, served = db.begin(f"SELECT n FROM w {lease}", db.new_session()), 0
     while not job.done:
         other = db.begin("LLEN u", db.new_session())
@@ -152,7 +152,7 @@ def test_a_long_read_through_procs_lets_other_messages_by(db, lease):
             db.deliver(2)
         served += 1
     assert served >= 6
-    assert [row["n"] for row in job.value] == list(range(4 * pace.ROWS_PER_SLICE))
+    assert [row["n"] for row in job.value] == list(range(4 * time_slice.ROWS_PER_SLICE))
     assert db.run("LLEN w") == 0
 
 

@@ -3,9 +3,9 @@
 import pytest
 
 from tests.support.local import finished
-from uniform.actors.messages.requests import Bounds
-from uniform.actors.runtime.pace import Pace
-from uniform.actors.shared.allowance import Allowance
+from uniform.actors.messages.requests import QueryLimits
+from uniform.actors.runtime.time_slice import TimeSlice
+from uniform.actors.shared.quota import Quota
 from uniform.actors.table import reads
 from uniform.actors.table.table import Table
 from uniform.grammar.errors import UniformError
@@ -121,17 +121,21 @@ def test_the_stricter_of_table_and_server_applies(db, table, server):
 
 def test_max_scan_time_returns_what_matched_so_far_but_never_half_a_count():
     ticks = iter(range(1000))
-    table = Table("t", TableOptions(max_scan_time_ms=9000), Allowance(), Pace(ticks.__next__))
-    table.insert(parse("RPUSH t " + "'{\"a\": 1}' " * 20), Bounds(), 0)
+    table = Table("t", TableOptions(max_scan_time_ms=9000), Quota(), TimeSlice(ticks.__next__))
+    table.insert(parse("RPUSH t " + "'{\"a\": 1}' " * 20), QueryLimits(), 0)
     # Each row reads the stopwatch twice: for this limit, and to see whether to pause.
     matching = parse("SELECT * FROM t WHERE a = 1")
-    assert len(finished(reads.select(table, matching, Bounds(), 0)).rows) == 5
+    assert len(finished(reads.select(table, matching, QueryLimits(), 0)).rows) == 5
     assert (
-        len(finished(reads.select(table, parse("SELECT * FROM t"), Bounds(scan_ms=1000), 0)).rows)
+        len(
+            finished(
+                reads.select(table, parse("SELECT * FROM t"), QueryLimits(scan_ms=1000), 0)
+            ).rows
+        )
         == 1
     )
     with pytest.raises(UniformError, match="MaxScanTimeMs"):
-        finished(reads.count(table, parse("SELECT COUNT(*) FROM t WHERE a = 1"), Bounds(), 0))
+        finished(reads.count(table, parse("SELECT COUNT(*) FROM t WHERE a = 1"), QueryLimits(), 0))
 
 
 def test_rand_draws_for_each_row(db):

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from tests.web.test_precedent import EARLIER, FIRST, outcome
 from uniform.actors.journal import frames
-from uniform.actors.journal.changes import Cleared, Defined, Held, Seen
-from uniform.actors.journal.images import Images
+from uniform.actors.journal.changes import Cleared, DedupEntry, Defined, Held
+from uniform.actors.journal.replay import Replay
 from uniform.grammar.errors import UniformError
 from uniform.grammar.options.tables import TableOptions
 from uniform.grammar.parsing.parser import parse
@@ -103,7 +103,7 @@ def journal(data):
     for content in (data, frames.OPENING + frames.around(data)):
         with suppress(frames.Damage, frames.NewerFormat):
             frames.read_opening(file := io.BytesIO(content))
-            images = Images()
+            images = Replay()
             for each in frames.read_frames(file, len(content)):
                 images.apply(each)
 
@@ -111,7 +111,7 @@ def journal(data):
 _CHANGES = frames.frame(
     [
         (1, [Defined("t", TableOptions(), TableOptions(), {}, 0, False), b"\2" * 17 + b"{}"]),
-        (1, [Held(b"\2" * 9, 1, b"r", 5), Seen("g", "d", "i", 1, 2), Cleared([]), b"\2" * 9]),
+        (1, [Held(b"\2" * 9, 1, b"r", 5), DedupEntry("g", "d", "i", 1, 2), Cleared([]), b"\2" * 9]),
     ]
 )
 _TEXTS = [

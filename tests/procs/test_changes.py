@@ -131,7 +131,7 @@ def test_a_client_that_hangs_up_during_a_post_wait_takes_nothing(db):
     db.push("t", {"n": 1})
     session = db.start("RPOP t").session
     session.abandon()
-    session.link.interrupt()
+    session.mailbox.interrupt()
     db.advance()
     assert db.status("t")["Ready"] == 1
 

@@ -239,12 +239,12 @@ def test_mysql_checks_the_password_with_either_plugin(guarded, plugin):
     for user, password in (("read", "pw-write"), ("read", ""), ("nobody", "pw-read")):
         with pytest.raises(mysql.connector.Error, match="1045"):
             log_in(user, password)
-    with closing(log_in("read", "pw-read")) as link:
-        link.cmd_change_user(*ADMIN)
-        link.cursor().execute("SET ROLE ''")
+    with closing(log_in("read", "pw-read")) as mailbox:
+        mailbox.cmd_change_user(*ADMIN)
+        mailbox.cursor().execute("SET ROLE ''")
         with pytest.raises(mysql.connector.Error, match="1045"):
-            link.cmd_change_user("read", "wrong")
-        assert not link.is_connected()
+            mailbox.cmd_change_user("read", "wrong")
+        assert not mailbox.is_connected()
 
 
 def test_the_command_line_clients_log_in(guarded):

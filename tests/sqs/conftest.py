@@ -53,7 +53,7 @@ class LocalClient(Client):
     @staticmethod
     def result_of(job):
         [answer] = job.outcomes
-        job.session.link.close()
+        job.session.mailbox.close()
         if not isinstance(answer, Exception):
             return msgspec.to_builtins(answer or {}), 200, {}
         error = Error.of(answer)

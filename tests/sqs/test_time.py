@@ -12,7 +12,8 @@ from tests.sqs.test_messages import entries
 from tests.support.process import replaces_a_function
 from uniform.actors.store import search
 from uniform.actors.store.groups import fnv1a
-from uniform.actors.table import desk, reads
+from uniform.actors.table import dispatcher as dispatcher
+from uniform.actors.table import reads
 
 
 def test_each_receive_has_a_new_handle_and_the_first_ones_time(local, db):
@@ -475,7 +476,7 @@ def test_a_waiter_gets_the_row_behind_one_that_has_died(local, db):
 
 def test_a_long_poll_is_woken_when_fewer_are_in_flight(local):
     local.send_message_batch(url := local.queue(), Entries=entries("a", "b"))
-    with patch.object(reads, "MAX_IN_FLIGHT", 1), patch.object(desk, "MAX_IN_FLIGHT", 1):
+    with patch.object(reads, "MAX_IN_FLIGHT", 1), patch.object(dispatcher, "MAX_IN_FLIGHT", 1):
         [first] = local.receive(url, 1)
         poll = local.begin("receive_message", QueueUrl=url, WaitTimeSeconds=20)
         assert not poll.done

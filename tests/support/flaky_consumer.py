@@ -19,8 +19,8 @@ if protocol == "resp":
     def ack(receipt):
         return client.execute_command("ACK", table, receipt)
 else:
-    link = pymysql.connect(host="127.0.0.1", port=int(port))
-    cursor = link.cursor(pymysql.cursors.DictCursor)
+    mailbox = pymysql.connect(host="127.0.0.1", port=int(port))
+    cursor = mailbox.cursor(pymysql.cursors.DictCursor)
 
     def take():
         cursor.execute(lease)

@@ -14,7 +14,7 @@ from uniform.actors.runtime import system
 from uniform.actors.session.execute import execute
 from uniform.actors.session.session import Session
 from uniform.grammar.errors import UniformError
-from uniform.protocols.sinks.registry import Streams, legs_for
+from uniform.protocols.sinks.registry import Streams, pipelines_for
 
 START = 1_700_000_000
 
@@ -25,7 +25,7 @@ class Job:
     def __init__(self, session, coroutine):
         self.session = session
         self.outcomes = []
-        session.link.task.start(self._run(coroutine))
+        session.mailbox.task.start(self._run(coroutine))
 
     async def _run(self, coroutine):
         try:
@@ -87,11 +87,11 @@ class Local:
         self.context = self.database.context
         self.session = self.new_session()
 
-    def equip(self, kit):
+    def build_pipelines(self, worker):
         """A worker whose name is in `sinks` delivers to that."""
-        if kit.name in self.sinks:
-            return [kit.leg_to(self.sinks[kit.name])]
-        return legs_for(kit, Streams(None, None))
+        if worker.name in self.sinks:
+            return [worker.pipeline_to(self.sinks[worker.name])]
+        return pipelines_for(worker, Streams(None, None))
 
     def note_finished_worker(self):
         pass

@@ -43,9 +43,9 @@ def test_1_way_push(server, table, far, transfer, burst):
 
 
 @pytest.mark.parametrize("pace", [{"Burst": 1}, {"Burst": 10, "FrequencyMs": 20}])
-def test_1_way_pull(server, table, far, transfer, pace):
+def test_1_way_pull(server, table, far, transfer, time_slice):
     far.push(remote := far.table(), *ROWS[:2])
-    transfer(far, "1_WAY_PULL", remote, **pace)
+    transfer(far, "1_WAY_PULL", remote, **time_slice)
     server.await_worker(table, Delivered=2)
     far.push(remote, ROWS[2])
     eventually(lambda: far.held(remote) == 0)
@@ -172,9 +172,9 @@ def test_killing_the_link_at_any_byte_loses_no_row(server, table, far, transfer,
     tables = {}
     if "1_WAY" not in mode:
         tables = {"ReplyTable": ours, "RemoteReplyTable": theirs}
-    pace = {"Burst": 5, "Concurrency": 3, "LeaseMs": 300, "TimeoutMs": 1500}
+    time_slice = {"Burst": 5, "Concurrency": 3, "LeaseMs": 300, "TimeoutMs": 1500}
     gate.budget, replied = 1500, set()
-    transfer(far, mode, remote, gate.port, **pace, **tables)
+    transfer(far, mode, remote, gate.port, **time_slice, **tables)
 
     def seen(side, name):
         return set(numbers(peek(server, name) if side is server else far.rows(name)))

@@ -6,7 +6,7 @@ import random
 import pytest
 from twisted.internet.task import deferLater
 
-from uniform.actors.worker.parts import Failure, Passing, Sink
+from uniform.actors.worker.pipeline import DeliveryError, PermanentError, Sink, TransientError
 from uniform.grammar.errors import UniformError
 
 
@@ -84,7 +84,7 @@ def test_a_query_chooses_rows_and_columns_but_a_failed_row_stays_whole(db):
     db.run("CREATE TABLE dead")
     db.push("t", *({"n": n, "kind": "ab"[n % 2]} for n in range(4)))
     query = "SELECT n FROM t WHERE kind = 'b'"
-    sink = start(db, faults={3: [Failure("no")]}, Query=query, Burst=9, DestTable="dead")
+    sink = start(db, faults={3: [PermanentError("no")]}, Query=query, Burst=9, DestTable="dead")
     assert sink.rows == [{"n": 1}]
     assert db.run("SELECT n, kind, u_error, u_source FROM dead") == [
         {"n": 3, "kind": "b", "u_error": "no", "u_source": "t"}
@@ -124,19 +124,19 @@ def test_concurrency_overlaps_that_many_deliveries(db, options):
 
 
 def test_a_passing_failure_is_retried_with_backoff_and_keeps_its_place(db):
-    sink = start(db, 2, faults={0: [Passing("busy")] * 2}, FrequencyMs=0)
+    sink = start(db, 2, faults={0: [TransientError("busy")] * 2}, FrequencyMs=0)
     db.advance(4000)
     assert (sink.got, sink.tries) == ([0, 1], [0, 1000, 3000, 3000])
     assert counts(db.worker(), "Retried", "Failed", "LastError") == [2, 0, "busy"]
 
 
 def test_retry_after_holds_back_every_row(db):
-    sink = start(db, 2, faults={0: [Passing("slow down", 20)]}, Retries=0, FrequencyMs=0)
+    sink = start(db, 2, faults={0: [TransientError("slow down", 20)]}, Retries=0, FrequencyMs=0)
     db.advance(21_000)
     assert sink.tries == [0, 20_000, 20_000]
 
 
-@pytest.mark.parametrize(("fault", "tries"), [(Passing("no"), 3), (Failure("no"), 1)])
+@pytest.mark.parametrize(("fault", "tries"), [(TransientError("no"), 3), (PermanentError("no"), 1)])
 def test_a_row_that_fails_for_good_moves_and_can_be_redriven(db, fault, tries):
     db.run("CREATE TABLE dead")
     sink = start(db, 1, faults={0: [fault] * tries}, DestTable="dead")
@@ -152,7 +152,9 @@ def test_a_row_that_fails_for_good_moves_and_can_be_redriven(db, fault, tries):
 @pytest.mark.parametrize("dest", ["", "full"])
 def test_with_nowhere_to_go_it_stays_and_blocks_nothing(db, dest, frequency):
     db.run("CREATE TABLE full ({Size: 1})", "RPUSH full 'x'")
-    sink = start(db, 4, faults={0: [Failure("no")] * 2}, DestTable=dest, FrequencyMs=frequency)
+    sink = start(
+        db, 4, faults={0: [PermanentError("no")] * 2}, DestTable=dest, FrequencyMs=frequency
+    )
     db.advance(3 * frequency + 10)
     assert (sink.got, db.status("t")["Delayed"]) == ([1, 2, 3], 1)
     assert ("Table full" in db.worker()["LastError"]) == bool(dest)
@@ -160,7 +162,7 @@ def test_with_nowhere_to_go_it_stays_and_blocks_nothing(db, dest, frequency):
     assert sink.got == [1, 2, 3, 0]
 
 
-@pytest.mark.parametrize(("kind", "frequency"), [(Failure, 1000), (Passing, 0)])
+@pytest.mark.parametrize(("kind", "frequency"), [(DeliveryError, 1000), (TransientError, 0)])
 def test_any_number_of_failing_rows_leave_room_for_a_good_one(db, kind, frequency):
     sink = start(db, 401, faults={n: [kind("no")] * 999 for n in range(400)}, FrequencyMs=frequency)
     db.advance(2_500_000)
@@ -183,7 +185,7 @@ def test_a_secret_without_quotes_is_not_repeated(db):
 
 def test_a_tables_max_attempts_applies_to_workers(db):
     db.run("CREATE TABLE dead", "ALTER TABLE t ({MaxAttempts: 2, DeadLetterTable: 'dead'})")
-    sink = start(db, 1, faults={0: [Failure("no")] * 9})
+    sink = start(db, 1, faults={0: [PermanentError("no")] * 9})
     db.advance(60_000)
     assert (len(sink.tries), db.run("LLEN dead")) == (2, 1)
 
@@ -270,12 +272,21 @@ def test_a_slow_delivery_is_logged(db):
 def test_whatever_fails_each_row_ends_in_exactly_one_place(db, seed):
     dice = random.Random(seed)
     db.run("CREATE TABLE dead ({Size: 3})")
-    faults = {n: dice.choices([Passing("x"), Failure("y")], k=dice.randrange(4)) for n in range(30)}
+    faults = {
+        n: dice.choices([TransientError("x"), PermanentError("y")], k=dice.randrange(4))
+        for n in range(30)
+    }
     db.push("t", *({"n": n} for n in range(30)))
     db.sinks["w"] = sink = Scripted(db, dice.choice([0, 0.3, 7]), faults)
     for _ in range(4):
-        pace = {"FrequencyMs": dice.choice([0, 200]), "Burst": dice.randint(1, 9), "LeaseMs": 900}
-        db.start_worker("PUSH_TO_STDOUT", DestTable="dead", Concurrency=dice.randint(1, 4), **pace)
+        time_slice = {
+            "FrequencyMs": dice.choice([0, 200]),
+            "Burst": dice.randint(1, 9),
+            "LeaseMs": 900,
+        }
+        db.start_worker(
+            "PUSH_TO_STDOUT", DestTable="dead", Concurrency=dice.randint(1, 4), **time_slice
+        )
         db.advance(dice.randrange(9000))
         drop = db.start("DROP WORKER w")
         db.advance(5001)
@@ -374,9 +385,12 @@ def test_a_fifo_group_is_delivered_in_order_whatever_fails(db, seed):
     dice = random.Random(seed)
     fifo(db, "q.fifo")
     db.push("q.fifo", *({"n": n, "MessageGroupId": n % 3} for n in range(30)))
-    faults = {n: dice.choices([Passing("x"), Failure("y")], k=dice.randrange(3)) for n in range(30)}
-    pace = {"Burst": dice.randint(1, 15), "Concurrency": dice.randint(1, 4), "FrequencyMs": 0}
-    sink = start(db, seconds=0.1, faults=faults, Table="q.fifo", **pace)
+    faults = {
+        n: dice.choices([TransientError("x"), PermanentError("y")], k=dice.randrange(3))
+        for n in range(30)
+    }
+    time_slice = {"Burst": dice.randint(1, 15), "Concurrency": dice.randint(1, 4), "FrequencyMs": 0}
+    sink = start(db, seconds=0.1, faults=faults, Table="q.fifo", **time_slice)
     db.advance(900_000)
     assert sorted(sink.got, key=lambda n: n % 3) == sorted(range(30), key=lambda n: n % 3)
 
@@ -385,7 +399,13 @@ def test_a_row_that_fails_twice_is_no_duplicate_in_a_fifo_dest_table(db):
     for name in ("q.fifo", "dead.fifo"):
         fifo(db, name)
     db.push("q.fifo", {"n": 0, "MessageGroupId": "g"})
-    start(db, faults={0: [Failure("no")] * 2}, Table="q.fifo", DestTable="dead.fifo", FrequencyMs=0)
+    start(
+        db,
+        faults={0: [PermanentError("no")] * 2},
+        Table="q.fifo",
+        DestTable="dead.fifo",
+        FrequencyMs=0,
+    )
     assert (db.run("REDRIVE dead.fifo"), db.run("LLEN dead.fifo")) == (1, 1)
 
 

@@ -14,26 +14,26 @@ from uniform.grammar.errors import UniformError
 from uniform.grammar.parsing.scripts import Passage, ScriptSplitter
 from uniform.protocols.net.streams import Stream
 from uniform.server.playbooks import PlaybookError, Step
-from uniform.server.player import Player
+from uniform.server.runner import PlaybookRunner
 
 
 class Console:
     def __init__(self, context: Context, name: str, stdout: Stream, stderr: Stream) -> None:
         self.session = Session(context, name)
         self.failed = False
-        self._task = self.session.link.task
+        self._task = self.session.mailbox.task
         self._stdout, self._stderr = stdout, stderr
         self._render = display.as_tables if stdout.is_terminal else display.as_json_lines
 
     def stop(self) -> None:
         self.session.quit = True
-        self.session.link.interrupt()
+        self.session.mailbox.interrupt()
 
     async def play(self, steps: list[Step]) -> None:
         """Holds its rows back until it must pause, so that no client meets a half-run playbook."""
         output: list[bytes] = []
-        player = Player(self.session, is_playbook=True)
-        await player.expect(step.statement for step in steps)
+        runner = PlaybookRunner(self.session, is_playbook=True)
+        await runner.expect(step.statement for step in steps)
         try:
             for step in steps:
                 if isinstance(step.statement, st.Pause):
@@ -41,7 +41,7 @@ class Console:
                     output.clear()
                 if self.session.quit:
                     break
-                result = await player.run(step.statement)
+                result = await runner.run(step.statement)
                 if not isinstance(result, (Done, Stored)):
                     output.append(self._render(result))
         except UniformError as refusal:
@@ -52,11 +52,11 @@ class Console:
                 raise PlaybookError(step.passage.blame(refusal)) from None
         await self._print(b"".join(output))
 
-    async def converse(self, stdin: Stream) -> None:
+    async def serve(self, stdin: Stream) -> None:
         splitter = ScriptSplitter("<stdin>")
         utf8 = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape")
         decoder = IncrementalNewlineDecoder(utf8, translate=True)
-        player, has_begun = Player(self.session, is_playbook=False), False
+        runner, has_begun = PlaybookRunner(self.session, is_playbook=False), False
         while not self.session.quit:
             if stdin.is_terminal:
                 prompt = b"      -> " if splitter.mid_statement else b"uniform> "
@@ -67,23 +67,23 @@ class Console:
             if passages and not has_begun:
                 # What is still to come cannot be known, so the first to arrive stand for it all.
                 has_begun = True
-                await player.expect(self._well_formed(passages))
-            await self._run_all(player, passages)
+                await runner.expect(self._well_formed(passages))
+            await self._run_all(runner, passages)
             if not data:
                 return
 
     def _well_formed(self, passages: Iterable[Passage]) -> Iterator[st.Statement]:
-        for passage in passages if self.session.context.directory.spared else ():
+        for passage in passages if self.session.context.directory.awaiting_options else ():
             with suppress(UniformError):
                 yield self.session.context.plans.parse(passage.checked_text())
 
-    async def _run_all(self, player: Player, passages: Iterable[Passage]) -> None:
+    async def _run_all(self, runner: PlaybookRunner, passages: Iterable[Passage]) -> None:
         for passage in passages:
             if self.session.quit:
                 return
             try:
                 statement = self.session.context.plans.parse(passage.checked_text())
-                await self._print(self._render(await player.run(statement)))
+                await self._print(self._render(await runner.run(statement)))
             except UniformError as refusal:
                 self.failed = True
                 line = f"{passage.blame(refusal)}\n".encode(errors="replace")

@@ -13,11 +13,11 @@ from twisted.internet.task import Clock
 
 from uniform.actors.catalog.host import Client, Listener
 from uniform.actors.database import Database
-from uniform.actors.journal.images import Images
+from uniform.actors.journal.replay import Replay
 from uniform.actors.runtime.notes import Note
 from uniform.actors.session.session import Session
-from uniform.actors.worker.kit import Kit
-from uniform.actors.worker.parts import Leg
+from uniform.actors.worker.context import WorkerContext
+from uniform.actors.worker.pipeline import Pipeline
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.options.servers import ServerOptions, split_address
@@ -26,8 +26,8 @@ from uniform.grammar.parsing.scripts import Passage, ScriptSplitter
 from uniform.grammar.values import Fields
 from uniform.protocols.net.server import cannot_listen, open_socket
 from uniform.protocols.net.tls import context_for
-from uniform.protocols.sinks.registry import Streams, legs_for
-from uniform.server.player import Player
+from uniform.protocols.sinks.registry import Streams, pipelines_for
+from uniform.server.runner import PlaybookRunner
 
 # The sockets that a playbook's servers will need, by host and port.
 Reservations = dict[tuple[str, int], socket.socket]
@@ -57,16 +57,16 @@ def load(
             steps.append(Step(passage, plans.parse(passage.checked_text())))
         except UniformError as refusal:
             raise PlaybookError(passage.blame(refusal)) from None
-    return _Rehearsal(streams, reservations).run(steps)
+    return DryRun(streams, reservations).run(steps)
 
 
-def rehearse(steps: list[Step], streams: Streams, images: Images) -> list[Step]:
+def dry_run(steps: list[Step], streams: Streams, images: Replay) -> list[Step]:
     """A second dry run, from what the journal has. Raises PlaybookError."""
     kept = images if _depend_on_rows(steps, images) else images.without_rows()
-    return _Rehearsal(streams, None).run(steps, kept)
+    return DryRun(streams, None).run(steps, kept)
 
 
-def _depend_on_rows(steps: list[Step], images: Images) -> bool:
+def _depend_on_rows(steps: list[Step], images: Replay) -> bool:
     """Most playbooks do not, and need not wait for a backlog to be loaded twice."""
     tables = {definition.name for definition in images.definitions()}
     indexes = {n: index for each in images.definitions() for n, index in each.indexes.items()}
@@ -100,7 +100,7 @@ def _passages(path: Path) -> Iterator[Passage]:
         yield from splitter.finish()
 
 
-class _Rehearsal:
+class DryRun:
     """A host for a dry run: time is fake, nothing is logged and nobody is served."""
 
     def __init__(self, streams: Streams, reservations: Reservations | None) -> None:
@@ -111,14 +111,14 @@ class _Rehearsal:
         self._ordered: list[Step] = []
         self._failure: PlaybookError | None = None
 
-    def run(self, steps: list[Step], images: Images | None = None) -> list[Step]:
+    def run(self, steps: list[Step], images: Replay | None = None) -> list[Step]:
         clock = Clock()
         started = time.time()
         database = Database(
             clock, self, lambda: started + clock.seconds(), images=images, awaits_playbook=True
         )
         session = Session(database.context, "playbook")
-        session.link.task.start(self._play(session, deque(steps)))
+        session.mailbox.task.start(self._play(session, deque(steps)))
         while not self._stopped and (calls := clock.getDelayedCalls()):
             clock.advance(min(call.getTime() for call in calls) - clock.seconds())
         database.close()
@@ -127,12 +127,12 @@ class _Rehearsal:
         return self._ordered
 
     async def _play(self, session: Session, steps: deque[Step]) -> None:
-        player = Player(session, is_playbook=True)
-        await player.expect(step.statement for step in steps)
+        runner = PlaybookRunner(session, is_playbook=True)
+        await runner.expect(step.statement for step in steps)
         while steps and not (self._stopped or session.quit):
             step = steps[0]
             try:
-                await player.run(step.statement)
+                await runner.run(step.statement)
                 self._ordered.append(steps.popleft())
             except UniformError as refusal:
                 if self._might_pass_with_workers(step, refusal):
@@ -158,11 +158,11 @@ class _Rehearsal:
             self._reservations[address] = open_socket(options.bind)
         if address[1] != 0:
             self._in_use.add(address)
-        return _Understudy(lambda: self._in_use.discard(address))
+        return _FakeListener(lambda: self._in_use.discard(address))
 
-    def equip(self, kit: Kit[Any]) -> list[Leg]:
+    def build_pipelines(self, worker: WorkerContext[Any]) -> list[Pipeline]:
         """The legs are built, which checks them, but the worker gets none and so does nothing."""
-        legs_for(kit, self._streams)
+        pipelines_for(worker, self._streams)
         self._has_workers = True
         return []
 
@@ -189,7 +189,7 @@ def _bring_forward_table(refusal: UniformError, steps: deque[Step]) -> bool:
     return False
 
 
-class _Understudy:
+class _FakeListener:
     """Stands in for a server during a rehearsal."""
 
     def __init__(self, release: Callable[[], None]) -> None:

@@ -18,22 +18,22 @@ from uniform.actors.catalog.host import Listener
 from uniform.actors.database import Database, Storage
 from uniform.actors.journal.folder import Folder, FolderError
 from uniform.actors.runtime.notes import Level, Note
-from uniform.actors.worker.kit import Kit
-from uniform.actors.worker.parts import Leg
+from uniform.actors.worker.context import WorkerContext
+from uniform.actors.worker.pipeline import Pipeline
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.formats.times import format_timestamp
 from uniform.grammar.limits import GRACE_SECONDS, LIMITS, MIB
 from uniform.grammar.options.servers import ServerOptions, split_address
 from uniform.grammar.version import VERSION
 from uniform.protocols.admin.control import ControlServer, open_control_socket
-from uniform.protocols.net.pump import Pump
+from uniform.protocols.net.poller import ReadPoller
 from uniform.protocols.net.server import Server, open_socket
 from uniform.protocols.net.streams import Stream
 from uniform.protocols.registry import new_server
-from uniform.protocols.sinks.registry import Streams, legs_for
+from uniform.protocols.sinks.registry import Streams, pipelines_for
 from uniform.server import playbooks
 from uniform.server.console import Console
-from uniform.server.owner import Owner
+from uniform.server.service_user import ServiceUser
 from uniform.server.settings import Settings
 
 START_FAILURES = (playbooks.PlaybookError, FolderError)
@@ -54,9 +54,9 @@ class UniformService(Service):
         settings: Settings,
         log_line: Callable[[str], None] | None = None,
         is_daemon: bool = False,
-        owner: Owner | None = None,
+        user: ServiceUser | None = None,
     ) -> None:
-        owner = owner or Owner()
+        user = user or ServiceUser()
         self.exit_status = 0
         self._reactor, self._settings = reactor, settings
         self._log_line, self._is_daemon = log_line, is_daemon
@@ -68,16 +68,16 @@ class UniformService(Service):
         self._steps = playbooks.load(paths, self._streams, self._reservations) if paths else None
         self._storage = None
         if settings.data_dir:
-            owner.make_folder(settings.data_dir)
-            with owner.acting():
+            user.make_folder(settings.data_dir)
+            with user.acting():
                 (folder := Folder(settings.data_dir)).lock()
                 self._storage = Storage.open(folder, settings.syncs_always)
             if self._steps and self._storage.images.tables:
-                self._steps = playbooks.rehearse(self._steps, self._streams, self._storage.images)
+                self._steps = playbooks.dry_run(self._steps, self._streams, self._storage.images)
                 # Or its copy of the rows would be frozen along with all else, and never freed.
                 gc.collect()
         path = settings.admin_socket
-        self._control_socket = _bound(path, owner) if path else None
+        self._control_socket = _bound(path, user) if path else None
         self._control: list[Server] = []
         self._servers: set[Server] = set()
         self._workers = 0
@@ -92,10 +92,10 @@ class UniformService(Service):
         )
         self.context = self.database.context
         buffered = max(memory // 4, 2 * LIMITS.request_bytes + MIB)
-        self._pump = Pump(self._reactor, self.context.base, buffered)
+        self._poller = ReadPoller(self._reactor, self.context.base, buffered)
         self._console = Console(self.context, "console", self._stdout, self._stderr)
         if self._control_socket:
-            self._control.append(ControlServer(self.context, self._pump))
+            self._control.append(ControlServer(self.context, self._poller))
             self._control[0].listen(self._reactor, self._control_socket)
         self._announce(storage)
         _allow_descriptors(LIMITS.connections + _SPARE_DESCRIPTORS)
@@ -121,12 +121,12 @@ class UniformService(Service):
             self.context.log.note(Level.CRIT, "journal", storage.folder.torn)
 
     def _begin(self) -> None:
-        self.context.allowance.is_starting = True
-        self._console.session.link.task.start(self._run())
+        self.context.quota.is_starting = True
+        self._console.session.mailbox.task.start(self._run())
         # Clients are let in only once the playbook has run, or has reached a SLEEP.
         self.context.base.drain()
-        self.context.allowance.is_starting = False
-        self.context.allowance.look_again()
+        self.context.quota.is_starting = False
+        self.context.quota.look_again()
         if self.context.journal:
             self.context.journal.may_block = False
 
@@ -134,7 +134,7 @@ class UniformService(Service):
         console = self._console
         try:
             if self._steps is None:
-                await console.converse(Stream(self._reactor, 0))
+                await console.serve(Stream(self._reactor, 0))
             else:
                 await console.play(self._steps)
         except playbooks.PlaybookError as failure:
@@ -179,7 +179,7 @@ class UniformService(Service):
         self.database.stop_workers()
         ends = [server.emptied for server in everything]
         await gatherResults(ends + [self._workers_finished] * bool(self._workers))
-        held = self.context.allowance.count_rows()
+        held = self.context.quota.count_rows()
         if held and not self.context.journal:
             text = f"{held} {'row is' if held == 1 else 'rows are'} dropped, as there is no journal"
             self.write_log(Note(Level.CRIT, "uniform", text))
@@ -192,17 +192,17 @@ class UniformService(Service):
     def listen(self, name: str, protocol: str, options: ServerOptions) -> Listener:
         self._refuse_if_stopping()
         reserved = self._reservations.pop(split_address(options.bind), None)
-        server = new_server(name, protocol, options, self.context, self._pump)
+        server = new_server(name, protocol, options, self.context, self._poller)
         server.listen(self._reactor, reserved or open_socket(options.bind))
         self._servers.add(server)
         server.emptied.addCallback(lambda _: self._servers.discard(server))
         return server
 
-    def equip(self, kit: Kit[Any]) -> list[Leg]:
+    def build_pipelines(self, worker: WorkerContext[Any]) -> list[Pipeline]:
         self._refuse_if_stopping()
-        legs = legs_for(kit, self._streams)
+        pipelines = pipelines_for(worker, self._streams)
         self._workers += 1
-        return legs
+        return pipelines
 
     def _refuse_if_stopping(self) -> None:
         if not self.running:
@@ -231,10 +231,10 @@ class UniformService(Service):
             self._reactor.callLater(0, self._reactor.stop)
 
 
-def _bound(path: Path, owner: Owner) -> socket.socket:
+def _bound(path: Path, user: ServiceUser) -> socket.socket:
     try:
         listening = open_control_socket(path)
-        owner.take(path)
+        user.take(path)
     except OSError as failure:
         raise FolderError(f"{path}: {failure.strerror or failure}") from None
     return listening

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from uniform.actors.shared.allowance import available_memory
+from uniform.actors.shared.quota import available_memory
 from uniform.grammar.limits import LIMITS, MIB
 from uniform.protocols.admin.control import SOCKET_NAME
 

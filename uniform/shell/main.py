@@ -36,7 +36,7 @@ def run_shell(target: str | None, scripts: list[str], ca_file: str | None) -> in
         client.run("VERSION")
         shell = Shell(client, is_interactive=not scripts and sys.stdin.isatty())
         if shell.is_interactive:
-            shell.converse(where)
+            shell.serve(where)
         elif scripts:
             for script in scripts:
                 shell.run_lines(f"{script}\n".splitlines(keepends=True), "-e")
@@ -59,7 +59,7 @@ class Shell:
         self._console = Console(highlight=False) if is_interactive else None
         self._render = display.as_tables if is_interactive else display.as_json_lines
 
-    def converse(self, where: str) -> None:
+    def serve(self, where: str) -> None:
         print(f"Attached to {where}. SELECT removes rows, and PEEK does not. HELP helps.")
         prompts = PromptSession[str](
             "uniform> ",

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from uniform.actors.journal import frames
 from uniform.actors.journal.changes import Defined
 from uniform.actors.journal.folder import Folder, FolderError
-from uniform.actors.journal.images import Image, Images
+from uniform.actors.journal.replay import Replay, ReplayedTable
 from uniform.actors.journal.writer import Writer
 from uniform.grammar.options.tables import TableOptions
 
@@ -22,7 +22,7 @@ def repair(source: Path, target: Path) -> None:
         if target.exists() and any(target.iterdir()):
             raise FolderError(f"{target}: this folder is not empty")
         Folder(source).lock()
-        images = Images()
+        images = Replay()
         for loss in (loss for path in files for loss in _salvage(path, images)):
             print(loss)
         _mend_definitions(images)
@@ -33,12 +33,12 @@ def repair(source: Path, target: Path) -> None:
         sys.exit(f"{failure.filename}: {failure.strerror}")
     for number, image in images.tables.items():
         if image.definition:
-            rows = len(image.entries) + len(images.tables.get(-number, Image()).entries)
+            rows = len(image.entries) + len(images.tables.get(-number, ReplayedTable()).entries)
             print(f"table {image.definition.name}: {rows} rows")
     print(f"Start Uniform with --data-dir {target}. Rows that left in a lost record are back.")
 
 
-def _salvage(path: Path, images: Images) -> Iterator[str]:
+def _salvage(path: Path, images: Replay) -> Iterator[str]:
     if not path.exists():
         yield f"{path}: missing"
         return
@@ -57,11 +57,11 @@ def _salvage(path: Path, images: Images) -> Iterator[str]:
                 yield f"{path}: bytes {damage.offset} to {end} are lost: {damage}"
 
 
-def _mend_definitions(images: Images) -> None:
+def _mend_definitions(images: Replay) -> None:
     """A lost record may have made a table, dropped one, or given one its buffer."""
     tables, names = images.tables, set[str]()
     for number in sorted({abs(number) for number in tables}, reverse=True):
-        image = tables.setdefault(number, Image())
+        image = tables.setdefault(number, ReplayedTable())
         if image.definition is None or image.definition.name in names:
             options = TableOptions(size=len(image.entries) + 1000)
             image.definition = Defined(f"salvaged_{number}", options, options, {}, 0, False)
@@ -72,12 +72,12 @@ def _mend_definitions(images: Images) -> None:
                 definition.options = replace(
                     definition.options, max_attempts=0, dead_letter_table=""
                 )
-            buffered = len(tables.get(-number, Image()).entries)
+            buffered = len(tables.get(-number, ReplayedTable()).entries)
             room = max(definition.options.buffer_size, buffered)
             definition.options = replace(definition.options, buffer_size=room)
 
 
-def _write(folder: Folder, images: Images) -> None:
+def _write(folder: Folder, images: Replay) -> None:
     folder.lock()
     folder.write_snapshot(1, [(n, image.as_changes()) for n, image in images.tables.items()])
     Writer(folder).append(frames.frame([]))

@@ -1,7 +1,7 @@
 """ReceiveMessage, and what can be done with its receipt handles."""
 
-from uniform.actors.messages.requests import Retime
-from uniform.actors.messages.results import HONOURED, Outcome, Retimed, Rows, Standing
+from uniform.actors.messages.requests import ChangeVisibility
+from uniform.actors.messages.results import ACCEPTED, Outcome, ReceiptStatus, ReceiptStatuses, Rows
 from uniform.actors.rows.documents import split_lease
 from uniform.actors.shared.queue import Queue
 from uniform.grammar.errors import Code, UniformError, internal_error
@@ -48,7 +48,9 @@ async def receive(call: Call, request: ReceiveMessage) -> Reply:
         if not (rows := await _lease(call, select)):
             return {}
         if not hidden_ms:
-            await _retime(call, Retime(queue.name, [(split_lease(row)[1], 0) for row in rows]))
+            await _change_visibility(
+                call, ChangeVisibility(queue.name, [(split_lease(row)[1], 0) for row in rows])
+            )
         if attempt:
             queue.attempts.remember(attempt, {split_lease(r)[1]: r for r in rows}, call.now())
     return {"Messages": [message_for(row, queue.name, request, call) for row in rows]}
@@ -69,19 +71,19 @@ async def _repeat(call: Call, queue: Queue, name: str, hidden_ms: int) -> list[b
     if (attempt := queue.attempts.find(name, call.now())) is None:
         return []
     changes: list[_Change] = [(receipt, hidden_ms) for receipt in attempt.rows]
-    standings = await _retime(call, Retime(queue.name, changes, is_repeat=True))
-    return list(attempt.rows.values()) if standings[0] is HONOURED else []
+    statuses = await _change_visibility(call, ChangeVisibility(queue.name, changes, is_repeat=True))
+    return list(attempt.rows.values()) if statuses[0] is ACCEPTED else []
 
 
 async def delete(call: Call, handle: Handle) -> None:
-    [answer] = await call.session.run_prompt([_retime_for(call, handle, deletes=True)])
-    if refusal := _refusal_for(_standings_in(answer)[0], deletes=True):
+    [answer] = await call.session.run_batch([_change_for_one(call, handle, deletes=True)])
+    if refusal := _refusal_for(_statuses_in(answer)[0], deletes=True):
         raise refusal
 
 
 async def change(call: Call, handle: Handle) -> None:
-    [standing] = await _retime(call, _retime_for(call, handle, deletes=False))
-    if refusal := _refusal_for(standing, deletes=False):
+    [status] = await _change_visibility(call, _change_for_one(call, handle, deletes=False))
+    if refusal := _refusal_for(status, deletes=False):
         raise refusal
 
 
@@ -93,11 +95,11 @@ async def change_batch(call: Call, batch: HandleBatch) -> Reply:
     return await _settle_batch(call, batch, deletes=False)
 
 
-def _retime_for(call: Call, handle: Handle, deletes: bool) -> Retime:
+def _change_for_one(call: Call, handle: Handle, deletes: bool) -> ChangeVisibility:
     queue = call.queue(handle)
     if queue.throttle.buckets:
         queue.throttle.charge("Recv", 1, call.now())
-    return Retime(queue.name, [_change_for(call, queue, handle, deletes)])
+    return ChangeVisibility(queue.name, [_change_for(call, queue, handle, deletes)])
 
 
 async def _settle_batch(call: Call, batch: HandleBatch, deletes: bool) -> Reply:
@@ -112,8 +114,10 @@ async def _settle_batch(call: Call, batch: HandleBatch, deletes: bool) -> Reply:
             outcomes.append({})
         except UniformError as refusal:
             outcomes.append(refusal)
-    for at, standing in zip(changes, await _retime(call, Retime(queue.name, [*changes.values()]))):
-        outcomes[at] = _refusal_for(standing, deletes) or {}
+    for at, status in zip(
+        changes, await _change_visibility(call, ChangeVisibility(queue.name, [*changes.values()]))
+    ):
+        outcomes[at] = _refusal_for(status, deletes) or {}
     return batches.report(handles, outcomes)
 
 
@@ -124,10 +128,10 @@ def _change_for(call: Call, queue: Queue, handle: Handle, deletes: bool) -> _Cha
     return receipt, hidden_ms
 
 
-def _refusal_for(standing: Standing, deletes: bool) -> UniformError | None:
-    if standing is HONOURED:
+def _refusal_for(status: ReceiptStatus, deletes: bool) -> UniformError | None:
+    if status is ACCEPTED:
         return None
-    if standing is Standing.TOO_LATE:
+    if status is ReceiptStatus.TOO_LATE:
         return invalid("the ReceiptHandle has expired")
     # To delete twice is no error.
     if deletes:
@@ -148,12 +152,14 @@ def _timeout(seconds: int) -> int:
     return within(seconds, "VisibilityTimeout", 0, MAX_VISIBILITY_SECONDS)
 
 
-async def _retime(call: Call, retime: Retime) -> list[Standing]:
-    [answer] = await call.session.run_prompt([retime])
-    return _standings_in(answer)
+async def _change_visibility(
+    call: Call, change_visibility: ChangeVisibility
+) -> list[ReceiptStatus]:
+    [answer] = await call.session.run_batch([change_visibility])
+    return _statuses_in(answer)
 
 
-def _standings_in(answer: Outcome) -> list[Standing]:
-    if type(answer) is not Retimed:
+def _statuses_in(answer: Outcome) -> list[ReceiptStatus]:
+    if type(answer) is not ReceiptStatuses:
         raise answer if isinstance(answer, UniformError) else internal_error()
-    return answer.standings
+    return answer.statuses

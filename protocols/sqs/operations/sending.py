@@ -26,7 +26,7 @@ async def send(call: Call, message: Message) -> Reply:
     row, reply = _prepare(call, queue, message)
     if queue.throttle.buckets:
         queue.throttle.charge("Send", 1, call.now())
-    [answer] = await call.session.run_prompt([Append(queue.name, [[row]])])
+    [answer] = await call.session.run_batch([Append(queue.name, [[row]])])
     if isinstance(outcome := _outcome(_written_in(answer)[0], reply), UniformError):
         raise outcome
     return outcome
@@ -108,7 +108,7 @@ def identifier(text: str, parameter: str) -> str:
 
 
 async def _store(call: Call, queue: Queue, rows: list[bytes]) -> list[Written]:
-    [answer] = await call.session.run_prompt([Append(queue.name, [[row] for row in rows])])
+    [answer] = await call.session.run_batch([Append(queue.name, [[row] for row in rows])])
     return _written_in(answer)
 
 

@@ -4,8 +4,8 @@ number and no duplicates."""
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 
-from uniform.actors.journal.changes import Seen
-from uniform.actors.messages.results import Mark
+from uniform.actors.journal.changes import DedupEntry
+from uniform.actors.messages.results import FifoOutcome
 from uniform.actors.rows.documents import Admitted, with_columns, with_patch
 from uniform.actors.rows.entries import TICKET_SHIFT, USUAL_PRIORITY
 from uniform.actors.rows.fifo_ids import CONTENT_ID, content_id_of, identifier_in
@@ -18,10 +18,10 @@ from uniform.grammar.values import Fields, from_json, to_text
 DEDUP_WINDOW_MS = 300_000
 
 
-class Gate:
+class FifoAdmission:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self.settings = store, settings
-        self.seen: OrderedDict[tuple[str, str], Seen] = OrderedDict()
+        self.seen: OrderedDict[tuple[str, str], DedupEntry] = OrderedDict()
         self._number = self._last_due = 0
 
     def configure(self, settings: Settings, now: int) -> None:
@@ -33,7 +33,7 @@ class Gate:
             self._store.shift_delays(shift)
             self._last_due = min(self._last_due + shift, now + 1000 * settings.delay_seconds)
 
-    def load(self, seen: Iterable[Seen], last_due: int) -> None:
+    def load(self, seen: Iterable[DedupEntry], last_due: int) -> None:
         for each in sorted(seen, key=lambda each: each.number):
             self.seen.pop(self._key(each), None)
             self.seen[self._key(each)], self._number = each, each.number
@@ -45,13 +45,13 @@ class Gate:
 
     def add(
         self, rows: list[Admitted], now: int, check_room: Callable[[int], None]
-    ) -> list[Mark] | None:
+    ) -> list[FifoOutcome] | None:
         """Accept all the rows, or raise and accept none."""
         if not self.settings.is_fifo:
             self._store.add([self._delayed(row, now) for row in rows], now)
             return None
         self.forget_old(now)
-        fresh: dict[tuple[str, str], Seen] = {}
+        fresh: dict[tuple[str, str], DedupEntry] = {}
         marks, numbered, firsts = [], [], []
         for row in rows:
             data = row if isinstance(row, bytes) else _unplaced(row, now)
@@ -59,7 +59,7 @@ class Gate:
             # A worker's dead letter has left its own table, and so would be lost.
             if not fields.keys() >= {"u_error", "u_source"}:
                 first = self.seen.get(key := self._key(seen)) or fresh.setdefault(key, seen)
-            marks.append(Mark(first.row_id, first.number, is_duplicate=first is not seen))
+            marks.append(FifoOutcome(first.row_id, first.number, is_duplicate=first is not seen))
             if first is seen:
                 ids = {"MessageDeduplicationId": seen.dedup_id, "SequenceNumber": str(seen.number)}
                 numbered.append(with_patch(data, {**ids, CONTENT_ID: None}))
@@ -90,21 +90,21 @@ class Gate:
         self._store.add([Placed(row, USUAL_PRIORITY, due) for row in rows], now)
         self._last_due = due if due > now else 0
 
-    def _read(self, fields: Fields, row: bytes, now: int) -> Seen:
+    def _read(self, fields: Fields, row: bytes, now: int) -> DedupEntry:
         group = identifier_in(fields, "MessageGroupId")
         if fields.get("MessageDeduplicationId") is None and self.settings.dedups_by_content:
             dedup_id = to_text(fields.get(CONTENT_ID) or content_id_of(row, fields))
         else:
             dedup_id = identifier_in(fields, "MessageDeduplicationId")
         row_id = to_text(fields.get("u_id"))
-        return Seen(group, dedup_id, row_id, self._next_number(now), now + DEDUP_WINDOW_MS)
+        return DedupEntry(group, dedup_id, row_id, self._next_number(now), now + DEDUP_WINDOW_MS)
 
     def _next_number(self, now: int) -> int:
         """Drawn from the time, so that numbers go on rising after a restart."""
         self._number = max(self._number + 1, now << TICKET_SHIFT)
         return self._number
 
-    def _key(self, seen: Seen) -> tuple[str, str]:
+    def _key(self, seen: DedupEntry) -> tuple[str, str]:
         return seen.group if self.settings.dedups_by_group else "", seen.dedup_id
 
 

@@ -18,20 +18,21 @@ from thespian.actors import (
 
 from uniform.actors.journal import frames
 from uniform.actors.journal.changes import Keyed
-from uniform.actors.journal.images import Image
-from uniform.actors.journal.journal import Journal, Letter
+from uniform.actors.journal.journal import Journal, PendingReply
+from uniform.actors.journal.replay import ReplayedTable
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.requests import Batch
 from uniform.actors.messages.results import Appended, Done, Moved, Outcome, Result, Rows, Scalar
 from uniform.actors.runtime.notes import Level, Note
-from uniform.actors.shared.log import COMPLAINT_INTERVAL_MS, unquoted
+from uniform.actors.shared.logger import COMPLAINT_INTERVAL_MS, unquoted
 from uniform.actors.store.holds import NEVER
 from uniform.actors.store.indexes import Index
-from uniform.actors.table import portraits, reads, reports, transfers
+from uniform.actors.table import reads, reports, transfers
+from uniform.actors.table import snapshots as snapshots
 from uniform.actors.table.dead_letters import DeadLetters
-from uniform.actors.table.expectations import Expectations
 from uniform.actors.table.handlers import HANDLERS, LONG_HANDLERS, changes_rows
 from uniform.actors.table.opening import OpenTable
+from uniform.actors.table.pending_replies import PendingReplies
 from uniform.actors.table.table import Table
 from uniform.actors.table.waiters import Waiter, Waiters
 from uniform.grammar import statements as st
@@ -39,21 +40,21 @@ from uniform.grammar.errors import Code, UniformError, internal_error, no_such
 from uniform.grammar.limits import MAX_IN_FLIGHT, MAX_UNREAD_REPLY_BYTES
 
 
-class Desk:
+class TableDispatcher:
     def __init__(self, actor: Actor, table: Table, opening: OpenTable, number: int) -> None:
         self._actor, self._address, self._number = actor, actor.myAddress, number
-        self._journal = table.allowance.journal
+        self._journal = table.quota.journal
         self.send: Callable[[ActorAddress, object], None] = actor.send
         if self._journal:
             table.store.is_journalled = True
             self.send = partial(self._send_once_recorded, self._journal)
-        table.allowance.tables.add(table)
+        table.quota.tables.add(table)
         self._clock, self._log = opening.clock, opening.log
         self._table, self._store = table, table.store
         self._waiters = Waiters(table, self.send, self._refusal)
         self._dead_letters = DeadLetters(table, self.send)
         self._dead_letters.aim_at(None if table.is_buffer else opening.dead_letters, 0)
-        self._expectations: Expectations | None = None
+        self._pending_replies: PendingReplies | None = None
         # What came while an offer was out.
         self._postponed: deque[tuple[object, ActorAddress]] = deque()
         self._packed: deque[Raw] = deque()
@@ -67,13 +68,13 @@ class Desk:
         self._departed_at_refusal = 0
         self._quiet_until = 0
 
-    def revive(self, image: Image) -> None:
+    def restore(self, image: ReplayedTable) -> None:
         now = int(self._clock() * 1000)
-        portraits.revive(self._table, image, now)
+        snapshots.restore(self._table, image, now)
         self._store.changes.clear()
         if image.reply_key:
             # Nobody is waiting for these any more.
-            self._expectations = Expectations(image.reply_key)
+            self._pending_replies = PendingReplies(image.reply_key)
             self._store.arrivals = list(self._store.ready_entries())
         # The indexes come first, and then this sets everything in motion.
         self._wakeups.append(now)
@@ -91,7 +92,7 @@ class Desk:
         if self._journal and self._store.changes:
             self._hand_over(self._journal, None)
 
-    def _hand_over(self, journal: Journal, letter: Letter | None) -> None:
+    def _hand_over(self, journal: Journal, letter: PendingReply | None) -> None:
         while self._packed:
             journal.record(self._number, self._packed.popleft())
         changes, self._store.changes = self._store.changes, []
@@ -107,7 +108,7 @@ class Desk:
         now, store, waiters = int(self._clock() * 1000), self._store, self._waiters
         if type(message) is Batch and store.due > now and waiters.offered is None:
             await self._answer(message, sender, now)
-            watched = waiters.waiting or self._wanting_room or self._expectations
+            watched = waiters.waiting or self._wanting_room or self._pending_replies
             is_sooner = store.due < self._wakeups[-1] or self._dead_letters.due < NEVER
             if watched or is_sooner or store.exhausted:
                 await self._follow_up(now)
@@ -171,14 +172,16 @@ class Desk:
             self._dead_letters.retry_clashing(now)
         if self._wanting_room and self._table.departed != self._departed_at_refusal:
             self._announce_room()
-        if self._expectations and store.arrivals:
+        if self._pending_replies and store.arrivals:
             await reads.drop_late_replies(
-                self._table, self._expectations.late_among(store.arrivals)
+                self._table, self._pending_replies.late_among(store.arrivals)
             )
         due = min(store.due, self._dead_letters.due)
         if waiters.waiting:
-            if store.spent and not all(each.wait.select.peek for each in waiters.waiting.values()):
-                store.retire_spent()
+            if store.over_max_receives and not all(
+                each.wait.select.peek for each in waiters.waiting.values()
+            ):
+                store.exhaust_over_max_receives()
             if self._table.is_withholding and len(store.holds.leases) < MAX_IN_FLIGHT:
                 self._table.is_withholding, waiters.due = False, now
             arrivals, store.arrivals = store.arrivals, []
@@ -187,7 +190,7 @@ class Desk:
         elif store.arrivals:
             store.arrivals.clear()
         # Last, as a waiter's search can find rows to be out of attempts.
-        if store.exhausted and not store.is_spared:
+        if store.exhausted and not store.is_expiry_paused:
             self._dead_letters.dispatch()
         self._record_changes()
         if due < self._wakeups[-1]:
@@ -210,9 +213,9 @@ class Desk:
                 if stoppage is not None and changes_rows(statement):
                     outcome = stoppage
                 elif handler := HANDLERS.get(type(statement)):
-                    outcome = handler(table, statement, batch.bounds, now)
+                    outcome = handler(table, statement, batch.limits, now)
                 if outcome is None and (job := LONG_HANDLERS.get(type(statement))):
-                    outcome = await job(table, statement, batch.bounds, now)
+                    outcome = await job(table, statement, batch.limits, now)
                 if outcome is None:
                     outcome = await self._administer(statement, now)
             except Exception as failure:
@@ -239,24 +242,26 @@ class Desk:
         match statement:
             case msg.TableStatus():
                 return reports.table_status(self._table, len(self._waiters.waiting), now)
-            case msg.Pose():
+            case msg.TakeSnapshot():
                 # The journal may be waiting for this answer, so the answer must not wait for it.
                 self._record_changes()
-                self._table.gate.forget_old(now)
-                return await portraits.portray(
-                    self._table, self._expectations.key if self._expectations else b""
+                self._table.admission.forget_old(now)
+                return await snapshots.take_snapshot(
+                    self._table, self._pending_replies.key if self._pending_replies else b""
                 )
             case msg.Expect(_, waiter):
                 await self._table.ensure_index("u_reply_id")
                 self._waiters.seat(waiter)
-                if self._expectations is None:
-                    self._expectations = Expectations()
-                    self._store.note(Keyed(self._expectations.key))
-                return Scalar("u_id", self._expectations.open())
+                if self._pending_replies is None:
+                    self._pending_replies = PendingReplies()
+                    self._store.note(Keyed(self._pending_replies.key))
+                return Scalar("u_id", self._pending_replies.open())
             case msg.Leave(_, waiter, request_id):
                 self._waiters.unseat(waiter)
-                if self._expectations:
-                    await reads.drop_late_replies(self._table, self._expectations.close(request_id))
+                if self._pending_replies:
+                    await reads.drop_late_replies(
+                        self._table, self._pending_replies.close(request_id)
+                    )
             case msg.AddIndex(_, name, options):
                 await self._store.add_index(Index(name, options))
                 self._announce_room()
@@ -264,7 +269,7 @@ class Desk:
                 await self._store.remove_index(name)
                 self._announce_room()
             case msg.Resume():
-                self._store.is_spared, self._store.due = False, now
+                self._store.is_expiry_paused, self._store.due = False, now
             case msg.Configure(_, options, dead_letters):
                 self._table.configure(options, now)
                 self._dead_letters.aim_at(dead_letters, now)

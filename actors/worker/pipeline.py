@@ -2,29 +2,33 @@
 
 from msgspec import Struct
 
-from uniform.actors.shared.log import unquoted
+from uniform.actors.shared.logger import unquoted
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.values import Fields, from_json, to_text
 
-_PASSING = (
+_TRANSIENT = (
     *(Code.TABLE_FULL, Code.OFFLINE, Code.TOO_MANY_WAITERS, Code.INTERRUPTED),
     *(Code.NO_ROOM, Code.NO_TABLE, Code.INTERNAL),
 )
 
 
-class Failure(Exception):
-    """Trying again will not help. The cause is shown and logged, so it holds no row's values."""
+class DeliveryError(Exception):
+    """A row was not delivered. The cause is shown and logged, so it holds no row's values."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(cause)
         self.cause = cause
 
     @staticmethod
-    def of(refusal: UniformError) -> "Failure":
-        return (Passing if refusal.code in _PASSING else Failure)(unquoted(refusal))
+    def of(refusal: UniformError) -> "DeliveryError":
+        return (TransientError if refusal.code in _TRANSIENT else PermanentError)(unquoted(refusal))
 
 
-class Passing(Failure):
+class PermanentError(DeliveryError):
+    """Trying again will not help."""
+
+
+class TransientError(DeliveryError):
     """Trying again may help, though not within `retry_after` seconds."""
 
     def __init__(self, cause: str, retry_after: float = 0) -> None:
@@ -32,13 +36,13 @@ class Passing(Failure):
         self.retry_after = retry_after
 
 
-class NoRoom(Passing):
+class NoRoom(TransientError):
     """No other row would fare better, so the worker holds on to this one until it fits."""
 
 
-class Row(Struct, gc=False):
+class LeasedRow(Struct, gc=False):
     # What its source knows it by while it is out.
-    ticket: bytes
+    receipt: bytes
     attempt: int
     # As it was in its table, and as the worker's Query selects it.
     whole: bytes
@@ -55,11 +59,11 @@ class Row(Struct, gc=False):
         """One of Uniform's own, which a sink needs whether or not the Query selects it."""
         value = from_json(self.whole).get(name)
         if value is None:
-            raise Failure(f"the row has no {name}")
+            raise PermanentError(f"the row has no {name}")
         return to_text(value)
 
 
-class Wanted(Struct, frozen=True):
+class Fetch(Struct, frozen=True):
     most: int
     # How long to wait for the first.
     seconds: float = 0
@@ -72,17 +76,17 @@ class Wanted(Struct, frozen=True):
 class Source:
     """Where rows come from. Each stays there, hidden, until it is removed or returned."""
 
-    async def take(self, wanted: Wanted) -> list[Row]:
+    async def take(self, fetch: Fetch) -> list[LeasedRow]:
         raise NotImplementedError
 
-    async def keep(self, rows: list[Row]) -> None:
+    async def extend(self, rows: list[LeasedRow]) -> None:
         raise NotImplementedError
 
-    async def remove(self, rows: list[Row]) -> int:
+    async def ack(self, rows: list[LeasedRow]) -> int:
         """Says how many were still ours to remove."""
         raise NotImplementedError
 
-    async def put_back(self, rows: list[Row], delay_ms: int) -> None:
+    async def nack(self, rows: list[LeasedRow], delay_ms: int) -> None:
         """Without a delay, it is no fault of the rows', and does not count as an attempt."""
         raise NotImplementedError
 
@@ -93,21 +97,21 @@ class Source:
 class Sink:
     """Where rows go. A subclass writes `send` or, if it takes many rows at once, `deliver`.
 
-    Either may be cancelled at any await, and may raise a Failure or a UniformError.
+    Either may be cancelled at any await, and may raise a DeliveryError or a UniformError.
     """
 
     most_rows = 1
     # Whether a delivery of many rows never takes some and refuses others.
     is_all_or_nothing = False
 
-    def seconds_before(self, row: Row) -> float:
+    def seconds_before(self, row: LeasedRow) -> float:
         """How long the row is to wait for its turn. Asked once for each, in order."""
         return 0
 
-    async def send(self, row: Row) -> None:
+    async def send(self, row: LeasedRow) -> None:
         raise NotImplementedError
 
-    async def deliver(self, rows: list[Row]) -> dict[int, Failure]:
+    async def deliver(self, rows: list[LeasedRow]) -> dict[int, DeliveryError]:
         """The rows that failed, by position. To raise is to fail them all."""
         await self.send(*rows)
         return {}
@@ -116,7 +120,7 @@ class Sink:
         pass
 
 
-class Leg(Struct):
+class Pipeline(Struct):
     """One direction in which a worker moves rows."""
 
     source: Source

@@ -3,7 +3,7 @@
 import pytest
 
 from uniform.protocols.http.codec import Request, RequestParser
-from uniform.protocols.http.precedent import set_by
+from uniform.protocols.http.head_cache import set_by
 
 FIRST = (
     b"POST /x HTTP/1.1\r\nHost: h\r\nConnection: keep-alive\r\nX-Sign: abc\r\n"

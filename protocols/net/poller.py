@@ -22,7 +22,7 @@ _EVENTS_AT_ONCE: Final = 1024
 _log = Logger()
 
 
-class Pump:
+class ReadPoller:
     def __init__(self, reactor: Any, actors: ReactorBase, most_buffered: int) -> None:
         # On all servers together: clients, and the bytes that they have sent but we have not used.
         self.connections = self.buffered = 0

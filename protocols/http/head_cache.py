@@ -29,7 +29,7 @@ class _Blank:
         self.value = value.encode("latin-1")
 
 
-class Precedent:
+class HeadCache:
     """Begins as a head that passed every check, and is changed in place by each that it reads."""
 
     def __init__(self, request: Request, varying: set[int]) -> None:
@@ -96,11 +96,11 @@ class Precedent:
         return self._varying | changed | (set() if request.target == last.target else {_TARGET})
 
 
-def set_by(request: Request, earlier: Precedent | None) -> Precedent | None:
+def set_by(request: Request, earlier: HeadCache | None) -> HeadCache | None:
     has_repeats = len(request.named) < len(request.headers)
     if has_repeats or not (request.keep_alive and _NEEDS_PARSING.isdisjoint(request.named)):
         return None
-    return Precedent(request, earlier.varying_up_to(request) if earlier else set())
+    return HeadCache(request, earlier.varying_up_to(request) if earlier else set())
 
 
 def _with_body(head: Request, body: bytes) -> Request:

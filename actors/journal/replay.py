@@ -8,11 +8,11 @@ from uniform.actors.journal import changes as ch
 from uniform.actors.rows.entries import KEY_SIZE, Entry
 
 
-class Image(Struct):
+class ReplayedTable(Struct):
     definition: ch.Defined | None = None
     entries: dict[ch.Key, Entry] = field(default_factory=dict)
     holds: dict[ch.Key, ch.Held] = field(default_factory=dict)
-    seen: dict[int, ch.Seen] = field(default_factory=dict)
+    seen: dict[int, ch.DedupEntry] = field(default_factory=dict)
     reply_key: bytes = b""
 
     def apply(self, changes: list[ch.Change]) -> None:
@@ -27,11 +27,11 @@ class Image(Struct):
             elif type(change) is ch.Held:
                 if change.key in entries:
                     holds[change.key] = change
-            elif type(change) is ch.Seen:
+            elif type(change) is ch.DedupEntry:
                 self.seen[change.number] = change
             elif type(change) is ch.Cleared:
-                self.entries = entries = {k: entries[k] for k in change.spared if k in entries}
-                self.holds = holds = {k: holds[k] for k in change.spared if k in holds}
+                self.entries = entries = {k: entries[k] for k in change.kept if k in entries}
+                self.holds = holds = {k: holds[k] for k in change.kept if k in holds}
                 self.seen = {}
             elif type(change) is ch.Defined:
                 self.definition = change
@@ -46,21 +46,23 @@ class Image(Struct):
         yield from self.seen.values()
 
 
-class Images:
+class Replay:
     def __init__(self) -> None:
         # By table number; a buffer has the negative of its table's.
-        self.tables: dict[int, Image] = {}
+        self.tables: dict[int, ReplayedTable] = {}
         self.last_number = 0
         self._dropped: set[int] = set()
 
     def definitions(self) -> list[ch.Defined]:
         return [image.definition for image in self.tables.values() if image.definition]
 
-    def without_rows(self) -> "Images":
+    def without_rows(self) -> "Replay":
         """But for those in buffers."""
-        light = Images()
+        light = Replay()
         light.last_number = self.last_number
-        light.tables = {n: i if n < 0 else Image(i.definition) for n, i in self.tables.items()}
+        light.tables = {
+            n: i if n < 0 else ReplayedTable(i.definition) for n, i in self.tables.items()
+        }
         return light
 
     def apply(self, frame: list[ch.Changes]) -> None:
@@ -73,5 +75,5 @@ class Images:
             # A table may answer a last statement or two after it has been dropped.
             elif changes and abs(number) not in self._dropped:
                 if number not in self.tables:
-                    self.tables[number] = Image()
+                    self.tables[number] = ReplayedTable()
                 self.tables[number].apply(changes)

@@ -22,7 +22,7 @@ def unquoted(refusal: UniformError) -> str:
     return "Duplicate key" if refusal.code is Code.DUPLICATE_KEY else refusal.cause
 
 
-class Log:
+class Logger:
     def __init__(
         self, base: ReactorBase, directory: Directory, write: Callable[[Note], None]
     ) -> None:
@@ -35,7 +35,7 @@ class Log:
         self._tags = count(1)
         self._cell = base.endpoint(self._receive)
         self.address = self._cell.address
-        base.christen(self.address, "log")
+        base.set_name(self.address, "log")
 
     def note(self, level: Level, source: str, text: str) -> None:
         if level < self.level:

@@ -10,14 +10,14 @@ from uniform.actors.catalog.host import Host
 from uniform.actors.messages import requests as msg
 from uniform.actors.shared.context import Context
 from uniform.actors.worker.actor import OpenWorker, WorkerActor
-from uniform.actors.worker.clerk import Clerk
-from uniform.actors.worker.kit import Kit
+from uniform.actors.worker.context import WorkerContext
+from uniform.actors.worker.session_pool import SessionPool
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, no_such
 from uniform.grammar.options.workers import WorkerOptions
 
 
-class Hired(Struct):
+class WorkerEntry(Struct):
     start: st.StartWorker
     address: ActorAddress
     tables: list[str]
@@ -25,9 +25,9 @@ class Hired(Struct):
     writes: str
 
 
-class Crew:
+class WorkerRegistry:
     def __init__(self, catalog: Actor, context: Context, host: Host) -> None:
-        self.workers: dict[str, Hired] = {}
+        self.workers: dict[str, WorkerEntry] = {}
         # Dropped, but still finishing a delivery; and what to do once they have.
         self._leaving: dict[object, Callable[[], None]] = {}
         self._catalog, self._context, self._host = catalog, context, host
@@ -35,33 +35,33 @@ class Crew:
     def start(self, start: st.StartWorker) -> None:
         """Start a worker, or raise and change nothing."""
         context = self._context
-        clerk = Clerk(context, start.name, start.metadata or {})
-        kit = Kit[WorkerOptions](start, clerk, context.clock, context.now)
-        for table in kit.tables:
+        sessions = SessionPool(context, start.name, start.metadata or {})
+        worker = WorkerContext[WorkerOptions](start, sessions, context.clock, context.now)
+        for table in worker.tables:
             if table.startswith("@") and table not in context.directory.routes:
                 context.directory.route(table[1:])
                 cause = f"table '{table[1:]}' has no buffer to read; give it a BufferSize"
                 raise UniformError(Code.BAD_OPTION, cause, table[1:])
             context.directory.route(table)
-        legs = self._host.equip(kit)
+        pipelines = self._host.build_pipelines(worker)
         address = self._catalog.createActor(WorkerActor)
-        context.base.christen(address, "worker", start.name)
-        self._catalog.send(address, OpenWorker(context, start, kit.query, clerk, legs))
-        self.workers[start.name] = Hired(
-            start, address, kit.tables, kit.exec_query.table if kit.exec_query else ""
+        context.base.set_name(address, "worker", start.name)
+        self._catalog.send(address, OpenWorker(context, start, worker.query, sessions, pipelines))
+        self.workers[start.name] = WorkerEntry(
+            start, address, worker.tables, worker.exec_query.table if worker.exec_query else ""
         )
 
     def pause(self, name: str, is_paused: bool) -> None:
         if name not in self.workers:
             raise no_such("Worker", name, self.workers)
-        hired = self.workers[name]
-        hired.start = replace(hired.start, options=replace(hired.start.options, paused=is_paused))
-        self._catalog.send(hired.address, st.PauseWorker(name, is_paused))
+        entry = self.workers[name]
+        entry.start = replace(entry.start, options=replace(entry.start.options, paused=is_paused))
+        self._catalog.send(entry.address, st.PauseWorker(name, is_paused))
 
     def drop(self, name: str, when_gone: Callable[[], None]) -> None:
         address = self.workers.pop(name).address
         self._leaving[address.addressDetails] = when_gone
-        self._catalog.send(address, msg.Retire())
+        self._catalog.send(address, msg.Stop())
 
     def drop_all(self) -> None:
         for name in list(self.workers):
@@ -72,6 +72,6 @@ class Crew:
             when_gone()
 
     def users_of(self, table: str) -> Iterator[str]:
-        for name, hired in self.workers.items():
-            if not {table, f"@{table}"}.isdisjoint(hired.tables):
+        for name, entry in self.workers.items():
+            if not {table, f"@{table}"}.isdisjoint(entry.tables):
                 yield f"by worker {name}"

@@ -20,7 +20,7 @@ from uniform.grammar.values import to_json
 _NO_TABLE = ""
 
 
-class Wiring:
+class ProcRegistry:
     def __init__(self, catalog: Actor, context: Context) -> None:
         self.procs: dict[str, ProcSpec] = {}
         self._named: dict[str, list[str]] = {}
@@ -42,7 +42,7 @@ class Wiring:
         self.procs[proc.name], self._named[proc.name] = proc, named
         if _home(proc) not in self.chains:
             self.chains[_home(proc)] = self._catalog.createActor(ChainActor)
-            self._base.christen(self.chains[_home(proc)], "chain", _home(proc) or "PING")
+            self._base.set_name(self.chains[_home(proc)], "chain", _home(proc) or "PING")
         self.publish()
 
     def drop(self, name: str) -> None:
@@ -56,7 +56,7 @@ class Wiring:
 
     def forget(self, table: str) -> None:
         if chain := self.chains.pop(table, None):
-            self._catalog.send(chain, msg.Retire())
+            self._catalog.send(chain, msg.Stop())
 
     def publish(self) -> None:
         """Chains hear first, so none is ever sent a request under rules that it has yet to get."""
@@ -69,8 +69,8 @@ class Wiring:
         for home, specs in by_home.items():
             names = {home, *(name for proc in specs for name in self._named[proc.name])}
             known = {name: routes[name] for name in names - {_NO_TABLE}}
-            rewire = msg.Rewire(home, specs, known, self._clock, self._log)
-            self._catalog.send(self.chains[home], rewire)
+            configure = msg.ConfigureChain(home, specs, known, self._clock, self._log)
+            self._catalog.send(self.chains[home], configure)
         self._directory.ping = self.chains[_NO_TABLE] if by_home.get(_NO_TABLE) else None
         self._directory.announce_change()
 
@@ -80,16 +80,18 @@ class Wiring:
         reads = any(proc.kind in READ_KINDS for proc in enabled)
         writes = any(proc.kind in WRITE_KINDS or proc.kind == "FRONTEND_IO_MIX" for proc in enabled)
         # Former lenders stay on the list, since leases from them may still be out.
-        former = filter(self._directory.routes.__contains__, self._directory.routes[table].lenders)
-        lenders = tuple(dict.fromkeys((*_lenders(table, by_home), *former)))
+        former = filter(
+            self._directory.routes.__contains__, self._directory.routes[table].read_sources
+        )
+        read_sources = tuple(dict.fromkeys((*_read_sources(table, by_home), *former)))
         return Route(
             address,
             writes=chain if writes else address,
             reads=chain if reads else address,
-            is_plain=not (enabled or lenders),
+            is_plain=not (enabled or read_sources),
             has_read_procs=reads,
             procs=enabled,
-            lenders=lenders,
+            read_sources=read_sources,
         )
 
 
@@ -103,7 +105,7 @@ def _tables_named(proc: ProcSpec) -> list[str]:
     return list(filter(None, (proc.options.src, proc.options.destination(), asked)))
 
 
-def _lenders(table: str, by_home: dict[str, list[ProcSpec]]) -> tuple[str, ...]:
+def _read_sources(table: str, by_home: dict[str, list[ProcSpec]]) -> tuple[str, ...]:
     reached = [table]
     for name in reached:
         for proc in by_home.get(name, ()):

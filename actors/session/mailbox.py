@@ -11,14 +11,14 @@ from thespian.actors import ActorAddress, DeadEnvelope
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.requests import Offer
 from uniform.actors.messages.results import Outcome, Result, Rows
-from uniform.actors.runtime.pace import ROWS_PER_SLICE
 from uniform.actors.runtime.task import WAKEUP, Task
+from uniform.actors.runtime.time_slice import ROWS_PER_SLICE
 from uniform.actors.shared.context import Context
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, internal_error, no_such
 
 
-class Link:
+class Mailbox:
     def __init__(self, context: Context, name: str, client_is_there: Callable[[], bool]) -> None:
         self.number = next(context.session_numbers)
         self.task = Task()
@@ -28,7 +28,7 @@ class Link:
         self._context = context
         self._client_is_there = client_is_there
         self._cell = context.base.endpoint(self._receive)
-        context.base.christen(self._cell.address, "session", name)
+        context.base.set_name(self._cell.address, "session", name)
         self._replies: deque[tuple[object, ActorAddress]] = deque()
         self._interrupted = self._time_is_up = self._wants_rows = False
         self._claimed = ""
@@ -46,9 +46,9 @@ class Link:
             self._interrupted, self._wants_rows = True, False
             self.task.wake()
 
-    def recall(self) -> None:
-        if self._asked is not None and self._context.allowance.busy:
-            self._cell.actor_send(self._asked, msg.Recall())
+    def cancel(self) -> None:
+        if self._asked is not None and self._context.quota.busy:
+            self._cell.actor_send(self._asked, msg.Cancel())
 
     def _receive(self, message: object, sender: ActorAddress) -> None:
         if type(message) is Offer:
@@ -63,7 +63,7 @@ class Link:
 
     def _is_spare(self, message: object, sender: ActorAddress) -> bool:
         returned = getattr(message, "deadMessage", getattr(message, "poisonMessage", None))
-        if isinstance(returned, (msg.Claim, msg.Withdraw, msg.Recall)):
+        if isinstance(returned, (msg.Claim, msg.Withdraw, msg.Cancel)):
             return True
         ends_a_wait = isinstance(message, (Rows, UniformError)) or isinstance(returned, msg.Wait)
         if ends_a_wait and (owed := self._stale.pop(sender.addressDetails, 0)):
@@ -102,22 +102,22 @@ class Link:
         return [_failure_in(reply)] * len(batch.statements)
 
     async def apply_together(
-        self, statements: list[st.TableStatement], bounds: msg.Bounds
+        self, statements: list[st.TableStatement], limits: msg.QueryLimits
     ) -> list[Outcome]:
         """Run statements on plain tables, sent at once so that no other client's come between."""
         routes = self._context.directory.routes
         batches: dict[str, msg.Batch] = {}
         for statement in statements:
-            batch = batches.setdefault(statement.table, msg.Batch([], bounds, whole=True))
+            batch = batches.setdefault(statement.table, msg.Batch([], limits, whole=True))
             batch.statements.append(statement)
         addresses = {table: routes[table].table for table in batches}
         # An urgent batch would make a long job run to its end without a pause.
-        for table in self._context.allowance.busy.intersection(addresses):
+        for table in self._context.quota.busy.intersection(addresses):
             await self.apply(addresses[table], msg.Batch([st.Count(table)]))
             if not self._client_is_there():
-                bounds = replace(bounds, hung_up=True)
+                limits = replace(limits, hung_up=True)
         for table, address in addresses.items():
-            batches[table].bounds, batches[table].is_urgent = bounds, len(batches) > 1
+            batches[table].limits, batches[table].is_urgent = limits, len(batches) > 1
             self._cell.actor_send(address, batches[table])
         replies = {
             sender.addressDetails: reply for reply, sender in await self._gather(len(batches))

@@ -9,7 +9,7 @@ from uniform.actors.rows.entries import Entry, fields_of
 _MARK_DIGITS = 12
 
 
-class Expectations:
+class PendingReplies:
     """The end of a request's id is a keyed hash of the rest. So a reply to a client who has gone
     can be told from any other row, however late it comes, without remembering the client."""
 

@@ -31,7 +31,7 @@ class Usage(Protocol):
         """About how many bytes it comes to in a snapshot."""
 
 
-class Allowance:
+class Quota:
     def __init__(self, max_memory: int | None = None) -> None:
         self.tables: set[Usage] = set()
         self.journal: Journal | None = None

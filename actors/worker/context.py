@@ -5,9 +5,9 @@ from typing import Generic, TypeVar, cast
 
 from twisted.internet.interfaces import IReactorTime
 
-from uniform.actors.worker.clerk import Clerk
 from uniform.actors.worker.local import ExecSink, TableSource
-from uniform.actors.worker.parts import Leg, Sink
+from uniform.actors.worker.pipeline import Pipeline, Sink
+from uniform.actors.worker.session_pool import SessionPool
 from uniform.grammar import statements as st
 from uniform.grammar.options.attributes import FIFO_SUFFIX
 from uniform.grammar.options.workers import WorkerOptions
@@ -17,13 +17,17 @@ from uniform.grammar.parsing.worker_queries import read_query
 Options = TypeVar("Options", bound=WorkerOptions)
 
 
-class Kit(Generic[Options]):
+class WorkerContext(Generic[Options]):
     def __init__(
-        self, start: st.StartWorker, clerk: Clerk, clock: IReactorTime, now: Callable[[], float]
+        self,
+        start: st.StartWorker,
+        sessions: SessionPool,
+        clock: IReactorTime,
+        now: Callable[[], float],
     ) -> None:
         """Raises UniformError if the worker's statements cannot be used."""
         self.name, self.kind, self.options = start.name, start.kind, cast(Options, start.options)
-        self.clerk, self.clock, self.now = clerk, clock, now
+        self.sessions, self.clock, self.now = sessions, clock, now
         options = self.options
         self.exec_query = ExecQuery(options.statement()) if options.statement() else None
         self.query = read_query(options.selection(), options.source())
@@ -35,13 +39,13 @@ class Kit(Generic[Options]):
         # The tables here that it needs.
         self.tables = named
 
-    def leg_to(self, sink: Sink) -> Leg:
+    def pipeline_to(self, sink: Sink) -> Pipeline:
         """From the worker's own table."""
-        source = TableSource(self.clerk, self.query, self.options.lease_ms)
-        return Leg(
+        source = TableSource(self.sessions, self.query, self.options.lease_ms)
+        return Pipeline(
             source, sink, self.query.table.removeprefix("@"), self.query.table.endswith(FIFO_SUFFIX)
         )
 
     def exec_sink(self) -> Sink:
         assert self.exec_query
-        return ExecSink(self.clerk, self.exec_query)
+        return ExecSink(self.sessions, self.exec_query)

@@ -13,13 +13,13 @@ import pymysql
 from pymysql.constants import CLIENT, FIELD_TYPE, SERVER_STATUS
 
 from uniform.actors.runtime.threads import Threads
-from uniform.actors.worker.parts import Failure, Passing
+from uniform.actors.worker.pipeline import DeliveryError, PermanentError, TransientError
 from uniform.grammar.options.worker_classes import TransferOptions
 from uniform.grammar.values import from_json
 from uniform.protocols.net import sockets
 from uniform.protocols.sinks.trust import blocking_context
 
-Answer = TypeVar("Answer")
+T = TypeVar("T")
 
 # Errors that a row would meet again.
 _ABOUT_A_ROW = {
@@ -43,13 +43,13 @@ _MYSQL_SESSION = (
 )
 
 
-def failure_for(error: pymysql.Error) -> Failure:
+def failure_for(error: pymysql.Error) -> DeliveryError:
     number, text = error.args[:2] if len(error.args) > 1 else (0, "the link is closed")
     cause = f"MySQL error {number}: " + _QUOTED_VALUE.sub(r"\1 '...' for", str(text))
-    return Failure(cause) if number in _ABOUT_A_ROW else Passing(cause)
+    return PermanentError(cause) if number in _ABOUT_A_ROW else TransientError(cause)
 
 
-class Link:
+class RemoteConnection:
     """Everything but `run`, `is_fit`, `stop_sending` and `close` is for the jobs that it runs."""
 
     def __init__(self, reactor: Any, settings: dict[str, Any]) -> None:
@@ -58,15 +58,15 @@ class Link:
         self._thread = Threads(reactor)
         self._is_open = self._is_closed = False
 
-    async def run(self, job: Callable[["Link"], Answer]) -> Answer:
+    async def run(self, job: Callable[["RemoteConnection"], T]) -> T:
         if self._is_closed:
-            raise Failure("the link was lost, and with it the far end's hold on the rows")
+            raise PermanentError("the link was lost, and with it the far end's hold on the rows")
         try:
             return await self._thread.call(lambda: job(self._opened()), self.close)
         except Exception as error:
             self.close()
             if isinstance(error, pymysql.Error):
-                raise Passing(failure_for(error).cause) from None
+                raise TransientError(failure_for(error).cause) from None
             raise
 
     def is_fit(self) -> bool:
@@ -90,14 +90,14 @@ class Link:
             self._thread.post(self._connection._force_close)
             self._thread.close()
 
-    def _opened(self) -> "Link":
+    def _opened(self) -> "RemoteConnection":
         if not self._is_open:
             self._connection.connect()
             self._is_open, self.is_uniform = True, "Uniform" in self._connection.server_version
             for statement in ["SET whole_rows = ON"] if self.is_uniform else _MYSQL_SESSION:
                 self.execute(statement)
         if self._is_closed:
-            raise Passing("the link is closed")
+            raise TransientError("the link is closed")
         return self
 
     def execute(self, statement: str) -> Any:
@@ -106,12 +106,12 @@ class Link:
         cursor.execute(statement)
         return cursor
 
-    def execute_each(self, statements: list[str]) -> list[int | Failure]:
+    def execute_each(self, statements: list[str]) -> list[int | DeliveryError]:
         """How many rows each affected, or why it failed. In MySQL, a transaction must be open."""
-        outcomes: list[int | Failure] = []
+        outcomes: list[int | DeliveryError] = []
         while len(outcomes) < len(statements):
             # The server stops at one that fails, and the next may well fail too.
-            room = 0 if outcomes and isinstance(outcomes[-1], Failure) else _PACKET_CHARS
+            room = 0 if outcomes and isinstance(outcomes[-1], DeliveryError) else _PACKET_CHARS
             try:
                 cursor = self.execute(";".join(_within(room, statements[len(outcomes) :])))
                 outcomes.append(cursor.rowcount)
@@ -143,12 +143,12 @@ def _within(room: int, statements: list[str]) -> list[str]:
     return statements[: max(bisect(list(accumulate(map(len, statements))), room), 1)]
 
 
-class Links:
+class ConnectionPool:
     def __init__(self, reactor: Any, options: TransferOptions) -> None:
         account, seconds = options.account(), options.timeout_ms / 1000 + 1
         uses_tls = options.tls or bool(options.ca_file)
         self._reactor = reactor
-        self._idle: list[Link] = []
+        self._idle: list[RemoteConnection] = []
         self._settings = {
             "host": account.host,
             "port": account.port,
@@ -163,19 +163,19 @@ class Links:
             "conv": pymysql.converters.encoders | _READERS,
         }
 
-    def borrow(self) -> Link:
+    def borrow(self) -> RemoteConnection:
         while self._idle:
-            if (link := self._idle.pop()).is_fit():
-                return link
-            link.close()
-        return Link(self._reactor, self._settings)
+            if (connection := self._idle.pop()).is_fit():
+                return connection
+            connection.close()
+        return RemoteConnection(self._reactor, self._settings)
 
-    def give_back(self, link: Link) -> None:
-        self._idle.append(link)
+    def give_back(self, connection: RemoteConnection) -> None:
+        self._idle.append(connection)
 
-    async def run(self, job: Callable[[Link], Answer]) -> Answer:
-        answer = await (link := self.borrow()).run(job)
-        self.give_back(link)
+    async def run(self, job: Callable[[RemoteConnection], T]) -> T:
+        answer = await (connection := self.borrow()).run(job)
+        self.give_back(connection)
         return answer
 
     def close(self) -> None:

@@ -15,41 +15,41 @@ from uniform.grammar import statements as st
 from uniform.grammar.errors import UniformError
 from uniform.grammar.values import Fields
 
-Answer = TypeVar("Answer")
+T = TypeVar("T")
 
 
-class _Desk:
+class _PooledSession:
     """A session, and the call that it is serving."""
 
     def __init__(self, context: Context, worker: str) -> None:
         self.session = Session(context, f"worker {worker}", self.is_wanted)
         self.session.origin = {"Server": worker, "Protocol": "WORKER"}
         self.answer: Deferred[Any] = Deferred()
-        self.vacated: Deferred[None] = Deferred()
+        self.released: Deferred[None] = Deferred()
 
     def is_wanted(self) -> bool:
         return not self.answer.called
 
 
-class Clerk:
+class SessionPool:
     """A session does one thing at a time, so each call borrows one."""
 
     def __init__(self, context: Context, worker: str, metadata: Fields) -> None:
         self._context, self._worker, self._metadata = context, worker, metadata
-        self._idle: list[_Desk] = []
-        self._busy: set[_Desk] = set()
+        self._idle: list[_PooledSession] = []
+        self._busy: set[_PooledSession] = set()
 
     def run(self, statement: st.Statement) -> Deferred[Result]:
-        return self._call(lambda desk: execute(desk.session, statement))
+        return self._call(lambda pooled: execute(pooled.session, statement))
 
     def lease(self, select: st.Select) -> Deferred[list[bytes]]:
-        async def lease(desk: _Desk) -> list[bytes]:
-            found = await desk.session.run(select)
+        async def lease(pooled: _PooledSession) -> list[bytes]:
+            found = await pooled.session.run(select)
             rows = found.rows if isinstance(found, Rows) else []
             # The wait was called off just as rows came.
-            if rows and not desk.is_wanted():
+            if rows and not pooled.is_wanted():
                 receipts = [split_lease(row)[1] for row in rows]
-                await desk.session.run(st.Nack(select.table, receipts, is_untried=True))
+                await pooled.session.run(st.Nack(select.table, receipts, is_untried=True))
             return rows
 
         return self._call(lease)
@@ -57,38 +57,38 @@ class Clerk:
     def store(self, table: str, rows: list[bytes]) -> Deferred[dict[int, UniformError]]:
         """Each row on its own, through the table's procs. Gives the refusals by position."""
 
-        async def store(desk: _Desk) -> dict[int, UniformError]:
+        async def store(pooled: _PooledSession) -> dict[int, UniformError]:
             outcomes: list[object] = []
             pushes: list[st.TableStatement] = [st.Insert(table, [row]) for row in rows]
-            while len(outcomes) < len(pushes) and desk.is_wanted():
-                outcomes += await desk.session.run_prompt(pushes[len(outcomes) :])
+            while len(outcomes) < len(pushes) and pooled.is_wanted():
+                outcomes += await pooled.session.run_batch(pushes[len(outcomes) :])
             return {at: each for at, each in enumerate(outcomes) if isinstance(each, UniformError)}
 
         return self._call(store)
 
     async def close(self) -> None:
         while self._busy:
-            await next(iter(self._busy)).vacated
+            await next(iter(self._busy)).released
         while self._idle:
-            self._idle.pop().session.link.close()
+            self._idle.pop().session.mailbox.close()
 
-    def _call(self, job: Callable[[_Desk], Awaitable[Answer]]) -> Deferred[Answer]:
-        desk = self._idle.pop() if self._idle else _Desk(self._context, self._worker)
-        answer: Deferred[Answer] = Deferred(lambda _: desk.session.link.interrupt())
-        desk.session.metadata, desk.answer, desk.vacated = self._metadata, answer, Deferred()
-        self._busy.add(desk)
+    def _call(self, job: Callable[[_PooledSession], Awaitable[T]]) -> Deferred[T]:
+        pooled = self._idle.pop() if self._idle else _PooledSession(self._context, self._worker)
+        answer: Deferred[T] = Deferred(lambda _: pooled.session.mailbox.interrupt())
+        pooled.session.metadata, pooled.answer, pooled.released = self._metadata, answer, Deferred()
+        self._busy.add(pooled)
 
         async def serve() -> None:
             settle: Callable[[], None]
             try:
-                settle = partial(answer.callback, await job(desk))
+                settle = partial(answer.callback, await job(pooled))
             except Exception as failure:
                 settle = partial(answer.errback, failure)
-            self._busy.remove(desk)
-            self._idle.append(desk)
-            desk.vacated.callback(None)
+            self._busy.remove(pooled)
+            self._idle.append(pooled)
+            pooled.released.callback(None)
             if not answer.called:
                 settle()
 
-        desk.session.link.task.start(serve())
+        pooled.session.mailbox.task.start(serve())
         return answer

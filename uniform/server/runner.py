@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from uniform.actors.messages.requests import StopSparing
+from uniform.actors.messages.requests import ResumeExpiry
 from uniform.actors.messages.results import Done, Result
 from uniform.actors.session.execute import execute
 from uniform.actors.session.session import Session
@@ -11,7 +11,7 @@ from uniform.grammar import statements as st
 from uniform.grammar.errors import UniformError
 
 
-class Player:
+class PlaybookRunner:
     def __init__(self, session: Session, is_playbook: bool) -> None:
         self._session, self._is_playbook = session, is_playbook
         self._directory = session.context.directory
@@ -35,8 +35,8 @@ class Player:
                 if not has_slept or (name in created and name not in settled):
                     self._awaited[name] = seen[name]
         # Asked even if there is nothing to say, so that restored tables are listed by the answer.
-        free = sorted(self._directory.spared - self._awaited.keys())
-        await self._session.link.ask_catalog(StopSparing(free))
+        free = sorted(self._directory.awaiting_options - self._awaited.keys())
+        await self._session.mailbox.ask_catalog(ResumeExpiry(free))
 
     async def run(self, statement: st.Statement) -> Result:
         inner, restored = st.without_metadata(statement), self._directory.restored
@@ -59,8 +59,11 @@ class Player:
     async def _note_run(self, statement: st.Statement) -> None:
         if isinstance(statement, (st.CreateTable, st.AlterTable)):
             self._awaited[statement.name] -= 1
-            if self._awaited[statement.name] == 0 and statement.name in self._directory.spared:
-                await self._session.link.ask_catalog(StopSparing([statement.name]))
+            if (
+                self._awaited[statement.name] == 0
+                and statement.name in self._directory.awaiting_options
+            ):
+                await self._session.mailbox.ask_catalog(ResumeExpiry([statement.name]))
 
 
 def _deletes_all(delete: st.Delete) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from traceback import format_exc
 
 from uniform.actors.runtime.notes import Level
-from uniform.actors.shared.log import COMPLAINT_INTERVAL_MS
-from uniform.actors.worker.parts import Failure
+from uniform.actors.shared.logger import COMPLAINT_INTERVAL_MS
+from uniform.actors.worker.pipeline import DeliveryError, PermanentError
 from uniform.grammar.errors import internal_error
 from uniform.grammar.formats.times import format_timestamp
 from uniform.grammar.options.workers import WorkerOptions
@@ -14,7 +14,7 @@ from uniform.grammar.values import Fields
 _LONGEST_CAUSE = 500
 
 
-class Ledger:
+class WorkerStats:
     def __init__(
         self, options: WorkerOptions, now: Callable[[], float], log: Callable[[Level, str], None]
     ) -> None:
@@ -36,25 +36,25 @@ class Ledger:
             "LastErrorAt": format_timestamp(self._last_error_at) if self._last_error else None,
         }
 
-    def told(self, failure: Failure) -> str:
+    def told(self, failure: DeliveryError) -> str:
         """A cause may quote the destination, which may quote a password back or say anything."""
         text = failure.cause
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return "".join(char if char.isprintable() else " " for char in text[:_LONGEST_CAUSE])
 
-    def note(self, failure: Failure) -> None:
+    def note(self, failure: DeliveryError) -> None:
         self._last_error, self._last_error_at = self.told(failure), int(self._now() * 1000)
         self._complain("error", Level.ERROR, self._last_error)
 
-    def note_about_dest(self, failure: Failure) -> None:
+    def note_about_dest(self, failure: DeliveryError) -> None:
         first_cause = self._last_error.partition("; and DestTable")[0]
-        self.note(Failure(f"{first_cause}; and DestTable refused the row: {failure.cause}"))
+        self.note(PermanentError(f"{first_cause}; and DestTable refused the row: {failure.cause}"))
 
-    def fault(self) -> Failure:
+    def fault(self) -> DeliveryError:
         """For an exception that nobody expected, while it is being handled."""
         self._complain("fault", Level.CRIT, format_exc())
-        return Failure.of(internal_error())
+        return DeliveryError.of(internal_error())
 
     def timed(self, seconds: float) -> None:
         self._seconds += seconds

@@ -19,19 +19,19 @@ _key_of = itemgetter(0)
 _untrack = PYFUNCTYPE(None, py_object)(("PyObject_GC_UnTrack", pythonapi))
 
 
-def unwatched(items: list[Any]) -> list[Any]:
+def untracked(items: list[Any]) -> list[Any]:
     """Hides a list from the garbage collector. Nothing in it may lead back to it."""
     _untrack(items)
     return items
 
 
-class Shelf(Generic[Item]):
+class ChunkedSortedList(Generic[Item]):
     """No two items are equal. It must not change while it is being iterated over."""
 
     def __init__(self) -> None:
         self.size = 0
         # Only a lone chunk is ever empty.
-        self._chunks: list[list[Item]] = [unwatched([])]
+        self._chunks: list[list[Item]] = [untracked([])]
         # The first item of each chunk but the first.
         self._fences: list[Item] = []
         # The position of each chunk, worked out when first needed after a change.
@@ -78,7 +78,7 @@ class Shelf(Generic[Item]):
         if len(chunk) < CHUNK:
             chunk.append(item)
         else:
-            self._chunks.append(unwatched([item]))
+            self._chunks.append(untracked([item]))
             self._fences.append(item)
         self.size += 1
         self._starts = None
@@ -88,7 +88,7 @@ class Shelf(Generic[Item]):
         insort(chunk := self._chunks[number], item)
         if len(chunk) >= 2 * CHUNK:
             cut = _where_to_cut(chunk)
-            self._chunks.insert(number + 1, unwatched(chunk[cut:]))
+            self._chunks.insert(number + 1, untracked(chunk[cut:]))
             self._fences.insert(number, chunk[cut])
             del chunk[cut:]
         self.size += 1

@@ -12,27 +12,27 @@ ROWS_PER_SLICE: Final = 250
 _PIECE_BYTES: Final = 32 * 1024
 
 
-class Pace:
-    """A job asks `is_spent` at each step, and suspends if it is. Whoever runs it calls `begin`."""
+class TimeSlice:
+    """A job asks `is_over` at each step, and suspends if it is. Whoever runs it calls `begin`."""
 
     def __init__(self, stopwatch: Callable[[], float] = perf_counter) -> None:
         self.stopwatch = stopwatch
         # Whoever asked for the job has gone.
-        self.is_recalled = False
+        self.is_cancelled = False
         # Unset until the first step, so that a job with no steps never reads the clock.
         self._deadline = 0.0
 
     def begin(self) -> None:
         self._deadline = 0.0
 
-    def is_spent(self) -> bool:
+    def is_over(self) -> bool:
         now = self.stopwatch()
         if self._deadline == 0.0:
             self._deadline = now + SLICE_SECONDS
         return now > self._deadline
 
 
-def emptying(items: list[Item]) -> Iterator[Item]:
+def draining(items: list[Item]) -> Iterator[Item]:
     """Takes each out of the list in turn, so that a million are not all freed at the end."""
     items.reverse()
     while items:
@@ -43,7 +43,7 @@ def pieces_of(rows: list[bytes]) -> Iterator[list[bytes]]:
     """Empties the list into pieces that are each quick to encode."""
     piece: list[bytes] = []
     size = 0
-    for row in emptying(rows):
+    for row in draining(rows):
         piece.append(row)
         if (size := size + len(row)) >= _PIECE_BYTES:
             yield piece

@@ -9,13 +9,13 @@ from twisted.internet.task import deferLater
 
 from uniform.grammar.options.workers import WorkerOptions
 
-Answer = TypeVar("Answer")
+T = TypeVar("T")
 
 _LONGEST_RETRY_AFTER = 3600
 _MOST_DOUBLINGS = 8
 
 
-class Cadence:
+class Schedule:
     """Every wait goes through here, so that stopping can cut them all short."""
 
     def __init__(
@@ -42,7 +42,7 @@ class Cadence:
         for wait in list(self._waits):
             wait.cancel()
 
-    async def unless_stopped(self, wait: Deferred[Answer]) -> Answer:
+    async def unless_stopped(self, wait: Deferred[T]) -> T:
         if self.is_stopped:
             wait.cancel()
         self._waits.add(wait)

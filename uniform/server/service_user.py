@@ -9,7 +9,7 @@ from pathlib import Path
 from uniform.actors.journal.folder import FolderError
 
 
-class Owner:
+class ServiceUser:
     """With neither id, or without the right to become another user, it does nothing."""
 
     def __init__(self, uid: int | None = None, gid: int | None = None) -> None:

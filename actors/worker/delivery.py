@@ -1,0 +1,230 @@
+"""Carries rows along one leg: tries, tries again, and gives each row its fate."""
+
+from collections.abc import Callable, Coroutine, Iterator
+from functools import partial
+from itertools import count, groupby
+from typing import Any, TypeVar
+
+from twisted.internet.defer import CancelledError, Deferred
+from twisted.internet.interfaces import IReactorTime
+
+from uniform.actors.rows.documents import project, with_columns, without_delay
+from uniform.actors.worker.failed_rows import FailedRows
+from uniform.actors.worker.pipeline import (
+    DeliveryError,
+    Fetch,
+    LeasedRow,
+    NoRoom,
+    Pipeline,
+    TransientError,
+)
+from uniform.actors.worker.schedule import Schedule
+from uniform.actors.worker.session_pool import SessionPool
+from uniform.actors.worker.stats import WorkerStats
+from uniform.grammar.errors import UniformError
+from uniform.grammar.expressions import Column
+from uniform.grammar.limits import MAX_DELIVERY_BYTES, MAX_DURATION_MS
+from uniform.grammar.options.workers import WorkerOptions
+from uniform.grammar.values import Fields, from_json, to_text
+
+T = TypeVar("T")
+
+# How long to pause when delivered rows turn out still to be there, as they do under READ_ONLY.
+_SECONDS_BETWEEN_REREADS = 1
+
+
+class Delivery:
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        columns: tuple[tuple[str, Column], ...],
+        options: WorkerOptions,
+        sessions: SessionPool,
+        schedule: Schedule,
+        stats: WorkerStats,
+        clock: IReactorTime,
+    ) -> None:
+        # Rows that were taken and have yet to be settled, by ticket.
+        self.leased: dict[bytes, LeasedRow] = {}
+        self._failed_rows, self._keeps_groups = FailedRows(), pipeline.keeps_groups
+        self._source, self._sink, self._origin = pipeline.source, pipeline.sink, pipeline.origin
+        self._columns, self._options, self._sessions = columns, options, sessions
+        self._schedule, self._stats, self._clock = schedule, stats, clock
+
+    async def take(self, most: int, seconds: float) -> list[LeasedRow]:
+        """Raises DeliveryError."""
+        skip = self._failed_rows.to_skip(self._clock.seconds())
+        rows = await self._take(Fetch(most, skip=skip)) if skip else []
+        if not rows:
+            rows = await self._take(Fetch(most, seconds))
+            self._failed_rows.note_taken_from_head(rows)
+        self.leased.update({row.receipt: row for row in rows})
+        return rows
+
+    def batches(self, rows: list[LeasedRow]) -> Iterator[list[LeasedRow]]:
+        """The rows, cut into what may be carried side by side."""
+        return iter([rows]) if self._keeps_groups else self._in_flight(rows)
+
+    async def run(self, rows: list[LeasedRow]) -> None:
+        """If this is cancelled, the rows that it has not settled stay in hand."""
+        blocked: set[str] = set()
+        for some in self._in_flight(rows) if self._keeps_groups else [rows]:
+            if self._schedule.is_paused:
+                await self._nack([row for row in rows if row.receipt in self.leased])
+                return
+            if behind := [row for row in some if blocked and _group_of(row) in blocked]:
+                await self._nack(behind)
+            if some := [row for row in some if row.receipt in self.leased] if behind else some:
+                stayed = await self._deliver(some)
+                blocked.update(map(_group_of, stayed if self._keeps_groups else ()))
+
+    async def _nack(self, untried: list[LeasedRow]) -> None:
+        await self._tell_source(partial(self._source.nack, self._let_go(untried), 0))
+
+    def _in_flight(self, rows: list[LeasedRow]) -> Iterator[list[LeasedRow]]:
+        """Two rows of a FIFO group travel together only if the second cannot arrive alone."""
+        start, size, groups = 0, 0, set[str]()
+        are_apart = self._keeps_groups and not self._sink.is_all_or_nothing
+        for at, row in enumerate(rows):
+            size += len(row.data)
+            is_full = at - start == self._sink.most_rows or size > MAX_DELIVERY_BYTES
+            if at > start and (is_full or (are_apart and _group_of(row) in groups)):
+                yield rows[start:at]
+                start, size, groups = at, len(row.data), set()
+            if are_apart:
+                groups.add(_group_of(row))
+        yield rows[start:]
+
+    async def _deliver(self, rows: list[LeasedRow]) -> list[LeasedRow]:
+        """Gives the rows that failed and stay in their table."""
+        stayed: list[LeasedRow] = []
+        for tries in count(1):
+            failures = await self._try(rows, is_first=tries == 1)
+            delivered = [row for at, row in enumerate(rows) if at not in failures]
+            self._stats.delivered += len(delivered)
+            await self._ack(delivered)
+            again: list[LeasedRow] = []
+            given_up: list[tuple[LeasedRow, DeliveryError]] = []
+            for at, failure in sorted(failures.items()):
+                self._stats.note(failure)
+                if isinstance(failure, TransientError):
+                    self._schedule.hold_off(failure.retry_after)
+                if self._is_worth_another(failure, tries):
+                    again.append(rows[at])
+                else:
+                    given_up.append((rows[at], failure))
+            stayed += await self._give_up(given_up)
+            if not (rows := again):
+                break
+            self._stats.retried += len(rows)
+            is_blocked = any(isinstance(each, NoRoom) for each in failures.values())
+            await self._schedule.sleep(self._schedule.backoff(1 if is_blocked else tries))
+        return stayed
+
+    async def extend_leases(self) -> None:
+        if self.leased:
+            await self._tell_source(partial(self._source.extend, list(self.leased.values())))
+
+    async def close(self) -> None:
+        rows, self.leased = list(self.leased.values()), {}
+        try:
+            if rows:
+                await self._tell_source(partial(self._source.nack, rows, 0))
+        finally:
+            self._source.close()
+            self._sink.close()
+
+    async def _take(self, fetch: Fetch) -> list[LeasedRow]:
+        return await self._timed(self._source.take(fetch), "the source", fetch.seconds)
+
+    def _is_worth_another(self, failure: DeliveryError, tries: int) -> bool:
+        is_transient = isinstance(failure, TransientError) and tries <= self._options.retries
+        return is_transient or isinstance(failure, NoRoom)
+
+    async def _try(self, rows: list[LeasedRow], is_first: bool) -> dict[int, DeliveryError]:
+        try:
+            if is_first:
+                await self._schedule.sleep(self._sink.seconds_before(rows[0]))
+            await self._schedule.until_welcome()
+            for row in rows if self._columns else ():
+                row.data = project(row.whole, self._columns)
+        except UniformError as refusal:
+            return dict.fromkeys(range(len(rows)), DeliveryError.of(refusal))
+        except DeliveryError as failure:
+            return dict.fromkeys(range(len(rows)), failure)
+        began = self._clock.seconds()
+        try:
+            return await self._timed(self._sink.deliver(rows), "the destination")
+        except DeliveryError as failure:
+            return dict.fromkeys(range(len(rows)), failure)
+        finally:
+            self._stats.timed(self._clock.seconds() - began)
+
+    async def _give_up(self, given_up: list[tuple[LeasedRow, DeliveryError]]) -> list[LeasedRow]:
+        self._stats.failed += len(given_up)
+        staying = rows = [row for row, _ in given_up]
+        if rows and self._options.dest_table:
+            letters = [self._letter(row, failure) for row, failure in given_up]
+            refusals = await self._sessions.store(self._options.dest_table, letters)
+            for refusal in refusals.values():
+                self._stats.note_about_dest(DeliveryError.of(refusal))
+            self._stats.diverted += len(rows) - len(refusals)
+            await self._ack([row for at, row in enumerate(rows) if at not in refusals])
+            staying = [rows[at] for at in sorted(refusals)]
+        for attempt, run in groupby(staying, lambda row: row.attempt):
+            delay_ms = min(self._schedule.rest_ms(attempt), MAX_DURATION_MS)
+            some = self._let_go([*run])
+            await self._tell_source(partial(self._source.nack, some, delay_ms))
+            self._failed_rows.note_nack(some, self._clock.seconds() + delay_ms / 1000)
+        return staying
+
+    def _letter(self, row: LeasedRow, failure: DeliveryError) -> bytes:
+        marks: Fields = {"u_error": self._stats.told(failure), "u_source": self._origin}
+        return with_columns(without_delay(row.whole), marks)
+
+    async def _ack(self, rows: list[LeasedRow]) -> None:
+        if rows and not await self._tell_source(partial(self._source.ack, self._let_go(rows))):
+            self._schedule.hold_off(_SECONDS_BETWEEN_REREADS)
+
+    def _let_go(self, rows: list[LeasedRow]) -> list[LeasedRow]:
+        for row in rows:
+            self.leased.pop(row.receipt, None)
+        return rows
+
+    async def _tell_source(self, call: Callable[[], Coroutine[Any, Any, T]]) -> T | None:
+        """If the source cannot be told, it takes the rows back by itself in time."""
+        for tries in count(1):
+            try:
+                return await self._timed(call(), "the source")
+            except DeliveryError as failure:
+                self._stats.note(failure)
+                if self._schedule.is_stopped or not self._is_worth_another(failure, tries):
+                    break
+            await self._schedule.sleep(self._schedule.backoff(tries))
+        return None
+
+    async def _timed(self, work: Coroutine[Any, Any, T], whose: str, extra_seconds: float = 0) -> T:
+        """Any failure comes out as a DeliveryError, unless the worker itself cancelled the work."""
+        doing = Deferred.fromCoroutine(work)
+        timer = self._clock.callLater(self._options.timeout_ms / 1000 + extra_seconds, doing.cancel)
+        try:
+            return await doing
+        except CancelledError:
+            if timer.active():
+                raise
+            raise TransientError(
+                f"{whose} took over {self._options.timeout_ms} ms (TimeoutMs)"
+            ) from None
+        except UniformError as refusal:
+            raise DeliveryError.of(refusal) from None
+        except DeliveryError:
+            raise
+        except Exception:
+            raise self._stats.fault() from None
+        finally:
+            if timer.active():
+                timer.cancel()
+
+
+def _group_of(row: LeasedRow) -> str:
+    return to_text(from_json(row.whole).get("MessageGroupId"))
