@@ -62,7 +62,7 @@ def _tables(queues: Mapping[str, Queue]) -> Iterator[str]:
 def _variables(context: Context) -> Iterator[str]:
     log = context.log
     changed = {
-        "LOG_LEVEL": "" if log.level is Level.ERROR else log.level.name.lower(),
+        "LOG_LEVEL": "" if log.level is Level.INFO else log.level.name.lower(),
         "LOG_DEST": log.table,
         "ROLE": log.role,
         "SELECT_CACHE": "" if context.plans.enabled else "off",

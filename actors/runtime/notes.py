@@ -7,8 +7,9 @@ from msgspec import Struct
 
 class Level(IntEnum):
     DEBUG = 0
-    ERROR = 1
-    CRIT = 2
+    INFO = 1
+    ERROR = 2
+    CRIT = 3
 
 
 class Note(Struct, frozen=True):

@@ -11,7 +11,7 @@ from uniform.grammar.formats.times import format_timestamp
 from uniform.grammar.limits import LIMITS, MAX_NAME_CHARS, MAX_VARIABLE_CHARS
 from uniform.grammar.values import Fields, Value, duration_ms, to_text
 
-_SERVER_DEFAULTS: Fields = dict(zip(SERVER_VARIABLES, ("error", "", "on", "")))
+_SERVER_DEFAULTS: Fields = dict(zip(SERVER_VARIABLES, ("info", "", "on", "")))
 
 
 def all_variables(session: Session) -> Fields:
@@ -50,7 +50,8 @@ async def assign(session: Session, statement: st.Set) -> None:
 def _set_for_server(session: Session, name: str, value: Value) -> None:
     log, text = session.context.log, "" if value is None else to_text(value)
     if name == "log_level":
-        log.level = Level[var.one_of(value, "LOG_LEVEL", "debug", "error", "crit").upper()]
+        names = [level.name.lower() for level in Level]
+        log.level = Level[var.one_of(value, "LOG_LEVEL", *names).upper()]
     elif name == "select_cache":
         session.context.plans.switch(bool(var.switch(value, "SELECT_CACHE")))
     elif name == "log_dest":

@@ -26,7 +26,7 @@ class Logger:
     def __init__(
         self, base: ReactorBase, directory: Directory, write: Callable[[Note], None]
     ) -> None:
-        self.level = Level.ERROR
+        self.level = Level.INFO
         self.role = ""
         self.table = ""
         self._directory = directory

@@ -14,7 +14,7 @@ class AdminServer(Server):
         super().listen(reactor, listening)
         self.history = History(self.context)
         url = f"{'https' if self.tls else 'http'}://{self.address}/"
-        self.context.log.note(Level.ERROR, f"server {self.name}", f"the dashboard is at {url}")
+        self.context.log.note(Level.INFO, f"server {self.name}", f"the dashboard is at {url}")
 
     def close(self, when_port_is_free: Callable[[], None] = lambda: None) -> None:
         self.history.close()

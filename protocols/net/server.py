@@ -71,7 +71,7 @@ class Server(protocol.ServerFactory):
             self.address = join_address(*listening.getsockname()[:2])
             self._port = reactor.adoptStreamPort(listening.fileno(), listening.family, self)
         text = f"{self.kind} listening on {self.address}"
-        self.context.log.note(Level.ERROR, f"server {self.name}", text)
+        self.context.log.note(Level.INFO, f"server {self.name}", text)
 
     @property
     def is_web(self) -> bool:

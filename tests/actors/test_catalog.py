@@ -21,7 +21,7 @@ from uniform.grammar.options.servers import ServerOptions
         ('ALTER TABLE t ({"Key": "LongPollMaxClients", "Value": "5"})', "cannot be changed"),
         ('ALTER TABLE t ({"Key": "ForceLimit", "Value": "many"})', "must be a whole number"),
         ('ALTER TABLE t ({"ForceLimit": 1, "Silnt": true})', "did you mean Silent?"),
-        ("SET LOG_LEVEL 'loud'", "must be debug, error or crit"),
+        ("SET LOG_LEVEL 'loud'", "must be debug, info, error or crit"),
         ("SET LOG_DEST 'u'", "doesn't exist"),
         ("SET LOG_LEVL 'debug'", "did you mean LOG_LEVEL?"),
         ("SET NAMES latin1", "must be utf8mb4"),

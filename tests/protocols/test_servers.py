@@ -92,3 +92,13 @@ def test_shutdown_answers_what_is_in_hand_and_exits_cleanly(own_server):
     own_server.redis().shutdown()
     assert own_server.process.wait(20) == 0
     assert b"interrupted" in read_to_end(waiting)
+
+
+def test_an_address_is_logged_as_information_and_not_as_an_error(own_server):
+    own_server.run("CREATE TABLE logs")
+    own_server.run("SET LOG_DEST 'logs'")
+    own_server.run("CREATE SERVER REDIS told ({Bind: '127.0.0.1:0'})")
+    own_server.run("SET LOG_LEVEL 'error'")
+    own_server.run("CREATE SERVER REDIS untold ({Bind: '127.0.0.1:0'})")
+    lines = own_server.run("SELECT level, source FROM logs")
+    assert lines == [{"level": "info", "source": "server told"}]
