@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import quote
 from uuid import uuid4
 
-from uniform.actors.journal.folder import sync_folder
+from uniform.actors.runtime.files import sync_folder
 from uniform.actors.runtime.threads import Threads
 from uniform.actors.worker.context import WorkerContext
 from uniform.actors.worker.pipeline import DeliveryError, LeasedRow, Sink, TransientError
