@@ -1,7 +1,8 @@
 """Daily time windows."""
 
 import re
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
@@ -9,10 +10,14 @@ from msgspec import Struct
 from uniform.grammar.errors import Code, UniformError, brief
 
 _TIME = re.compile(r"(?:[01]?[0-9]|2[0-3]):[0-5][0-9](?::00)?|24:00")
+_MINUTE, _DAY = timedelta(minutes=1), timedelta(days=1)
 
 
 class Window(Struct, frozen=True):
-    """Minutes since midnight, the start included and the end not. It may wrap midnight."""
+    """Minutes since midnight, the start included and the end not. It may wrap midnight.
+
+    It opens once a day, even on a day when the clocks skip or repeat its times.
+    """
 
     start: int
     end: int
@@ -32,11 +37,37 @@ class Window(Struct, frozen=True):
         return cls(start, end, zone)
 
     def is_open(self, now: int) -> bool:
-        local = datetime.fromtimestamp(now // 1000, self.zone)
-        minute = local.hour * 60 + local.minute
-        if self.start < self.end:
-            return self.start <= minute < self.end
-        return minute >= self.start or minute < self.end
+        return _is_open(self, now // 60_000 * 60)
+
+
+@lru_cache(maxsize=1024)
+def _is_open(window: Window, second: int) -> bool:
+    today = datetime.fromtimestamp(second, window.zone).replace(hour=0, minute=0)
+    spans = (_span(window, today + days * _DAY) for days in (-1, 0, 1))
+    return any(opens <= second < closes for opens, closes in spans)
+
+
+def _span(window: Window, midnight: datetime) -> tuple[float, float]:
+    """When the window of one day opens and closes, in seconds since the epoch."""
+    start, end = midnight + window.start * _MINUTE, midnight + window.end * _MINUTE
+    if window.end < window.start:
+        end += _DAY
+    opens = _first_reached(start)
+    # A window whose start is skipped makes up for the time that it lost.
+    at_least = min((end - start).total_seconds(), _skipped_seconds(start))
+    return opens, max(_first_reached(end), opens + at_least)
+
+
+def _first_reached(local: datetime) -> float:
+    """When the clocks first show this time, or jump over it."""
+    while _skipped_seconds(local):
+        local += _MINUTE
+    return local.replace(fold=0).timestamp()
+
+
+def _skipped_seconds(local: datetime) -> float:
+    """How far the clocks jump if they skip this time, or else 0. See PEP 495 for `fold`."""
+    return max(local.replace(fold=0).timestamp() - local.replace(fold=1).timestamp(), 0)
 
 
 def _minute(text: str, option: str) -> int:
