@@ -7,7 +7,11 @@ from pathlib import Path
 
 def sync_folder(path: Path) -> None:
     """Makes the names in a folder survive a power cut, where its file system can."""
-    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except PermissionError:
+        # A folder may be writable but not readable, and cannot then be opened to be synced.
+        return
     try:
         os.fsync(descriptor)
     except OSError as failure:
@@ -16,3 +20,11 @@ def sync_folder(path: Path) -> None:
             raise
     finally:
         os.close(descriptor)
+
+
+def make_folder(path: Path) -> None:
+    """Makes it and any missing parents, so that they survive a power cut."""
+    missing = [each for each in (path, *path.parents) if not each.exists()]
+    path.mkdir(parents=True, exist_ok=True)
+    for each in missing:
+        sync_folder(each.parent)

@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import quote
 from uuid import uuid4
 
-from uniform.actors.runtime.files import sync_folder
+from uniform.actors.runtime.files import make_folder, sync_folder
 from uniform.actors.runtime.threads import Threads
 from uniform.actors.worker.context import WorkerContext
 from uniform.actors.worker.pipeline import DeliveryError, LeasedRow, Sink, TransientError
@@ -69,14 +69,16 @@ class FileSink(Sink):
         self._threads.close()
 
     def _write(self, name: str, lines: bytes) -> None:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        unfinished = self._folder / f".{name}.part"
+        make_folder(self._folder)
+        path = self._folder / f".{name}.part"
         try:
-            with unfinished.open("xb") as file:
+            with path.open("xb") as file:
                 file.write(pack(lines, self._options))
                 file.flush()
                 os.fsync(file.fileno())
-            unfinished.rename(self._folder / name)
-        finally:
-            unfinished.unlink(missing_ok=True)
-        sync_folder(self._folder)
+            path = path.rename(self._folder / name)
+            sync_folder(self._folder)
+        except Exception:
+            # The rows will be written again, under another name.
+            path.unlink(missing_ok=True)
+            raise
