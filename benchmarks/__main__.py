@@ -1,17 +1,39 @@
-"""Run with `make bench`. It measures the `uniform` command that stands beside this Python."""
+"""Run with `make bench`, or `python -m benchmarks PART...`.
+
+It measures the command in UNIFORM_COMMAND, or else the `uniform` that stands beside this Python.
+BENCH_ROUNDS=1 takes one run of each instead of the median of five.
+"""
 
 import os
+import shlex
+import subprocess
 import sys
+from functools import partial
 
-from benchmarks import journal, leases, peers, procs, scale, sqs, stalls, watching, workers
-from benchmarks.servers import LOAD_CORE
+from benchmarks import (
+    cpu,
+    journal,
+    leases,
+    memory,
+    peers,
+    procs,
+    scale,
+    sqs,
+    stalls,
+    watching,
+    workers,
+)
+from benchmarks.servers import INSTALLED, LOAD_CORE
 
 PARTS = {
+    "cpu": cpu.against_redis,
     "resp": peers.resp,
     "mysql": peers.mysql,
     "http": peers.http,
     "plain": peers.plain,
-    "memory": peers.memory,
+    "release": cpu.against_release,
+    "memory": memory.tables,
+    "memory-fifo": memory.fifo,
     "indexed": scale.indexed,
     "scale": scale.scale,
     "stalls": stalls.stalls,
@@ -26,10 +48,20 @@ PARTS = {
     "watching": watching.watching,
 }
 # Only if asked for.
-LONG_PARTS = {"soak": journal.soak}
+OTHER_PARTS = {
+    "soak": journal.soak,
+    "cpu-small": partial(cpu.against_redis, cpu.SMALL),
+    "cpu-large": partial(cpu.against_redis, cpu.LARGE),
+    "cpu-varied": partial(cpu.against_redis, cpu.VARIED),
+}
 
+# PYTHONPATH can put plain source in front of a compiled build, so this says which one runs.
+shown = subprocess.check_output(
+    INSTALLED, input="SHOW STATUS LIKE 'Compiled'", text=True, stderr=subprocess.DEVNULL
+)
+print(f"{shlex.join(INSTALLED)}: {shown.strip()}", file=sys.stderr)
 os.sched_setaffinity(0, {LOAD_CORE})
 for name in sys.argv[1:] or PARTS:
-    if name not in (every := PARTS | LONG_PARTS):
+    if name not in (every := PARTS | OTHER_PARTS):
         sys.exit(f"the parts are {', '.join(every)}")
     every[name]()

@@ -1,11 +1,11 @@
 """The load generators. Each run is checked against the table's length, so errors cannot count."""
 
-import csv
 import re
 import selectors
 import socket
 import subprocess
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from statistics import quantiles
@@ -18,6 +18,7 @@ from benchmarks.servers import LOAD_CORE, Running, pinned, program
 
 ROW = '{"id":123456,"kind":"email","n":100}'
 INSERT = "INSERT INTO q (id, kind, n) VALUES (123456, 'email', 100)"
+CLIENTS = 50
 _TIMED_QUERIES = 4000
 
 
@@ -51,13 +52,59 @@ def redis_benchmark(server: Running, count: int, depth: int, grows: int, *words:
     """`grows` is what each command adds to the length of q."""
     with resp_client(server) as client:
         expected = client.llen("q") + grows * count
-        options = ("-h", "127.0.0.1", "-p", server.resp_port, "-c", 50, "-P", depth, "-n", count)
+        options = (
+            "-h",
+            "127.0.0.1",
+            "-p",
+            server.resp_port,
+            "-c",
+            CLIENTS,
+            "-P",
+            depth,
+            "-n",
+            count,
+        )
         output, cpu = _generate(
             server, count, program("redis-benchmark"), *options, "--csv", *words
         )
         _check(client.llen("q"), expected)
-    figures = list(csv.DictReader(output.replace(ROW, "").splitlines()))[-1]
-    return Sample(float(figures["rps"]), cpu, float(figures["p99_latency_ms"]))
+    # The first column is the command, whose quotes are not escaped, so this counts from the end.
+    rate, _mean, _least, _p50, _p95, p99, _most = output.strip().split('","')[-7:]
+    return Sample(float(rate), cpu, float(p99))
+
+
+def command(*words: bytes) -> bytes:
+    return b"*%d\r\n" % len(words) + b"".join(b"$%d\r\n%b\r\n" % (len(w), w) for w in words)
+
+
+def converse(
+    server: Running, rounds: int, ask: Callable[[bytes], tuple[bytes, int]]
+) -> tuple[float, float]:
+    """The wall and server CPU seconds for this many round trips by each client.
+
+    Given the last replies, `ask` gives the next requests, and how many lines their replies have.
+    """
+    with ExitStack() as stack, selectors.DefaultSelector() as selector:
+        started, cpu_before = time.perf_counter(), server.cpu_seconds()
+
+        def send(link: socket.socket, replies: bytes, left: int) -> None:
+            requests, lines = ask(replies)
+            link.sendall(requests)
+            selector.modify(link, selectors.EVENT_READ, (bytearray(), lines, left - 1))
+
+        for _ in range(CLIENTS):
+            link = stack.enter_context(socket.create_connection(("127.0.0.1", server.resp_port)))
+            selector.register(link, selectors.EVENT_READ)
+            send(link, b"", rounds)
+        while selector.get_map():
+            for key, _ in selector.select():
+                link, (replies, lines, left) = key.fileobj, key.data
+                if not (data := link.recv(65536)):
+                    raise RuntimeError("the server hung up")
+                replies += data
+                if replies.count(b"\n") >= lines:
+                    send(link, replies, left) if left else selector.unregister(link)
+        return time.perf_counter() - started, server.cpu_seconds() - cpu_before
 
 
 def mariadb_slap(server: Running, count: int, grows: int, *statements: str) -> Sample:

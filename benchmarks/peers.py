@@ -4,7 +4,7 @@ from functools import partial
 
 from benchmarks import servers
 from benchmarks.loads import INSERT, ROW, Sample, mariadb_slap, redis_benchmark, sql, wrk
-from benchmarks.report import RATE_COLUMNS, TARGET_COLUMNS, compare, heading, row
+from benchmarks.report import RATE_COLUMNS, TARGET_COLUMNS, compare, heading
 from benchmarks.servers import Running
 
 
@@ -63,15 +63,3 @@ def http() -> None:
     heading("HTTP, 50 connections", "Uniform per second", "twisted.web per second", *TARGET_COLUMNS)
     with servers.uniform() as ours, servers.twisted_web() as theirs:
         compare(partial(_posts, ours), partial(_posts, theirs), {"POST": 2})
-
-
-def memory() -> None:
-    heading("Memory", "Uniform bytes per row", "redis-server bytes per row", "Ratio")
-    sizes = []
-    for start in (servers.uniform, servers.redis):
-        with start() as server:
-            redis_benchmark(server, 800, 16, 1, "RPUSH", "q", ROW)
-            before = server.resident_bytes()
-            redis_benchmark(server, 1_000_000, 16, 1, "RPUSH", "q", ROW)
-            sizes.append((server.resident_bytes() - before) / 1_000_000)
-    row("1,000,000 rows", *(f"{size:.0f}" for size in sizes), f"{sizes[0] / sizes[1]:.1f}x")

@@ -1,5 +1,6 @@
 """Alternates runs, and prints their medians as rows of a Markdown table."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import astuple
@@ -7,7 +8,7 @@ from statistics import median
 
 from benchmarks.loads import Sample
 
-ROUNDS = 5
+ROUNDS = int(os.environ.get("BENCH_ROUNDS", "5"))
 RATE_COLUMNS = ("Ratio", "Server CPU µs per operation", "p99 ms")
 TARGET_COLUMNS = ("Ratio", "Target", *RATE_COLUMNS[1:])
 

@@ -1,6 +1,7 @@
 """Starts Uniform and its peers on loopback, each pinned to the same core."""
 
 import os
+import shlex
 import shutil
 import socket
 import subprocess
@@ -15,7 +16,8 @@ from tempfile import TemporaryDirectory
 
 _CORES = sorted(os.sched_getaffinity(0))
 SERVER_CORE, LOAD_CORE = _CORES[0], _CORES[-1]
-INSTALLED = (str(Path(sys.executable).with_name("uniform")),)
+_BESIDE_PYTHON = str(Path(sys.executable).with_name("uniform"))
+INSTALLED = tuple(shlex.split(os.environ.get("UNIFORM_COMMAND", ""))) or (_BESIDE_PYTHON,)
 # From the working folder, so never compiled.
 FROM_SOURCE = (sys.executable, "-m", "uniform")
 
@@ -99,10 +101,11 @@ def uniform(
 
 
 @contextmanager
-def redis(data_dir: Path | None = None) -> Iterator[Running]:
+def redis(data_dir: Path | None = None, rewrites: bool = True) -> Iterator[Running]:
     port = free_port()
     options = ("--bind", "127.0.0.1", "--port", port, "--save", "")
     options += ("--dir", data_dir, "--appendonly", "yes") if data_dir else ()
+    options += () if rewrites else ("--auto-aof-rewrite-percentage", 0)
     with _started(port, program("redis-server"), *options) as process:
         yield Running(process, resp_port=port)
 
