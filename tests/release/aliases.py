@@ -8,8 +8,10 @@ import html
 import json
 import re
 import time
+from collections import defaultdict
 from datetime import datetime
 from hashlib import md5
+from itertools import count
 
 UUID = rb"[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"
 SEQUENCE_NUMBER = re.compile(rb'(SequenceNumber(?:\\?":\\?"|>|</Name><Value>))(\d+)')
@@ -37,6 +39,7 @@ class Aliases:
         self.seconds_ahead = 0
         self._kept, self._since = kept, time.time() - 0.002
         self._alias_of, self._real, self._created = {}, {}, {}
+        self._numbers = defaultdict(count)
 
     def hide(self, reply, table):
         """`table` tells apart the sequence numbers of two tables, which may be equal by chance."""
@@ -68,7 +71,7 @@ class Aliases:
         if real in self._kept:
             return real
         if (real, table) not in self._alias_of:
-            self._alias_of[real, table] = alias = form % len(self._alias_of)
+            self._alias_of[real, table] = alias = form % next(self._numbers[form])
             self._real[alias] = real
         return self._alias_of[real, table]
 

@@ -120,6 +120,8 @@ def test_rows_receipts_and_dedup_windows_last_through_restarts(written, copies, 
             pair.send(Resp, [["RPUSH", "lanes", '{"u_priority":1}', "new"], ["LPOP", "lanes", 5]])
             compare_tables(pair)
             if part == 2:
+                assert pair.run("NACK", "leased", *written.receipts) == b":3\r\n"
+                compare_attempts(pair)
                 drain(pair)
             if ending == "stop":
                 assert [server.stop() for server in servers] == [0, 0]
