@@ -4,7 +4,7 @@ a few inputs to start from."""
 import io
 from contextlib import suppress
 
-from tests.web.test_precedent import EARLIER, FIRST, outcome
+from tests.web.test_head_cache import EARLIER, FIRST, outcome
 from uniform.actors.journal import frames
 from uniform.actors.journal.changes import Cleared, DedupEntry, Defined, Held
 from uniform.actors.journal.replay import Replay

@@ -10,7 +10,7 @@ import redis
 
 from tests.support.process import read_to_end
 from tests.support.wire import expect
-from tests.web.test_precedent import facts_of
+from tests.web.test_head_cache import facts_of
 from uniform.protocols.http.codec import RequestParser
 
 POST = b"POST /x HTTP/1.1\r\nHost: h\r\n"
