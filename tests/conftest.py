@@ -1,3 +1,4 @@
+import os
 import resource
 import signal
 from contextlib import ExitStack, closing
@@ -19,9 +20,20 @@ settings.load_profile("seeded")
 # A shell starts a background job with SIGINT ignored, which the programs under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# The tests start Uniform hundreds of times. Each start would compile all of its source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 # Some tests hold over ten thousand sockets, here and in the programs that they start.
 _soft, _hard = resource.getrlimit(resource.RLIMIT_NOFILE)
 resource.setrlimit(resource.RLIMIT_NOFILE, (max(_soft, min(16_000, _hard)), _hard))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The sqs fixture compares a test's runs in two protocols, so one xdist worker gets both."""
+    for item in items:
+        if "sqs" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group(item.originalname))
 
 
 @pytest.fixture

@@ -23,6 +23,10 @@ def start_chromium():
     return webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver")))
 
 
+# So that only one xdist worker starts a browser.
+pytestmark = pytest.mark.xdist_group("browser")
+
+
 @pytest.fixture(scope="module")
 def browser():
     with start_chromium() as driver:

@@ -22,6 +22,8 @@ class Terminal:
         self._screen = pyte.Screen(200, 60)
         self._stream = pyte.ByteStream(self._screen)
         env = os.environ | {"HOME": str(folder), "TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1"}
+        # An xdist worker inherits these, and they would override the terminal's own size.
+        env = {name: value for name, value in env.items() if name not in ("COLUMNS", "LINES")}
         self.child = pexpect.spawn(
             UNIFORM, ["shell", *arguments], cwd=folder, env=env, dimensions=(60, 200)
         )

@@ -26,6 +26,8 @@ CREATE SERVER MYSQL m ({"Bind": "127.0.0.1:0"});
 CREATE SERVER SQS s ({"Bind": "127.0.0.1:0"});
 """
 
+_reservations = []
+
 
 def eventually(check, seconds=20):
     """The first true value of `check`, for things that another process does in its own time."""
@@ -37,8 +39,12 @@ def eventually(check, seconds=20):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """It stays bound, so that the kernel gives it to no test that runs beside this one. Until a
+    server takes it, as one that sets SO_REUSEADDR can, it refuses connections."""
+    _reservations.append(reservation := socket.socket())
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    return reservation.getsockname()[1]
 
 
 def is_listening(port):
