@@ -16,20 +16,6 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-_SETUP = """
-from mypyc.build import mypycify
-from setuptools import setup
-
-modules = mypycify({!r}, opt_level="2", debug_level="0", group_name="uniform.compiled")
-for module in modules:
-    # So that calls between the compiled functions are direct.
-    module.extra_compile_args = [*module.extra_compile_args, "-fvisibility=hidden", "-fno-plt"]
-setup(packages=[], ext_modules=modules)
-"""
-_MYPY_INI = "[mypy]\nplugins = mypy_zope:plugin\nmypy_path = typings\n"
-# mypyc only warns of this, though it can turn a short search into one of every row.
-_EAGER_GENERATOR = "Treating generator comprehension as list"
-
 
 class CompileHook(BuildHookInterface[Any]):
     def dependencies(self) -> list[str]:
@@ -41,11 +27,9 @@ class CompileHook(BuildHookInterface[Any]):
         if version == "editable" or not _is_wanted():
             return
         folder = Path(self._scratch.name)
-        try:
-            self._compile_in(folder)
-        except subprocess.CalledProcessError as failure:
+        if not self._compile_in(folder):
             if _choice() == "yes":
-                sys.exit(f"Uniform could not be compiled:\n{failure.output}")
+                sys.exit("Uniform could not be compiled.")
             self.app.display_warning("Uniform could not be compiled, and will be plain Python.")
             return
         for library in folder.glob("uniform/**/*.so"):
@@ -55,16 +39,30 @@ class CompileHook(BuildHookInterface[Any]):
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self._scratch.cleanup()
 
-    def _compile_in(self, folder: Path) -> None:
+    def _compile_in(self, folder: Path) -> bool:
+        root = Path(self.root)
         for name in ("uniform", "typings"):
-            shutil.copytree(Path(self.root, name), folder / name)
-        paths = [f"uniform/{module}.py" for module in self.config["modules"]]
-        (folder / "setup.py").write_text(_SETUP.format(paths))
-        (folder / "mypy.ini").write_text(_MYPY_INI)
-        command = [sys.executable, "setup.py", "--quiet", "build_ext", "--inplace"]
-        said = subprocess.check_output(command, cwd=folder, stderr=subprocess.STDOUT, text=True)
-        if _EAGER_GENERATOR in said:
-            raise subprocess.CalledProcessError(1, command, said)
+            shutil.copytree(root / name, folder / name)
+        shutil.copy(root / "mypyc_setup.py", folder)
+        paths = [f"uniform/{module}.py" for module in compiled_modules(root, self.config)]
+        return subprocess.call([sys.executable, "mypyc_setup.py", *paths], cwd=folder) == 0
+
+
+def compiled_modules(root: Path, config: dict[str, Any]) -> list[str]:
+    """Those that match a glob in `modules` and none in `exclude`, such as actors/store/lanes."""
+    package = root / "uniform"
+    paths = _matches(package, config["modules"]) - _matches(package, config["exclude"])
+    return sorted(str(path.relative_to(package).with_suffix("")) for path in paths)
+
+
+def _matches(package: Path, globs: list[str]) -> set[Path]:
+    paths = set()
+    for glob in globs:
+        found = {path for path in package.glob(f"{glob}.py") if path.stem != "__init__"}
+        if not found:
+            sys.exit(f"pyproject.toml lists {glob!r}, which matches no module")
+        paths |= found
+    return paths
 
 
 def _choice() -> str:

@@ -7,10 +7,11 @@ from importlib import import_module
 import pytest
 from msgspec import Struct
 
+from hatch_build import compiled_modules
 from tests.support.process import IS_COMPILED, ROOT
 
 BUILD = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]
-MODULES = BUILD["targets"]["wheel"]["hooks"]["custom"]["modules"]
+MODULES = compiled_modules(ROOT, BUILD["targets"]["wheel"]["hooks"]["custom"])
 
 
 def test_the_tests_and_their_server_run_the_build_that_was_asked_for(server):
@@ -26,3 +27,14 @@ def test_a_compiled_module_defines_no_struct(path):
     classes = [each for each in vars(module).values() if isinstance(each, type)]
     own = [each for each in classes if each.__module__ == module.__name__]
     assert [each for each in own if issubclass(each, Struct)] == []
+
+
+def test_modules_are_listed_by_globs(tmp_path):
+    (tmp_path / "uniform/a").mkdir(parents=True)
+    for name in ("a/__init__", "a/one", "a/two", "a/shapes", "listed", "unlisted"):
+        (tmp_path / f"uniform/{name}.py").touch()
+    config = {"modules": ["a/*", "a/one", "listed"], "exclude": ["*/shapes"]}
+    assert compiled_modules(tmp_path, config) == ["a/one", "a/two", "listed"]
+    for key in config:
+        with pytest.raises(SystemExit, match="'a/renamed', which matches no module"):
+            compiled_modules(tmp_path, config | {key: ["a/renamed"]})
