@@ -1,11 +1,14 @@
 """Reads the secrets that options refer to. Only a statement that is allowed gets here."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from uniform.grammar.errors import Code, UniformError, brief
+from uniform.grammar.options.base import Revealed
 
 _LONGEST = 64 * 1024
+_RENEWALS_KEPT = 4
 
 
 def read_secret(kind: str, where: str) -> str:
@@ -22,6 +25,22 @@ def read_secret(kind: str, where: str) -> str:
         cause = "is not UTF-8"
     what = "environment variable" if kind == "Env" else "file"
     raise UniformError(Code.BAD_OPTION, f"the {what} {brief(where)} {cause}", where)
+
+
+def renewed(secret: str) -> str:
+    """What a secret's file holds now or, while that cannot be read, what it last held."""
+    if not (isinstance(secret, Revealed) and "File" in secret.reference):
+        return secret
+    with suppress(UniformError):
+        text = read_secret("File", str(secret.reference["File"]))
+        if text != versions_of(secret)[-1]:
+            secret.renewals = (*secret.renewals, text)[-_RENEWALS_KEPT:]
+    return versions_of(secret)[-1]
+
+
+def versions_of(secret: str) -> tuple[str, ...]:
+    """As it was first read, and as it has lately been renewed."""
+    return (secret, *secret.renewals) if isinstance(secret, Revealed) else (secret,)
 
 
 def _read_file(path: Path) -> str:

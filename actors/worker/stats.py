@@ -5,6 +5,7 @@ from traceback import format_exc
 
 from uniform.actors.runtime.notes import Level
 from uniform.actors.shared.logger import COMPLAINT_INTERVAL_MS
+from uniform.actors.shared.secrets import versions_of
 from uniform.actors.worker.pipeline import DeliveryError, PermanentError
 from uniform.grammar.errors import internal_error
 from uniform.grammar.formats.times import format_timestamp
@@ -40,7 +41,8 @@ class WorkerStats:
         """A cause may quote the destination, which may quote a password back or say anything."""
         text = failure.cause
         for secret in self._secrets:
-            text = text.replace(secret, "***")
+            for version in versions_of(secret):
+                text = text.replace(version, "***")
         return "".join(char if char.isprintable() else " " for char in text[:_LONGEST_CAUSE])
 
     def note(self, failure: DeliveryError) -> None:

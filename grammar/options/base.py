@@ -43,6 +43,8 @@ class Revealed(str):
     """A secret that remembers where it came from."""
 
     reference: Fields
+    # What its file has lately held instead, the newest last.
+    renewals: tuple[str, ...] = ()
 
 
 class Options(Struct, frozen=True, kw_only=True, rename="pascal"):
