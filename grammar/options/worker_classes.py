@@ -238,6 +238,7 @@ class TransferOptions(Replying, frozen=True, kw_only=True):
     database_name: Text = ""
     tls: Flag = False
     ca_file: Text = ""
+    verify_host: Flag = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -245,6 +246,9 @@ class TransferOptions(Replying, frozen=True, kw_only=True):
         if bool(self.remote_dsn) == bool(apart):
             raise bad_option("RemoteDsn", "or else Host, User, Password and DatabaseName is needed")
         self.account()
+        # Anyone can get a certificate for some host from one of the system's authorities.
+        if not (self.verify_host or self.ca_file):
+            raise bad_option("VerifyHost", "can be false only with a CaFile")
         if self.mode.startswith("1_WAY"):
             if self.reply_table or self.remote_reply_table:
                 option = "ReplyTable" if self.reply_table else "RemoteReplyTable"

@@ -160,7 +160,7 @@ class Search(WebService):
 
 class Gate:
     """Passes connections on to a port. `mode` can also be "down", "hanging", or the bytes with
-    which to answer. With `budget`, the link is cut once that many more bytes have crossed it."""
+    which to answer. With `budget`, a connection is cut after that many more bytes."""
 
     def __init__(self, target):
         self.mode, self.budget, self.visits, self.cuts = "open", None, 0, 0

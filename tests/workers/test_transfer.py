@@ -43,9 +43,9 @@ def test_1_way_push(server, table, far, transfer, burst):
 
 
 @pytest.mark.parametrize("pace", [{"Burst": 1}, {"Burst": 10, "FrequencyMs": 20}])
-def test_1_way_pull(server, table, far, transfer, time_slice):
+def test_1_way_pull(server, table, far, transfer, pace):
     far.push(remote := far.table(), *ROWS[:2])
-    transfer(far, "1_WAY_PULL", remote, **time_slice)
+    transfer(far, "1_WAY_PULL", remote, **pace)
     server.await_worker(table, Delivered=2)
     far.push(remote, ROWS[2])
     eventually(lambda: far.held(remote) == 0)
@@ -163,7 +163,7 @@ def test_a_remote_row_that_cannot_be_stored_blocks_nothing(server, table, far, t
 @pytest.mark.parametrize(
     "mode", ["1_WAY_PUSH", "1_WAY_PULL", "2_WAY_PUSH", "2_WAY_PULL", "IO_MIX_PUSH", "IO_MIX_PULL"]
 )
-def test_killing_the_link_at_any_byte_loses_no_row(server, table, far, transfer, keep, mode):
+def test_killing_the_connection_at_any_byte_loses_no_row(server, table, far, transfer, keep, mode):
     dice, gate, everything = random.Random(mode), keep(Gate(far.port)), set(range(60))
     remote, theirs, ours = far.table(), far.table(), server.table(Size=10_000)
     ends = [(server, table, ours), (far, remote, theirs)]
@@ -172,9 +172,9 @@ def test_killing_the_link_at_any_byte_loses_no_row(server, table, far, transfer,
     tables = {}
     if "1_WAY" not in mode:
         tables = {"ReplyTable": ours, "RemoteReplyTable": theirs}
-    time_slice = {"Burst": 5, "Concurrency": 3, "LeaseMs": 300, "TimeoutMs": 1500}
+    pace = {"Burst": 5, "Concurrency": 3, "LeaseMs": 300, "TimeoutMs": 1500}
     gate.budget, replied = 1500, set()
-    transfer(far, mode, remote, gate.port, **time_slice, **tables)
+    transfer(far, mode, remote, gate.port, **pace, **tables)
 
     def seen(side, name):
         return set(numbers(peek(server, name) if side is server else far.rows(name)))

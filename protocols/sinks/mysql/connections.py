@@ -1,7 +1,8 @@
-"""Connections to the far end. PyMySQL blocks, so each has a thread."""
+"""Connections to the remote server. PyMySQL blocks, so each has a thread."""
 
 import re
 import socket
+import ssl
 from bisect import bisect
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,28 +14,30 @@ import pymysql
 from pymysql.constants import CLIENT, FIELD_TYPE, SERVER_STATUS
 
 from uniform.actors.runtime.threads import Threads
+from uniform.actors.shared.secrets import renewed
 from uniform.actors.worker.pipeline import DeliveryError, PermanentError, TransientError
+from uniform.grammar.options.addresses import read_dsn
 from uniform.grammar.options.worker_classes import TransferOptions
-from uniform.grammar.values import from_json
 from uniform.protocols.net import sockets
 from uniform.protocols.sinks.trust import blocking_context
 
 T = TypeVar("T")
 
-# Errors that a row would meet again.
-_ABOUT_A_ROW = {
+# Errors that are caused by the row itself, so that trying it again would not help.
+_PERMANENT = {
     *(1048, 1054, 1062, 1110, 1153, 1263, 1264, 1265, 1292, 1300, 1364, 1366, 1367, 1406, 1416),
     *(1452, 1456, 1526, 1586, 1644, 1690, 1906, 3105, 3140, 3819, 4025),
 }
-# How much SQL travels together. A longer statement goes alone.
+# How much SQL is sent in one packet. A longer statement is sent alone.
 _PACKET_CHARS = 256 * 1024
+# The most digits that a DECIMAL has, and the most after its point.
+_DECIMAL_PRECISION, _DECIMAL_SCALE = 65, 38
 _QUOTED_VALUE = re.compile(r"\b(value:|entry|Duplicate key) '.*' for", re.DOTALL)
 _WHOLE_NUMBERS = ("TINY", "SHORT", "INT24", "LONG", "LONGLONG", "YEAR")
 # Dates and times stay as the server spells them.
 _READERS: dict[Any, Any] = {
     **{getattr(FIELD_TYPE, name): int for name in _WHOLE_NUMBERS},
     **dict.fromkeys((FIELD_TYPE.FLOAT, FIELD_TYPE.DOUBLE, FIELD_TYPE.NEWDECIMAL), Decimal),
-    FIELD_TYPE.JSON: from_json,
 }
 # Strict, or a value that does not fit would be cut short and count as delivered.
 _MYSQL_SESSION = (
@@ -44,23 +47,24 @@ _MYSQL_SESSION = (
 
 
 def failure_for(error: pymysql.Error) -> DeliveryError:
-    number, text = error.args[:2] if len(error.args) > 1 else (0, "the link is closed")
+    number, text = error.args[:2] if len(error.args) > 1 else (0, "the connection is closed")
     cause = f"MySQL error {number}: " + _QUOTED_VALUE.sub(r"\1 '...' for", str(text))
-    return PermanentError(cause) if number in _ABOUT_A_ROW else TransientError(cause)
+    return PermanentError(cause) if number in _PERMANENT else TransientError(cause)
 
 
 class RemoteConnection:
-    """Everything but `run`, `is_fit`, `stop_sending` and `close` is for the jobs that it runs."""
+    """The reactor calls `run`, `is_usable`, `stop_sending` and `close`. The other methods block,
+    and are for the jobs given to `run`."""
 
     def __init__(self, reactor: Any, settings: dict[str, Any]) -> None:
-        self.is_uniform = False
+        self.is_uniform = self.is_mariadb = False
         self._connection: Any = pymysql.Connection(**settings, defer_connect=True)
         self._thread = Threads(reactor)
         self._is_open = self._is_closed = False
 
     async def run(self, job: Callable[["RemoteConnection"], T]) -> T:
         if self._is_closed:
-            raise PermanentError("the link was lost, and with it the far end's hold on the rows")
+            raise PermanentError("the connection was lost, and with it the locks on the rows")
         try:
             return await self._thread.call(lambda: job(self._opened()), self.close)
         except Exception as error:
@@ -69,13 +73,13 @@ class RemoteConnection:
                 raise TransientError(failure_for(error).cause) from None
             raise
 
-    def is_fit(self) -> bool:
-        """An idle link has nothing to read, unless the far end has closed it."""
+    def is_usable(self) -> bool:
+        """An idle connection has nothing to read, unless the far end has closed it."""
         sock = self._connection._sock
         return not (self._is_closed or sock is None or sockets.has_input(sock.fileno()))
 
     def stop_sending(self) -> None:
-        """Another Uniform then ends any wait, and still sends a reply that it has made."""
+        """Half-closes, on which a remote Uniform ends any WAIT but still sends a pending reply."""
         if not self._is_open:
             self.close()
         elif sock := self._connection._sock:
@@ -92,13 +96,23 @@ class RemoteConnection:
 
     def _opened(self) -> "RemoteConnection":
         if not self._is_open:
-            self._connection.connect()
-            self._is_open, self.is_uniform = True, "Uniform" in self._connection.server_version
+            self._connect()
+            self._is_open, version = True, self._connection.server_version
+            self.is_uniform, self.is_mariadb = "Uniform" in version, "MariaDB" in version
             for statement in ["SET whole_rows = ON"] if self.is_uniform else _MYSQL_SESSION:
                 self.execute(statement)
         if self._is_closed:
-            raise TransientError("the link is closed")
+            raise TransientError("the connection is closed")
         return self
+
+    def _connect(self) -> None:
+        try:
+            self._connection.connect()
+        except pymysql.Error:
+            raise
+        except Exception as failure:
+            # PyMySQL lets these through when, say, the server does not speak MySQL.
+            raise TransientError(f"cannot log in: {type(failure).__name__}: {failure}") from None
 
     def execute(self, statement: str) -> Any:
         """Gives the cursor."""
@@ -110,7 +124,7 @@ class RemoteConnection:
         """How many rows each affected, or why it failed. In MySQL, a transaction must be open."""
         outcomes: list[int | DeliveryError] = []
         while len(outcomes) < len(statements):
-            # The server stops at one that fails, and the next may well fail too.
+            # The server skips all that follow a failure, so after one they are sent singly.
             room = 0 if outcomes and isinstance(outcomes[-1], DeliveryError) else _PACKET_CHARS
             try:
                 cursor = self.execute(";".join(_within(room, statements[len(outcomes) :])))
@@ -135,11 +149,16 @@ class RemoteConnection:
     def literal(self, value: object) -> str:
         if isinstance(value, bytes):
             return f"X'{value.hex()}'"
-        return str(value) if isinstance(value, Decimal) else str(self._connection.escape(value))
+        if isinstance(value, Decimal):
+            # With an exponent the server reads it as a DOUBLE, and keeps only 17 digits.
+            scale = -int(value.as_tuple().exponent)
+            fits = scale <= _DECIMAL_SCALE and value.adjusted() < _DECIMAL_PRECISION
+            return f"{value:f}" if fits else str(value)
+        return str(self._connection.escape(value))
 
 
 def _within(room: int, statements: list[str]) -> list[str]:
-    """The first, and as many more as fit."""
+    """The first statement, and as many more as fit in `room` characters."""
     return statements[: max(bisect(list(accumulate(map(len, statements))), room), 1)]
 
 
@@ -147,15 +166,13 @@ class ConnectionPool:
     def __init__(self, reactor: Any, options: TransferOptions) -> None:
         account, seconds = options.account(), options.timeout_ms / 1000 + 1
         uses_tls = options.tls or bool(options.ca_file)
-        self._reactor = reactor
+        self._reactor, self._options = reactor, options
         self._idle: list[RemoteConnection] = []
         self._settings = {
             "host": account.host,
             "port": account.port,
-            "user": account.user,
-            "password": account.password.encode(),
             "database": account.database or None,
-            "ssl": blocking_context(options.ca_file) if uses_tls else None,
+            "ssl": _tls_context(options) if uses_tls else None,
             "ssl_disabled": not uses_tls,
             "connect_timeout": min(seconds, 3600),
             "autocommit": True,
@@ -165,10 +182,10 @@ class ConnectionPool:
 
     def borrow(self) -> RemoteConnection:
         while self._idle:
-            if (connection := self._idle.pop()).is_fit():
+            if (connection := self._idle.pop()).is_usable():
                 return connection
             connection.close()
-        return RemoteConnection(self._reactor, self._settings)
+        return RemoteConnection(self._reactor, self._settings | self._login())
 
     def give_back(self, connection: RemoteConnection) -> None:
         self._idle.append(connection)
@@ -181,3 +198,19 @@ class ConnectionPool:
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
+
+    def _login(self) -> dict[str, object]:
+        options = self._options
+        if options.remote_dsn:
+            account = read_dsn(renewed(options.remote_dsn))
+            return {"user": account.user, "password": account.password.encode()}
+        return {"user": options.user, "password": renewed(options.password).encode()}
+
+
+def _tls_context(options: TransferOptions) -> ssl.SSLContext:
+    context = blocking_context(options.ca_file)
+    if not options.verify_host:
+        context.check_hostname = False
+        # The certificates that MySQL makes for itself fail the strict checks of Python 3.13.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context

@@ -1,4 +1,4 @@
-"""The six modes, each as one or two legs."""
+"""The six modes, each as one or two pipelines."""
 
 from msgspec.structs import replace
 

@@ -1,4 +1,4 @@
-"""Rows that come from a remote table. They stay there, held, until the worker settles them."""
+"""Rows that come from a remote table. They stay there, leased or locked, until settled."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,13 +14,16 @@ from twisted.internet.task import deferLater
 from uniform.actors.worker.local import rows_from_leases
 from uniform.actors.worker.pipeline import DeliveryError, Fetch, LeasedRow, PermanentError, Source
 from uniform.grammar.options.spelling import in_backticks
-from uniform.grammar.values import from_bytes, to_json
+from uniform.grammar.values import to_json
+from uniform.protocols.sinks.mysql.cells import from_cell, selected_as
 from uniform.protocols.sinks.mysql.connections import ConnectionPool, RemoteConnection
+from uniform.protocols.sinks.mysql.schema import RemoteColumn, columns_of, key_order
 
-# MySQL cannot be asked to wait for a row, so it is asked again and again.
+# MySQL cannot be asked to wait for a row, so it is polled.
 _FIRST_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.005, 0.25
+# How long a cancelled take has to return the rows that it leased.
 _SECONDS_TO_RETURN = 1
-_MOST_REMEMBERED = 10_000
+_MOST_FAILED_ROWS = 10_000
 
 
 class Selection(Struct, frozen=True):
@@ -40,7 +43,7 @@ class Selection(Struct, frozen=True):
 
 
 class RemoteSource(Source):
-    """Finds out, when it first connects, which kind of server it has to do with."""
+    """Leases or locks rows, according to the kind of server that it finds on first connecting."""
 
     def __init__(
         self, pool: ConnectionPool, selection: Selection, lease_ms: int, clock: IReactorTime
@@ -74,7 +77,7 @@ class RemoteSource(Source):
 
 
 class _Leases(Source):
-    """From another Uniform. A receipt is good on any link."""
+    """From another Uniform. A receipt is good on any connection."""
 
     def __init__(
         self, pool: ConnectionPool, selection: Selection, lease_ms: int, clock: IReactorTime
@@ -95,11 +98,11 @@ class _Leases(Source):
             if leased:
                 await self.nack(rows_from_leases(leased), 0)
 
-        def route(outcome: Any) -> Any:
+        def pass_on_unless_cancelled(outcome: Any) -> Any:
             return outcome if in_time.called else in_time.callback(outcome)
 
         connection, in_time = self._pool.borrow(), Deferred[list[bytes]]()
-        leasing = Deferred.fromCoroutine(connection.run(lease)).addBoth(route)
+        leasing = Deferred.fromCoroutine(connection.run(lease)).addBoth(pass_on_unless_cancelled)
         try:
             rows = rows_from_leases(await in_time)
         except CancelledError:
@@ -138,9 +141,9 @@ class _Transaction(Struct):
     unsettled: int
 
 
-class _Held(Struct):
+class _LockedRow(Struct):
     transaction: _Transaction
-    # An SQL expression, and what it comes to for this row.
+    # The SQL expression that tells rows apart, and its value for this row as a literal.
     identity: str
     key: str
 
@@ -151,10 +154,10 @@ class _Locks(Source):
     def __init__(self, pool: ConnectionPool, selection: Selection, clock: IReactorTime) -> None:
         self._pool, self._selection, self._clock = pool, selection, clock
         self._table = in_backticks(selection.table)
-        self._tickets = count()
-        self._held: dict[bytes, _Held] = {}
-        # Rows that failed: how often, and until when they are passed over.
-        self._resting: dict[str, tuple[int, float]] = {}
+        self._receipts = count()
+        self._locked: dict[bytes, _LockedRow] = {}
+        # By key, for rows that failed: their attempts, and until when they are skipped.
+        self._failed: dict[str, tuple[int, float]] = {}
 
     async def take(self, fetch: Fetch) -> list[LeasedRow]:
         deadline, pause = self._clock.seconds() + fetch.seconds, _FIRST_POLL_SECONDS
@@ -167,54 +170,66 @@ class _Locks(Source):
 
     async def _take_now(self, fetch: Fetch) -> list[LeasedRow]:
         now, connection = self._clock.seconds(), self._pool.borrow()
-        # Held rows too, for the engines that have no locks.
-        passed_over = [key for key, (_, until) in self._resting.items() if until > now]
-        passed_over += [held.key for held in self._held.values()]
+        passed_over = [key for key, (_, until) in self._failed.items() if until > now]
+        # SKIP LOCKED does nothing in engines without row locks, such as MyISAM.
+        passed_over += [held.key for held in self._locked.values()]
         identity, found = await connection.run(partial(self._lock, fetch, passed_over))
         if not found:
             self._pool.give_back(connection)
         transaction, rows = _Transaction(connection, len(found)), []
         for key, data in found:
-            self._held[ticket := b"%d" % next(self._tickets)] = _Held(transaction, identity, key)
-            rows.append(LeasedRow(ticket, self._resting.get(key, (0, 0))[0] + 1, data, data))
+            self._locked[receipt := b"%d" % next(self._receipts)] = _LockedRow(
+                transaction, identity, key
+            )
+            rows.append(LeasedRow(receipt, self._failed.get(key, (0, 0))[0] + 1, data, data))
         return rows
 
     def _lock(
         self, fetch: Fetch, passed_over: list[str], connection: RemoteConnection
     ) -> tuple[str, list[tuple[str, bytes]]]:
-        columns, order = _identity(connection, self._table)
-        identity = f"({', '.join(columns)})"
-        others = [f"{identity} NOT IN ({', '.join(passed_over)})"] if passed_over else []
-        rows = self._selection.clauses(connection, fetch, order, *others)
-        # Rows that cannot be deleted would be copied for ever, so that is found out first.
-        connection.execute(f"DELETE FROM {self._table} WHERE FALSE")
         connection.execute("BEGIN")
-        cursor = connection.execute(f"SELECT *, {', '.join(columns)} {rows} FOR UPDATE SKIP LOCKED")
-        names, found = [name for name, *_ in cursor.description[: -len(columns)]], []
-        for values in cursor:
-            key = f"({', '.join(map(connection.literal, values[len(names) :]))})"
-            cells = (from_bytes(each) if isinstance(each, bytes) else each for each in values)
-            found.append((key, to_json(dict(zip(names, cells)))))
+        # Rows that cannot be deleted would be copied for ever, so that is found out first. It also
+        # keeps the table from being altered until the transaction ends.
+        connection.execute(f"DELETE FROM {self._table} WHERE FALSE")
+        columns = {each.name: each for each in columns_of(connection, self._selection.table)}
+        primary = [each for each in columns.values() if each.is_primary]
+        terms = _identity(primary, list(columns.values()))
+        identity = f"({', '.join(terms)})"
+        others = [f"{identity} NOT IN ({', '.join(passed_over)})"] if passed_over else []
+        order = key_order(connection, self._selection.table, primary)
+        rows = self._selection.clauses(connection, fetch, order, *others)
+        extras = [c for c in columns.values() if c.is_invisible or selected_as(c) != c.quoted]
+        # With *, a column that this account may not read is an error, rather than left behind.
+        selected = ", ".join(["*", *map(selected_as, extras), *terms])
+        cursor = connection.execute(f"SELECT {selected} {rows} FOR UPDATE SKIP LOCKED")
+        names = [name for name, *_ in cursor.description[: -len(extras) - len(terms)]]
+        names, found = names + [each.name for each in extras], []
+        for cells in cursor:
+            key = f"({', '.join(map(connection.literal, cells[len(names) :]))})"
+            row = {name: from_cell(cell, columns[name]) for name, cell in zip(names, cells)}
+            found.append((key, to_json(row)))
         if not found:
             connection.execute("COMMIT")
         return identity, found
 
     async def extend(self, rows: list[LeasedRow]) -> None:
-        held = filter(None, (self._held.get(row.receipt) for row in rows))
+        held = filter(None, (self._locked.get(row.receipt) for row in rows))
         for connection in {each.transaction.connection for each in held}:
             await connection.run(lambda connection: connection.execute("DO 0"))
 
     async def ack(self, rows: list[LeasedRow]) -> int:
-        def delete(held: list[_Held], connection: RemoteConnection) -> list[int | DeliveryError]:
+        def delete(
+            held: list[_LockedRow], connection: RemoteConnection
+        ) -> list[int | DeliveryError]:
             # One by one: without a key, two rows can be alike, and only one is ours to remove.
             places = (f"{self._table} WHERE {each.identity} = {each.key}" for each in held)
             return connection.execute_each([f"DELETE FROM {place} LIMIT 1" for place in places])
 
         outcomes = await self._settle(rows, delete)
         for held, outcome in outcomes:
-            self._resting.pop(held.key, None)
+            self._failed.pop(held.key, None)
             if isinstance(outcome, DeliveryError):
-                self._resting[held.key] = 1, inf
+                self._failed[held.key] = 1, inf
         for _, outcome in outcomes:
             if isinstance(outcome, DeliveryError):
                 raise PermanentError(f"a row was copied, and stays over there too: {outcome.cause}")
@@ -222,29 +237,29 @@ class _Locks(Source):
 
     async def nack(self, rows: list[LeasedRow], delay_ms: int) -> None:
         for row in rows if delay_ms else ():
-            if held := self._held.get(row.receipt):
-                self._resting.pop(held.key, None)
-                self._resting[held.key] = row.attempt, self._clock.seconds() + delay_ms / 1000
-        while len(self._resting) > _MOST_REMEMBERED:
-            del self._resting[next(iter(self._resting))]
+            if held := self._locked.get(row.receipt):
+                self._failed.pop(held.key, None)
+                self._failed[held.key] = row.attempt, self._clock.seconds() + delay_ms / 1000
+        while len(self._failed) > _MOST_FAILED_ROWS:
+            del self._failed[next(iter(self._failed))]
         await self._settle(rows, lambda held, connection: [])
 
     def close(self) -> None:
-        for held in self._held.values():
+        for held in self._locked.values():
             held.transaction.connection.close()
 
     async def _settle(
         self,
         rows: list[LeasedRow],
-        job: Callable[[list[_Held], RemoteConnection], list[int | DeliveryError]],
-    ) -> list[tuple[_Held, int | DeliveryError]]:
-        """Never tried twice: outside its transaction, a key may come to mean another row."""
-        by_link: dict[RemoteConnection, list[_Held]] = {}
-        for held in filter(None, (self._held.get(row.receipt) for row in rows)):
-            by_link.setdefault(held.transaction.connection, []).append(held)
-        outcomes: list[tuple[_Held, int | DeliveryError]] = []
+        job: Callable[[list[_LockedRow], RemoteConnection], list[int | DeliveryError]],
+    ) -> list[tuple[_LockedRow, int | DeliveryError]]:
+        """A failure is not retried: once the transaction is lost, a key may name another row."""
+        by_connection: dict[RemoteConnection, list[_LockedRow]] = {}
+        for held in filter(None, (self._locked.get(row.receipt) for row in rows)):
+            by_connection.setdefault(held.transaction.connection, []).append(held)
+        outcomes: list[tuple[_LockedRow, int | DeliveryError]] = []
         try:
-            for connection, some in by_link.items():
+            for connection, some in by_connection.items():
                 some[0].transaction.unsettled -= len(some)
                 is_last = not some[0].transaction.unsettled
                 outcomes += zip(some, await connection.run(partial(job, some)))
@@ -252,24 +267,19 @@ class _Locks(Source):
                     await connection.run(lambda connection: connection.execute("COMMIT"))
                     self._pool.give_back(connection)
         except Exception:
-            for connection in by_link:
+            for connection in by_connection:
                 connection.close()
             raise
         finally:
             for row in rows:
-                self._held.pop(row.receipt, None)
+                self._locked.pop(row.receipt, None)
         return outcomes
 
 
-def _identity(connection: RemoteConnection, table: str) -> tuple[list[str], str]:
-    """What tells a row from the others, and the order to take them in. Without a primary key, or
-    with one that does not survive being written out, it is a digest of the row."""
-    described: list[Any] = list(connection.execute(f"SHOW COLUMNS FROM {table}"))
-    key = [
-        (in_backticks(name), str(kind)) for name, kind, _, role, *_ in described if role == "PRI"
-    ]
-    order = f" ORDER BY {', '.join(name for name, _ in key)}" if key else ""
-    if key and not any(kind.startswith(("float", "bit")) for _, kind in key):
-        return [name for name, _ in key], order
-    digests = ", ".join(f"IFNULL(SHA2({in_backticks(name)}, 256), '')" for name, *_ in described)
-    return [f"SHA2(CONCAT_WS(',', {digests}), 256)"], order
+def _identity(primary: list[RemoteColumn], columns: list[RemoteColumn]) -> list[str]:
+    """Expressions that tell a row from the others. Without a primary key, or with one that does
+    not survive being written as a literal, there is one: a digest of the row."""
+    if primary and not any(each.type in ("float", "bit") for each in primary):
+        return [each.quoted for each in primary]
+    digests = ", ".join(f"IFNULL(SHA2({selected_as(each)}, 256), '')" for each in columns)
+    return [f"SHA2(CONCAT_WS(',', {digests}), 256)"]
