@@ -29,7 +29,10 @@ class Template:
                 self.texts.append(following)
 
     def render(self, row: Fields, escape: Callable[[str], str] = str) -> str:
-        return self.joined([escape(to_text(read_field(row, name))) for name in self.fields])
+        return self.joined(list(map(escape, self.values_in(row))))
+
+    def values_in(self, row: Fields) -> list[str]:
+        return [to_text(read_field(row, name)) for name in self.fields]
 
     def joined(self, fillings: list[str]) -> str:
         return "".join(map(str.__add__, self.texts, [*fillings, ""]))

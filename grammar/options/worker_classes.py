@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
+from urllib.parse import SplitResult
 
 from msgspec import Meta, field
 
@@ -29,6 +30,21 @@ _Modes = Literal[
 _Severities = Literal["critical", "error", "warning", "info"]
 _SmtpTls = Literal["auto", "starttls", "implicit", "none"]
 _Addressing = Literal["auto", "path", "virtual"]
+# By how a region's name starts, the domains of AWS's partitions outside amazonaws.com.
+_AWS_DOMAINS = {
+    "cn-": "amazonaws.com.cn",
+    "eusc-": "amazonaws.eu",
+    "us-iso-": "c2s.ic.gov",
+    "us-isob-": "sc2s.sgov.gov",
+    "us-isof-": "csp.hci.ic.gov",
+    "eu-isoe-": "cloud.adc-e.uk",
+}
+
+
+def _check_ca_file(ca_file: str, url: SplitResult, option: str) -> None:
+    """Whoever gives a CaFile expects TLS, and must not be left without it."""
+    if ca_file and url.scheme != "https":
+        raise bad_option("CaFile", f"needs {option} to start with https://")
 
 
 class ExecOptions(WorkerOptions, frozen=True, kw_only=True):
@@ -60,7 +76,7 @@ class Packing(WorkerOptions, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        # A key alone would leave rows in the clear that were meant not to be.
+        # A key without the flag would write in the clear what was meant to be encrypted.
         if self.encrypt_enabled != bool(self.encrypt_key):
             raise bad_option("EncryptEnabled", "and EncryptKey go together")
 
@@ -88,10 +104,24 @@ class StorageOptions(Packing, frozen=True, kw_only=True):
         url = split_url(self.url(), "Endpoint")
         if url.query or url.username is not None:
             raise bad_option("Endpoint", "takes no user or query")
+        _check_ca_file(self.ca_file, url, "Endpoint")
+        self.bucket_url()
 
     def url(self) -> str:
-        given = self.endpoint or f"s3.{self.region}.amazonaws.com"
+        domains = (
+            domain for start, domain in _AWS_DOMAINS.items() if self.region.startswith(start)
+        )
+        given = self.endpoint or f"s3.{self.region}.{next(domains, 'amazonaws.com')}"
         return given if "://" in given else f"https://{given}"
+
+    def bucket_url(self) -> SplitResult:
+        url = split_url(self.url().rstrip("/"), "Endpoint")
+        # AWS's certificate does not cover a bucket with a dot in its name.
+        fits_a_host = not self.endpoint and "." not in self.bucket
+        if self.addressing == "virtual" or (self.addressing == "auto" and fits_a_host):
+            split_host(host := f"{self.bucket}.{url.netloc}", 443, "Bucket")
+            return url._replace(netloc=host)
+        return url._replace(path=f"{url.path}/{self.bucket}")
 
 
 class EmailOptions(WorkerOptions, frozen=True, kw_only=True):
@@ -114,6 +144,8 @@ class EmailOptions(WorkerOptions, frozen=True, kw_only=True):
             raise bad_option("SmtpUser", "and SmtpPass go together")
         if self.smtp_pass and self.smtp_tls == "none":
             raise bad_option("SmtpTls", 'cannot be "none": a password is never sent in the clear')
+        if self.ca_file and self.smtp_tls == "none":
+            raise bad_option("CaFile", 'has no use while SmtpTls is "none"')
 
 
 class ApiOptions(WorkerOptions, frozen=True, kw_only=True):
@@ -122,7 +154,7 @@ class ApiOptions(WorkerOptions, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        split_url(self.api_url, "ApiUrl")
+        _check_ca_file(self.ca_file, split_url(self.api_url, "ApiUrl"), "ApiUrl")
 
     def shown(self) -> Fields:
         return super().shown() | {"ApiUrl": shown_url(self.api_url, "ApiUrl")}
@@ -167,8 +199,9 @@ class ElasticsearchOptions(WorkerOptions, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if split_url(self.url(), "Host").query:
+        if (url := split_url(self.url(), "Host")).query:
             raise bad_option("Host", "takes no query")
+        _check_ca_file(self.ca_file, url, "Host")
         if bool(self.user) != bool(self.password) or (self.user and self.api_key):
             raise bad_option("User", "and Password go together, and not with ApiKey")
 
@@ -204,7 +237,7 @@ class HttpPushOptions(BackendOptions, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        split_url(self.url, "Url")
+        _check_ca_file(self.ca_file, split_url(self.url, "Url"), "Url")
 
     def shown(self) -> Fields:
         headers: Fields = dict.fromkeys(self.headers, "***")
@@ -221,6 +254,9 @@ class FastcgiPushOptions(BackendOptions, frozen=True, kw_only=True):
         super().__post_init__()
         if not self.socket_path():
             split_host(self.host, self.port, "Host")
+        # Otherwise whoever can write to the table could run any script on the backend's host.
+        if not (self.script_filename or self.document_root):
+            raise bad_option("ScriptFilename", "or DocumentRoot is required")
 
     def socket_path(self) -> str:
         return self.host.removeprefix("unix:") if self.host.startswith(("/", "unix:")) else ""

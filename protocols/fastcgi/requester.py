@@ -17,6 +17,9 @@ from uniform.protocols.fastcgi.codec import (
 )
 
 _NUMBER = 1
+# The type of record that only a backend sends, and only this side reads.
+_STDERR = 7
+_STDERR_KEPT = 16 * 1024
 
 
 def request(params: Iterable[tuple[str, str]], body: bytes) -> bytes:
@@ -37,6 +40,8 @@ def request(params: Iterable[tuple[str, str]], body: bytes) -> bytes:
 class OutputReader:
     def __init__(self) -> None:
         self.output = bytearray()
+        # Only the end of it, where a fatal error is.
+        self.stderr = bytearray()
         self.ending: int | None = None
         self._buffer = bytearray()
 
@@ -56,5 +61,7 @@ class OutputReader:
             del self._buffer[: end + padding]
             if kind == Type.STDOUT:
                 self.output += content
+            elif kind == _STDERR:
+                self.stderr = (self.stderr + content)[-_STDERR_KEPT:]
             elif kind == Type.END_REQUEST:
                 self.ending = content[4] if len(content) > 4 else Ending.UNKNOWN_ROLE

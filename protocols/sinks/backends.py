@@ -19,17 +19,18 @@ from uniform.actors.worker.session_pool import SessionPool
 from uniform.grammar.errors import brief
 from uniform.grammar.limits import LIMITS
 from uniform.grammar.values import Fields, is_base64, to_json, to_text
-from uniform.protocols.sinks.web import Answer
+from uniform.protocols.sinks.answers import Answer
 from uniform.protocols.web.requests import Headers
 from uniform.protocols.web.responses import FRAMING, is_token
 
 # A header's column is capitalised by word, so it never has two capitals side by side.
 _is_variable = re.compile(r"(?=.*[A-Z]{2})[A-Z][A-Z0-9_]*").fullmatch
 _CONTROLS = re.compile("[\x00-\x08\n-\x1f\x7f]+")
+_UNUSABLE = "the answer is broken, or has over {} bytes of headers or {} of body\n"
 
 
 class Request(Struct):
-    """Its text is bytes read as Latin-1, as it was when it was captured."""
+    """A captured request. Its variables and headers are bytes read as Latin-1."""
 
     variables: dict[str, str]
     headers: Headers
@@ -60,7 +61,7 @@ def _as_bytes(text: str) -> str:
 
 
 class Backend(Sink):
-    """By itself, it is a sink that throws the answer away."""
+    """A sink that gets an answer for each row, and discards it unless `with_replies` wraps it."""
 
     # The first status that does not count as having taken the row.
     refuses_from = 300
@@ -82,7 +83,7 @@ class _Replying(Sink):
             row.reply = _reply_row(await self._backend.ask(row), row.column("u_id"))
         for refusal in (await self._sessions.store(self._table, [row.reply])).values():
             failure = DeliveryError.of(refusal)
-            # To let go of the row would be to make the backend do its work again.
+            # If the row went back to its table, the backend would do its work again.
             kind = NoRoom if isinstance(failure, TransientError) else PermanentError
             raise kind(f"the reply cannot be stored: {failure.cause}")
 
@@ -98,7 +99,7 @@ def with_replies(backend: Backend, worker: WorkerContext[Any]) -> Sink:
 def _reply_row(answer: Answer, request_id: str) -> bytes:
     body = answer.body
     if body is None:
-        body = f"the answer was cut short, or has over {LIMITS.body_bytes} bytes\n".encode()
+        body = _UNUSABLE.format(LIMITS.header_bytes, LIMITS.body_bytes).encode()
         answer = Answer(502, "", [("Content-Type", "text/plain")], body)
     reason = answer.reason if re.fullmatch("[ -~]{0,200}", answer.reason) else ""
     repeats: dict[str, tuple[str, list[str]]] = {}

@@ -4,6 +4,7 @@ import re
 from typing import Any
 from urllib.parse import quote
 
+from uniform.actors.shared.secrets import renewed
 from uniform.actors.worker.context import WorkerContext
 from uniform.actors.worker.pipeline import (
     DeliveryError,
@@ -15,8 +16,9 @@ from uniform.actors.worker.pipeline import (
 from uniform.grammar.options.addresses import split_url
 from uniform.grammar.options.worker_classes import ElasticsearchOptions
 from uniform.grammar.values import to_json
+from uniform.protocols.sinks.answers import refusal_for
 from uniform.protocols.sinks.packing import one_line
-from uniform.protocols.sinks.web import JSON, Web, basic_auth, origin_and_auth, refusal_for
+from uniform.protocols.sinks.web import JSON, Web, basic_auth, origin_and_auth
 
 # An id, and the JSON to index under it.
 _Document = tuple[str, bytes]
@@ -29,21 +31,17 @@ _QUOTED_VALUE = re.compile(r"(?: in document with id| Preview of field's value).
 
 class ElasticsearchSink(Sink):
     def __init__(self, worker: WorkerContext[ElasticsearchOptions]) -> None:
-        options = worker.options
-        origin, self._auth = origin_and_auth(url := split_url(options.url(), "Host"))
-        if options.api_key:
-            self._auth = {"Authorization": f"ApiKey {options.api_key}"}
-        elif options.user:
-            self._auth = basic_auth(options.user, options.password)
+        self._options = options = worker.options
+        origin, self._auth_in_url = origin_and_auth(url := split_url(options.url(), "Host"))
         self._index = f"{origin}{url.path.rstrip('/')}/{_segment(options.es_index)}"
         self._type = _segment(options.es_type)
-        # Only servers that predate the end of types take one, and not in the same bulk form.
+        # Only old servers take another type, and their bulk requests have another form.
         self.most_rows = _MOST_IN_BULK if options.es_type == "_doc" else 1
         self._web = Web(worker.clock, options.ca_file, options.concurrency)
 
     async def deliver(self, rows: list[LeasedRow]) -> dict[int, DeliveryError]:
         ids = dict(enumerate(row.column("u_id") for row in rows))
-        # One such id would fail a whole bulk request.
+        # One empty or overlong id would fail a whole bulk request.
         unfit = [at for at, text in ids.items() if not 0 < len(text.encode()) <= _LONGEST_ID_BYTES]
         failures = dict.fromkeys(
             unfit, PermanentError(f"u_id must have 1 to {_LONGEST_ID_BYTES} bytes")
@@ -59,6 +57,14 @@ class ElasticsearchSink(Sink):
     def close(self) -> None:
         self._web.close()
 
+    def _auth(self) -> dict[str, str]:
+        options = self._options
+        if options.api_key:
+            return {"Authorization": f"ApiKey {renewed(options.api_key)}"}
+        if options.user:
+            return basic_auth(options.user, renewed(options.password))
+        return self._auth_in_url
+
     async def _put_each(self, documents: list[_Document]) -> list[DeliveryError | None]:
         outcomes: list[DeliveryError | None] = []
         for name, data in documents:
@@ -71,7 +77,7 @@ class ElasticsearchSink(Sink):
 
     async def _put(self, name: str, data: bytes) -> None:
         url = f"{self._index}/{self._type}/{_segment(name)}"
-        answer = await self._web.call("PUT", url, JSON | self._auth, data)
+        answer = await self._web.call("PUT", url, JSON | self._auth(), data)
         if answer.status not in (200, 201):
             raise answer.refusal(_summary(answer.json().get("error")))
         # A proxy's login page also comes with a 200.
@@ -83,7 +89,7 @@ class ElasticsearchSink(Sink):
             b"%b\n%b\n" % (to_json({"index": {"_id": name}}), one_line(data))
             for name, data in documents
         )
-        answer = await self._web.call("POST", f"{self._index}/_bulk", _NDJSON | self._auth, body)
+        answer = await self._web.call("POST", f"{self._index}/_bulk", _NDJSON | self._auth(), body)
         if answer.status == 413:
             return await self._put_each(documents)
         if answer.status != 200:

@@ -4,9 +4,8 @@ import posixpath
 import re
 from typing import Any
 
-from twisted.internet.abstract import isIPAddress
 from twisted.internet.defer import CancelledError, Deferred
-from twisted.internet.endpoints import HostnameEndpoint, TCP4ClientEndpoint, UNIXClientEndpoint
+from twisted.internet.endpoints import UNIXClientEndpoint
 from twisted.internet.error import ConnectError, ConnectingCancelledError, DNSLookupError
 from twisted.internet.protocol import Factory, Protocol, connectionDone
 from twisted.python import failure as twisted
@@ -20,11 +19,13 @@ from uniform.grammar.options.addresses import split_host
 from uniform.grammar.options.worker_classes import FastcgiPushOptions
 from uniform.protocols.fastcgi import requester
 from uniform.protocols.fastcgi.codec import Ending, NotFastcgi
+from uniform.protocols.sinks.answers import Answer
 from uniform.protocols.sinks.backends import Backend, Request
-from uniform.protocols.sinks.web import Answer
+from uniform.protocols.sinks.endpoints import tcp_endpoint
 
 # With these, php-fpm changes its settings or runs a script other than SCRIPT_FILENAME.
 _is_withheld = re.compile(r"(?:PHP|ORIG|FCGI)_.*|PATH_TRANSLATED|REDIRECT_URL|HTTP_PROXY").fullmatch
+_FATAL_ERROR = re.compile(r"PHP (?:Fatal|Parse) error:.*")
 _DEFAULTS = {
     "GATEWAY_INTERFACE": "CGI/1.1",
     "SERVER_PROTOCOL": "HTTP/1.1",
@@ -56,17 +57,14 @@ class FastcgiBackend(Backend):
             raise PermanentError(f"{brief(name)} is too long for a FastCGI parameter") from None
         conversation = await self._connect()
         conversation.transport.write(data)
-        return _read_answer(await conversation.finished)
+        return _read_answer(await conversation.finished, conversation.logged())
 
     async def _connect(self) -> Any:
         endpoint: Any
         if isinstance(self._address, str):
             endpoint = UNIXClientEndpoint(self._reactor, self._address)
-        elif isIPAddress(self._address[0]):
-            # It has nothing to look up, which would cost a trip to a thread.
-            endpoint = TCP4ClientEndpoint(self._reactor, *self._address)
         else:
-            endpoint = HostnameEndpoint(self._reactor, *self._address)
+            endpoint = tcp_endpoint(self._reactor, *self._address)
         try:
             return await endpoint.connect(self._factory)
         except ConnectingCancelledError:
@@ -91,10 +89,6 @@ class FastcgiBackend(Backend):
             text.encode().decode("latin-1")
             for text in (self._options.document_root, self._options.script_filename)
         )
-        if not (root or script):
-            if not params.get("SCRIPT_FILENAME"):
-                raise PermanentError("the row names no script; set ScriptFilename or DocumentRoot")
-            return {}
         inside = script or posixpath.normpath(f"/{params.get('SCRIPT_NAME', '')}").lstrip("/")
         path = posixpath.join(root, inside)
         return {"SCRIPT_FILENAME": path, "DOCUMENT_ROOT": root or posixpath.dirname(path)}
@@ -119,12 +113,18 @@ class _Conversation(Protocol):
             self._end(TransientError("the backend is overloaded, or is not a responder"))
 
     def connectionLost(self, reason: twisted.Failure = connectionDone) -> None:
-        self._end(TransientError("the backend closed the connection before it had answered"))
+        cause = "the backend closed the connection before it had answered"
+        self._end(TransientError(f"{cause}: {logged}" if (logged := self.logged()) else cause))
+
+    def logged(self) -> str:
+        """PHP's fatal error, or else the first line. A stack trace would show a row's values."""
+        text = self._reader.stderr.decode(errors="replace").strip()
+        return fatal[0] if (fatal := _FATAL_ERROR.search(text)) else text.partition("\n")[0]
 
     def _end(self, outcome: bytes | DeliveryError) -> None:
         if self.finished.called:
             return
-        # With a body that the backend never read, a polite close would wait for ever.
+        # An orderly close would wait for ever to send a body that the backend never read.
         self.transport.abortConnection()
         if isinstance(outcome, DeliveryError):
             self.finished.errback(outcome)
@@ -132,11 +132,13 @@ class _Conversation(Protocol):
             self.finished.callback(outcome)
 
 
-def _read_answer(output: bytes) -> Answer:
-    gap = re.search(rb"(?:\A|\n)\r?\n", output[: LIMITS.header_bytes])
-    if gap is None:
-        raise PermanentError("the backend's answer has no headers, or too many")
-    lines = output[: gap.start()].decode("latin-1").split("\n")
+def _read_answer(output: bytes, logged: str) -> Answer:
+    gap = re.search(rb"(?:\A|\n)\r?\n", output)
+    head_bytes, body = (gap.start(), output[gap.end() :]) if gap else (len(output), b"")
+    if gap is None and head_bytes <= LIMITS.header_bytes:
+        raise PermanentError(f"the backend's answer has no headers{': ' * bool(logged)}{logged}")
+    # Headers past the limit are not read, but the script has run, and must not be run again.
+    lines = output[: min(head_bytes, LIMITS.header_bytes)].decode("latin-1").split("\n")
     pairs = (line.partition(":") for line in lines)
     headers = [(name, value.strip(" \t\r")) for name, colon, value in pairs if colon]
     named = {name.lower(): value for name, value in headers}
@@ -144,5 +146,5 @@ def _read_answer(output: bytes) -> Answer:
         status, reason = read_status(named.get("status", 302 if "location" in named else 200))
     except UniformError:
         raise PermanentError("the backend's answer has a Status that cannot be read") from None
-    body = output[gap.end() :]
-    return Answer(status, reason, headers, body if len(body) <= LIMITS.body_bytes else None)
+    is_usable = head_bytes <= LIMITS.header_bytes and len(body) <= LIMITS.body_bytes
+    return Answer(status, reason, headers, body if is_usable else None, logged)

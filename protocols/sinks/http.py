@@ -4,14 +4,16 @@ import re
 from functools import partial
 from urllib.parse import quote, unquote
 
+from uniform.actors.shared.secrets import renewed
 from uniform.actors.worker.context import WorkerContext
 from uniform.actors.worker.pipeline import LeasedRow, PermanentError
 from uniform.grammar.formats.templates import Template
 from uniform.grammar.options.addresses import split_url
 from uniform.grammar.options.worker_classes import HttpPushOptions
 from uniform.grammar.options.workers import bad_option
+from uniform.protocols.sinks.answers import Answer
 from uniform.protocols.sinks.backends import Backend, Request
-from uniform.protocols.sinks.web import JSON, Answer, Web, origin_and_auth
+from uniform.protocols.sinks.web import JSON, Web, origin_and_auth
 from uniform.protocols.web.responses import FRAMING, is_token
 
 _NOT_REPLAYED = {*FRAMING, "content-length", "expect", "host", "proxy", "proxy-authorization"}
@@ -21,14 +23,9 @@ _PRINTABLE = "".join(map(chr, range(0x21, 0x7F))).replace("#", "")
 class HttpBackend(Backend):
     def __init__(self, worker: WorkerContext[HttpPushOptions]) -> None:
         options = worker.options
-        self._origin, auth = origin_and_auth(url := split_url(options.url, "Url"))
+        self._origin, self._auth = origin_and_auth(url := split_url(options.url, "Url"))
         self._path, self._query = Template(url.path, "Url"), Template(url.query, "Url")
-        for name, value in options.headers.items():
-            if not (is_token(name) and value.isascii() and value.isprintable()):
-                raise bad_option("Headers", "must have header names, each with one line of ASCII")
-            if name.lower() in (*FRAMING, "content-length"):
-                raise bad_option("Headers", f"cannot set {name}")
-        self._headers = auth | options.headers
+        self._given_headers = _checked(options.headers)
         self._web = Web(worker.clock, options.ca_file, options.concurrency)
 
     async def ask(self, row: LeasedRow) -> Answer:
@@ -38,7 +35,7 @@ class HttpBackend(Backend):
             raise PermanentError("a field would make . or .. a part of the URL's path")
         if "REQUEST_METHOD" not in fields:
             url = f"{self._origin}{path or '/'}{'?' * bool(query)}{query}"
-            return await self._web.call("POST", url, JSON | self._headers, row.data.lstrip())
+            return await self._web.call("POST", url, JSON | self._headers(), row.data.lstrip())
         request = Request.of(fields)
         method = request.variables.get("REQUEST_METHOD", "")
         if not is_token(method) or method.upper() == "CONNECT":
@@ -49,8 +46,12 @@ class HttpBackend(Backend):
     def close(self) -> None:
         self._web.close()
 
+    def _headers(self) -> dict[str, str]:
+        given = {name: renewed(value) for name, value in self._given_headers.items()}
+        return self._auth | _checked(given)
+
     def _replayed(self, request: Request, row: LeasedRow) -> list[tuple[str, str]]:
-        """As a reverse proxy would send them."""
+        """The request's headers, as a reverse proxy would send them."""
         named = {name.lower(): value for name, value in request.headers}
         ours = {"u-id": quote(row.column("u_id"), safe="")}
         if "host" in named:
@@ -58,7 +59,7 @@ class HttpBackend(Backend):
         if client := quote(request.variables.get("REMOTE_ADDR", ""), safe=":"):
             earlier = named.get("x-forwarded-for")
             ours["x-forwarded-for"] = f"{earlier}, {client}" if earlier else client
-        ours |= {name.lower(): value for name, value in self._headers.items()}
+        ours |= {name.lower(): value for name, value in self._headers().items()}
         left_out = {
             *_NOT_REPLAYED,
             *ours,
@@ -68,6 +69,15 @@ class HttpBackend(Backend):
             *(pair for pair in request.headers if pair[0].lower() not in left_out),
             *ours.items(),
         ]
+
+
+def _checked(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not (is_token(name) and value.isascii() and value.isprintable()):
+            raise bad_option("Headers", "must have header names, each with one line of ASCII")
+        if name.lower() in (*FRAMING, "content-length"):
+            raise bad_option("Headers", f"cannot set {name}")
+    return headers
 
 
 def _target(prefix: str, our_query: str, request: Request) -> str:

@@ -11,13 +11,14 @@ from email.policy import compat32
 from email.utils import formataddr, formatdate, getaddresses
 from functools import partial
 from hashlib import sha256
+from ipaddress import ip_address
 
 from msgspec.json import format as format_json
 
 from uniform.actors.runtime.threads import Threads
+from uniform.actors.shared.secrets import renewed
 from uniform.actors.worker.context import WorkerContext
 from uniform.actors.worker.pipeline import (
-    DeliveryError,
     LeasedRow,
     PermanentError,
     Sink,
@@ -32,6 +33,7 @@ from uniform.protocols.net import sockets
 from uniform.protocols.sinks.trust import blocking_context
 
 _is_address = re.compile(r"[A-Za-z0-9.#$&'*+/=?^_`{|}~-]{1,64}@[A-Za-z0-9.-]{1,253}").fullmatch
+_is_full_name = re.compile(r"[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+").fullmatch
 _IMPLICIT_TLS_PORT = 465
 _LONGEST_SUBJECT = 900
 _CRLF = compat32.clone(linesep="\r\n")
@@ -63,8 +65,7 @@ class MailSink(Sink):
         self._options = options = worker.options
         self._worker = worker.name
         self._host, self._port = split_host(options.smtp_host, options.smtp_port, "SmtpHost")
-        by_port = "implicit" if self._port == _IMPLICIT_TLS_PORT else "auto"
-        self._tls = by_port if options.smtp_tls == "auto" else options.smtp_tls
+        self._tls = self._automatic_tls() if options.smtp_tls == "auto" else options.smtp_tls
         self._context = blocking_context(options.ca_file)
         self._from = Recipients(options.sender, "From")
         self._to, self._cc = Recipients(options.to, "To"), Recipients(options.cc, "Cc")
@@ -81,7 +82,7 @@ class MailSink(Sink):
         except smtplib.SMTPResponseException as refusal:
             text = refusal.smtp_error
             words = text.decode(errors="replace") if isinstance(text, bytes) else text
-            kind = DeliveryError if 500 <= refusal.smtp_code < 600 else TransientError
+            kind = PermanentError if 500 <= refusal.smtp_code < 600 else TransientError
             raise kind(f"the mail server answered {refusal.smtp_code} {words}") from None
         except OSError as failure:
             raise TransientError(f"the connection to the mail server failed: {failure}") from None
@@ -89,11 +90,19 @@ class MailSink(Sink):
     def close(self) -> None:
         self._threads.close()
 
+    def _automatic_tls(self) -> str:
+        if self._port == _IMPLICIT_TLS_PORT:
+            return "implicit"
+        # Anyone on the network between could hide the server's offer of STARTTLS.
+        wants_tls = self._options.smtp_pass or self._options.ca_file or not _is_loopback(self._host)
+        return "starttls" if wants_tls else "if offered"
+
     def _post(self, row: LeasedRow, opened: list[socket.socket]) -> None:
         sender, recipients, message = self._compose(row)
         with closing(self._connect()) as smtp:
             assert smtp.sock
             opened.append(smtp.sock)
+            smtp.local_hostname = _own_name(smtp.sock)
             self._secure(smtp)
             opened.append(smtp.sock)
             _expect(smtp.mail(sender), 250)
@@ -106,8 +115,9 @@ class MailSink(Sink):
 
     def _connect(self) -> smtplib.SMTP:
         # The worker's own timeout comes first; this one ends a call that cannot be aborted.
-        where = self._host, self._port, socket.gethostname()
         seconds = self._options.timeout_ms / 1000 + 1
+        # Given no name for this host, smtplib would ask DNS for one.
+        where = self._host, self._port, socket.gethostname()
         if self._tls == "implicit":
             return smtplib.SMTP_SSL(*where, timeout=seconds, context=self._context)
         return smtplib.SMTP(*where, timeout=seconds)
@@ -115,19 +125,20 @@ class MailSink(Sink):
     def _secure(self, smtp: smtplib.SMTP) -> None:
         options = self._options
         smtp.ehlo_or_helo_if_needed()
-        if self._tls in ("auto", "starttls"):
+        if self._tls in ("if offered", "starttls"):
             if smtp.has_extn("starttls"):
                 smtp.starttls(context=self._context)
                 smtp.ehlo()
-            elif options.smtp_pass or self._tls == "starttls":
-                raise PermanentError(
-                    "the mail server offers no STARTTLS, so nothing was sent to it"
-                )
-        if not (proof := f"\0{options.smtp_user}\0{options.smtp_pass}").isascii():
+            elif self._tls == "starttls":
+                cause = "the mail server offers no STARTTLS, so nothing was sent to it"
+                advice = "" if options.smtp_pass else '; "SmtpTls": "none" sends in the clear'
+                raise PermanentError(cause + advice)
+        password = renewed(options.smtp_pass)
+        if not (proof := f"\0{options.smtp_user}\0{password}").isascii():
             # smtplib's own login knows only ASCII.
             _expect(smtp.docmd("AUTH", f"PLAIN {b64encode(proof.encode()).decode()}"), 235)
-        elif options.smtp_pass:
-            smtp.login(options.smtp_user, options.smtp_pass)
+        elif password:
+            smtp.login(options.smtp_user, password)
 
     def _compose(self, row: LeasedRow) -> tuple[str, list[str], bytes]:
         fields = row.fields()
@@ -144,6 +155,21 @@ class MailSink(Sink):
         message["Message-ID"] = f"<{digest}@{sender[1].partition('@')[2]}>"
         recipients = list(dict.fromkeys(address for _, address in (*to, *cc)))
         return sender[1], recipients, message.as_bytes(policy=_CRLF)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _own_name(connection: socket.socket) -> str:
+    """For EHLO, which takes a fully qualified name or an address literal (RFC 5321, 4.1.4)."""
+    if _is_full_name(name := socket.gethostname()):
+        return name
+    address = connection.getsockname()[0].partition("%")[0]
+    return f"[IPv6:{address}]" if connection.family == socket.AF_INET6 else f"[{address}]"
 
 
 def _flat(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The legs of each class of worker. Building them starts nothing and connects to nothing."""
+"""The pipelines of each class of worker. Building them starts nothing and connects to nothing."""
 
 from collections.abc import Callable
 from typing import Any

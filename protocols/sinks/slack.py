@@ -3,6 +3,7 @@
 from html import escape
 from urllib.parse import urlencode
 
+from uniform.actors.shared.secrets import renewed
 from uniform.actors.worker.context import WorkerContext
 from uniform.actors.worker.pipeline import (
     LeasedRow,
@@ -21,9 +22,11 @@ from uniform.protocols.sinks.web import JSON, Web
 # Slack would post the start of a longer text and drop the rest.
 _LONGEST_TEXT = 40_000
 _FORM = {"Content-Type": "application/x-www-form-urlencoded"}
-_PASSING = (
+_TRANSIENT = (
     *("ratelimited", "rate_limited", "internal_error", "fatal_error"),
-    *("service_unavailable", "request_timeout"),
+    *("service_unavailable", "request_timeout", "token_expired"),
+    # The workspace is being moved into an organisation.
+    *("team_added_to_org", "org_login_required"),
 )
 
 
@@ -36,7 +39,7 @@ class SlackSink(Sink):
     async def send(self, row: LeasedRow) -> None:
         if self._options.text_only:
             text = self._text_for(row, _escaped(one_line(row.data).decode()))
-            # Or Slack would fetch any address that a row names.
+            # Unfurling would have Slack fetch any address that a row names.
             quiet = {"unfurl_links": False, "unfurl_media": False}
             message = {"channel": self._options.channel, "text": text, **quiet}
             await self._call("chat.postMessage", JSON, to_json(message))
@@ -59,11 +62,13 @@ class SlackSink(Sink):
         wanted = urlencode({"filename": "row.json", "length": len(data)})
         place = await self._call("files.getUploadURLExternal", _FORM, wanted.encode())
         try:
-            url = split_url(str(place.get("upload_url")), "upload_url").geturl()
+            url = split_url(str(place.get("upload_url")), "upload_url")
         except UniformError:
             raise TransientError("Slack named no place to upload to") from None
+        if url.scheme == "http" and self._options.api_url.startswith("https:"):
+            raise TransientError("Slack named a place to upload to that has no TLS")
         answer = await self._web.call(
-            "POST", url, {"Content-Type": "application/octet-stream"}, data
+            "POST", url.geturl(), {"Content-Type": "application/octet-stream"}, data
         )
         if answer.status != 200:
             raise answer.refusal()
@@ -73,15 +78,15 @@ class SlackSink(Sink):
 
     async def _call(self, method: str, content_type: dict[str, str], body: bytes) -> Fields:
         url = f"{self._options.api_url.rstrip('/')}/{method}"
-        headers = {"Authorization": f"Bearer {self._options.token}", **content_type}
+        headers = {"Authorization": f"Bearer {renewed(self._options.token)}", **content_type}
         answer = await self._web.call("POST", url, headers, body)
         if answer.status != 200:
             raise answer.refusal()
         if (result := answer.json()).get("ok") is not True:
             error = result.get("error", "nothing readable")
-            raise (TransientError if error in _PASSING or not result else PermanentError)(
-                f"Slack answered {error}"
-            )
+            if error in _TRANSIENT or not result:
+                raise TransientError(f"Slack answered {error}", answer.retry_after())
+            raise PermanentError(f"Slack answered {error}")
         return result
 
 

@@ -1,69 +1,32 @@
-"""The HTTP client that sinks share, and what a status means for a delivery."""
+"""The HTTP client that sinks share."""
 
 from base64 import b64encode
-from collections.abc import Mapping
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
-from time import time
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import SplitResult, unquote
 
-from msgspec import Struct
-from treq.client import HTTPClient
 from twisted.internet.defer import CancelledError, Deferred, succeed
+from twisted.internet.endpoints import wrapClientTLS
 from twisted.internet.error import ConnectError, ConnectingCancelledError, DNSLookupError
-from twisted.internet.protocol import Protocol, connectionDone
+from twisted.internet.interfaces import IStreamClientEndpoint
+from twisted.internet.protocol import Factory, Protocol, connectionDone
 from twisted.python import failure as twisted
 from twisted.web import client
+from twisted.web._newclient import HTTP11ClientProtocol
 from twisted.web.http import PotentialDataLoss
 from twisted.web.http_headers import Headers as TwistedHeaders
-from twisted.web.iweb import IBodyProducer
+from twisted.web.iweb import IAgentEndpointFactory, IBodyProducer
 from zope.interface import implementer
 
-from uniform.actors.worker.pipeline import DeliveryError, PermanentError, TransientError
-from uniform.grammar.formats.statuses import REASONS
+from uniform.actors.worker.pipeline import TransientError
 from uniform.grammar.limits import LIMITS
-from uniform.grammar.values import UNREADABLE_JSON, Fields, from_json
-from uniform.protocols.sinks.trust import https_policy
+from uniform.grammar.options.addresses import split_host
+from uniform.protocols.sinks.answers import Answer
+from uniform.protocols.sinks.endpoints import tcp_endpoint
+from uniform.protocols.sinks.trust import Authorities, TlsClient
 from uniform.protocols.web.requests import Headers
 
 JSON = {"Content-Type": "application/json; charset=utf-8"}
-
-
-class Answer(Struct):
-    status: int
-    reason: str
-    headers: Headers
-    # None if it was cut short, or too large to keep.
-    body: bytes | None
-
-    def json(self) -> Fields:
-        """Empty unless the body is a JSON object."""
-        with suppress(*UNREADABLE_JSON):
-            if isinstance(fields := from_json(self.body or b""), dict):
-                return fields
-        return {}
-
-    def refusal(self, detail: object = "") -> DeliveryError:
-        return refusal_for(self.status, detail, self._retry_after())
-
-    def _retry_after(self) -> float:
-        text = next((v.strip() for name, v in self.headers if name.lower() == "retry-after"), "")
-        try:
-            return (
-                float(text)
-                if text.isdecimal()
-                else parsedate_to_datetime(text).timestamp() - time()
-            )
-        except (ValueError, OverflowError):
-            return 0
-
-
-def refusal_for(status: int, detail: object = "", retry_after: float = 0) -> DeliveryError:
-    cause = f"the destination answered {status} {REASONS.get(status, '')}".rstrip()
-    cause += f": {detail}" if detail else ""
-    is_transient = status >= 500 or status in (408, 429)
-    return TransientError(cause, retry_after) if is_transient else PermanentError(cause)
 
 
 def basic_auth(user: str, password: str) -> dict[str, str]:
@@ -83,33 +46,101 @@ class Web:
 
     def __init__(self, reactor: Any, ca_file: str, connections: int) -> None:
         self._pool = client.HTTPConnectionPool(reactor)
+        self._pool._factory = _ConnectionFactory  # type: ignore[assignment]
         self._pool.maxPersistentPerHost = connections
-        self._pool._factory.noisy = False
-        self._agent = client.Agent(reactor, https_policy(ca_file), pool=self._pool)
+        endpoints = _Endpoints(reactor, Authorities(ca_file))
+        self._agent = client.Agent.usingEndpointFactory(reactor, endpoints, self._pool)
 
-    async def call(self, method: str, url: str, headers: Mapping[str, str], body: bytes) -> Answer:
-        asking = HTTPClient(self._agent).request(
-            method,
-            url,
-            headers=TwistedHeaders(
-                {k: [v] for k, v in {"User-Agent": "Uniform", **headers}.items()}
-            ),
-            data=_Body(body),
-            allow_redirects=False,
-            unbuffered=True,
-        )
-        return await _answer(asking)
+    async def call(self, method: str, url: str, headers: dict[str, str], body: bytes) -> Answer:
+        """A request of our own, whose headers are text."""
+        named = {name.lower(): value.encode() for name, value in headers.items()}
+        return await self._send(method, url, ({"user-agent": b"Uniform"} | named).items(), body)
 
     async def replay(self, method: str, url: str, headers: Headers, body: bytes) -> Answer:
-        """Beneath treq, which would spell the URL its own way and negotiate its own encoding."""
-        sent = TwistedHeaders()
-        for name, value in headers:
-            sent.addRawHeader(name, value.encode("latin-1"))
-        producer = _Body(body) if body else None
-        return await _answer(self._agent.request(method.encode(), url.encode(), sent, producer))
+        """A captured request, whose headers are bytes read as Latin-1."""
+        raw = ((name, value.encode("latin-1")) for name, value in headers)
+        return await self._send(method, url, raw, body)
 
     def close(self) -> None:
         self._pool.closeCachedConnections()
+
+    async def _send(
+        self, method: str, url: str, headers: Iterable[tuple[str, bytes]], body: bytes
+    ) -> Answer:
+        sent = TwistedHeaders()
+        for name, value in headers:
+            sent.addRawHeader(name, value)
+        producer = _Body(body) if body else None
+        return await _answer(self._agent.request(method.encode(), url.encode(), sent, producer))
+
+
+@implementer(IAgentEndpointFactory)
+class _Endpoints:
+    def __init__(self, reactor: Any, authorities: Authorities) -> None:
+        self._reactor, self._authorities = reactor, authorities
+
+    def endpointForURI(self, uri: Any) -> IStreamClientEndpoint:
+        is_secure = uri.scheme == b"https"
+        host, port = split_host(uri.netloc.decode(), 443 if is_secure else 80, "Url")
+        endpoint = tcp_endpoint(self._reactor, host, port)
+        if is_secure:
+            endpoint = wrapClientTLS(TlsClient(self._authorities, host), endpoint)
+        return endpoint
+
+
+class _BrokenHeaders(Exception):
+    """A status came, and then headers that were malformed, too large or cut short."""
+
+    def __init__(self, status: int) -> None:
+        self.status = status
+
+
+class _Connection(HTTP11ClientProtocol):
+    """Twisted's own gives up on a header of 16 KB, and then does not say what the status was."""
+
+    transport: Any
+    _parser: Any
+
+    def __init__(self, on_idle: Any) -> None:
+        HTTP11ClientProtocol.__init__(self, on_idle)
+        self._head_bytes = 0
+
+    def request(self, request: Any) -> Deferred[Any]:
+        def keep_status(failure: twisted.Failure) -> twisted.Failure:
+            response = getattr(parser, "response", None)
+            if response and response.code >= 200 and not _was_cancelled(failure.value):
+                raise _BrokenHeaders(response.code)
+            return failure
+
+        asking = super().request(request)
+        if parser := self._parser:
+            parser.MAX_LENGTH, self._head_bytes = LIMITS.header_bytes, 0
+        return asking.addErrback(keep_status)
+
+    def dataReceived(self, data: bytes) -> None:
+        parser = self._parser
+        HTTP11ClientProtocol.dataReceived(self, data)
+        # Twisted limits each header line, but not how many there are.
+        if parser and parser is self._parser and parser.line_mode:
+            self._head_bytes += len(data)
+            if self._head_bytes > LIMITS.header_bytes:
+                self.transport.abortConnection()
+
+
+class _ConnectionFactory(Factory):
+    noisy = False
+
+    def __init__(self, on_idle: Any, description: str) -> None:
+        self._on_idle = on_idle
+
+    def buildProtocol(self, addr: object) -> _Connection:
+        return _Connection(self._on_idle)
+
+
+def _was_cancelled(error: BaseException | None) -> bool:
+    reasons = getattr(error, "reasons", ())
+    is_cancel = isinstance(error, (CancelledError, ConnectingCancelledError))
+    return is_cancel or any(reason.check(CancelledError) for reason in reasons)
 
 
 async def _answer(asking: Deferred[Any]) -> Answer:
@@ -117,25 +148,26 @@ async def _answer(asking: Deferred[Any]) -> Answer:
         response = await asking
         response.deliverBody(reader := _Reader())
         body = await reader.finished
-    except (CancelledError, ConnectingCancelledError):
-        raise CancelledError from None
-    except (ConnectError, DNSLookupError) as failure:
-        raise TransientError(f"cannot connect: {failure}") from None
-    except (client.ResponseFailed, client.RequestTransmissionFailed) as failure:
-        if any(reason.check(CancelledError) for reason in failure.reasons):
-            raise CancelledError from None
-        raise TransientError(
-            f"the connection failed: {failure.reasons[0].getErrorMessage()}"
-        ) from None
+    except _BrokenHeaders as broken:
+        # The status says what became of the row. To send it again could deliver it twice.
+        return Answer(broken.status, "", [], None)
     except Exception as failure:
-        # Twisted has a dozen more ways to say that a connection went wrong.
-        raise TransientError(f"the connection failed: {type(failure).__name__}") from None
+        raise CancelledError() if _was_cancelled(failure) else _no_answer(failure) from None
     headers = [
         (name.decode("latin-1"), value.decode("latin-1"))
         for name, values in response.headers.getAllRawHeaders()
         for value in values
     ]
     return Answer(response.code, response.phrase.decode("latin-1"), headers, body)
+
+
+def _no_answer(failure: Exception) -> TransientError:
+    if isinstance(failure, (ConnectError, DNSLookupError)):
+        return TransientError(f"cannot connect: {failure}")
+    if isinstance(failure, (client.ResponseFailed, client.RequestTransmissionFailed)):
+        return TransientError(f"the connection failed: {failure.reasons[0].getErrorMessage()}")
+    # Twisted has a dozen more ways to say that a connection went wrong.
+    return TransientError(f"the connection failed: {type(failure).__name__}")
 
 
 @implementer(IBodyProducer)
@@ -156,7 +188,7 @@ class _Body:
 
 
 class _Reader(Protocol):
-    """Unlike treq's, it stops at a limit and hangs up when it is cancelled."""
+    """Collects a body. It hangs up at the size limit, and when it is cancelled."""
 
     transport: Any
 
