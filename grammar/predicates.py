@@ -6,6 +6,8 @@ from math import floor
 from random import randint
 from typing import TypeAlias, assert_never
 
+from msgspec.structs import astuple
+
 from uniform.grammar import expressions as ex
 from uniform.grammar.formats.like import like_matcher
 from uniform.grammar.formats.times import parse_timestamp
@@ -20,6 +22,8 @@ from uniform.grammar.values import (
     to_number,
     to_text,
 )
+
+STAMP_COLUMNS = ("u_id", "u_created_at", "u_body")
 
 Predicate: TypeAlias = Callable[[Fields], bool | None]
 Reader: TypeAlias = Callable[[Fields], Value]
@@ -49,6 +53,7 @@ _COMPARISONS: dict[str, Comparison] = {
 
 
 def compile_condition(condition: ex.Condition, now: int) -> Predicate:
+    """`now` is wall time, as a row's age is counted from its `u_created_at`."""
     match condition:
         case ex.Compare(symbol, left, right):
             compare, first, second = _COMPARISONS[symbol], _reader(left, now), _reader(right, now)
@@ -153,6 +158,17 @@ def _reader(operand: ex.Operand, now: int) -> Reader:
         case ex.AgeMs():
             return lambda row: now - created_at(row)
     raise TypeError(f"{operand} cannot be part of a condition")
+
+
+def reads_stamp(condition: ex.Condition | None) -> bool:
+    """Whether it looks at any of the columns that Uniform adds to what was pushed."""
+    for test in ex.leaves(condition):
+        for side in astuple(test):
+            if isinstance(side, (ex.CreatedAt, ex.AgeMs)):
+                return True
+            if isinstance(side, ex.Column) and side.name in STAMP_COLUMNS:
+                return True
+    return False
 
 
 def ages_that_matter(condition: ex.Condition | None) -> set[int]:

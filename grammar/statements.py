@@ -6,7 +6,7 @@ from typing import TypeAlias
 from msgspec import Struct
 
 from uniform.grammar.expressions import Column, Condition, Operand
-from uniform.grammar.formats.receipts import RECEIPT_PREFIX
+from uniform.grammar.formats.receipts import LeaseKind
 from uniform.grammar.options.base import SecretReader
 from uniform.grammar.options.procs import ProcOptions
 from uniform.grammar.options.servers import ServerOptions
@@ -50,7 +50,9 @@ class Select(Query, frozen=True):
     lease_ms: int = 0
     # None leaves it to a LONG_POLL proc.
     wait_ms: int | None = None
-    receipt_prefix: bytes = RECEIPT_PREFIX
+    lease_kind: LeaseKind = LeaseKind.CLIENT
+    # As Redis's list commands do, give a value that is no JSON object as it was pushed.
+    as_pushed: bool = False
 
 
 class Count(Query, frozen=True):
@@ -84,7 +86,7 @@ class Extend(TableStatement, frozen=True):
 
 
 class Range(TableStatement, frozen=True):
-    """A peek at positions `first` to `last`; negative ones count from the end."""
+    """LRANGE: a peek at positions `first` to `last`. Negative ones count from the end."""
 
     first: int
     last: int

@@ -4,20 +4,17 @@ import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
-from itertools import filterfalse
 
 from uniform.actors.journal.changes import Change
-from uniform.actors.journal.journal import Journal
-from uniform.actors.messages import requests as msg
-from uniform.actors.messages.results import TableSnapshot
-from uniform.actors.rows.entries import is_transient
+from uniform.actors.journal.folder_log import FolderLog
+from uniform.actors.messages.requests import TakeSnapshot
 from uniform.actors.runtime.notes import Level
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.runtime.threads import Threads
-from uniform.actors.runtime.time_slice import draining
-from uniform.actors.session.mailbox import Mailbox
+from uniform.actors.session.state import SessionState
 from uniform.actors.shared.context import Context
 from uniform.grammar.errors import UniformError
+from uniform.grammar.formats.buffers import buffer_of
 from uniform.grammar.limits import MIB
 
 _SLACK_BYTES = MIB
@@ -25,14 +22,17 @@ _SECONDS_AFTER_FAILURE = 5
 
 
 class Compactor:
-    def __init__(self, context: Context, journal: Journal) -> None:
-        self._context, self._journal, self._folder = context, journal, journal.folder
+    def __init__(self, context: Context, log: FolderLog) -> None:
+        self._context, self._log, self._folder = context, log, log.folder
         self._is_open = True
-        self._mailbox = Mailbox(context, "compactor", lambda: self._is_open)
-        self._thread = Threads(context.clock)
-        self._journal.measure()
-        journal.after_tick = self._mailbox.task.wake
+        self._session = SessionState(context, "compactor", lambda: self._is_open)
+        self._mailbox = self._session.mailbox
+        self._thread = Threads(context.timers)
+        log.watch_ticks(self.wake)
         self._mailbox.task.start(self._run())
+
+    def wake(self) -> None:
+        self._mailbox.task.wake()
 
     def close(self) -> None:
         """A snapshot that is cut short is harmless, and is tidied away at the next start."""
@@ -52,60 +52,59 @@ class Compactor:
 
     def _is_due(self) -> bool:
         """Whether over half of the folder is dead, and there is room for the rest."""
-        live, journal = self._context.quota.live_bytes(), self._journal
+        live, log = self._context.sizes.snapshot_bytes(), self._log
         live += sum(queue.weight for queue in self._context.directory.queues.values())
-        is_short = journal.writer.reserved < _SLACK_BYTES
-        slack = _SLACK_BYTES // 16 if is_short else _SLACK_BYTES
-        if not (journal.needs_snapshot or journal.disk_bytes > 2 * live + slack):
+        slack = _SLACK_BYTES // 16 if log.reserve.size < _SLACK_BYTES else _SLACK_BYTES
+        is_mostly_dead = log.disk_bytes > 2 * live + slack
+        if not (log.needs_snapshot or is_mostly_dead or self._folder.has_old_files):
             return False
         lacking = live + slack // 2 - shutil.disk_usage(self._folder.path).free
-        if 0 < lacking <= journal.writer.reserved:
-            journal.reserve(lacking)
+        if 0 < lacking <= log.reserve.size and (log.needs_snapshot or is_mostly_dead):
+            log.lend_reserve(lacking)
             return True
         return lacking <= 0
 
     async def _compact(self) -> None:
-        count = self._journal.compactions
+        is_adopted = False
         try:
             await self._replace_files()
+            is_adopted = True
         finally:
             if self._is_open:
-                self._journal.end_snapshot(is_adopted=self._journal.compactions > count)
-        self._journal.measure()
+                self._log.end_snapshot(is_adopted)
         await self._mailbox.sleep(1)
 
     async def _replace_files(self) -> None:
-        journal, until = self._journal, self._mailbox.task.until
-        journal.begin_snapshot()
-        self._journal.measure()
-        number, tables = journal.writer.number, await self._snapshots()
-        await until(self._thread.call(partial(self._folder.write_snapshot, number, tables)))
+        log, journal, until = self._log, self._context.journal, self._mailbox.task.until
+        number, last = log.begin_snapshot(), journal.empty_record()
+        tables = await self._snapshots()
+        await until(self._thread.call(partial(self._folder.write_snapshot, number, last, tables)))
         try:
-            journal.commit()
-            if not (journal.backs_snapshot and self._is_open):
+            journal.seal()
+            while journal.is_overdue:
+                await self._mailbox.sleep(0.001)
+            if not (log.backs_snapshot and self._is_open):
                 raise OSError(0, "it has changes that are not written")
-            await until(journal.sync_for_snapshot())
+            await until(log.sync_for_snapshot())
         except OSError:
             self._folder.discard_snapshot(number)
             raise
         await until(self._thread.call(partial(self._folder.adopt_snapshot, number)))
-        self._journal.compactions += 1
 
-    async def _snapshots(self) -> list[tuple[int, Iterable[Change]]]:
+    async def _snapshots(self) -> list[tuple[int, Iterable[list[Change]]]]:
         """A table that is made or dropped meanwhile is in the new journal."""
-        tables: list[tuple[int, Iterable[Change]]] = []
+        tables: list[tuple[int, Iterable[list[Change]]]] = []
         directory = self._context.directory
         for queue, route in [(q, directory.routes[name]) for name, q in directory.queues.items()]:
-            tables.append((queue.number, [queue.definition]))
-            names = {queue.number: queue.name, -queue.number: f"@{queue.name}"}
-            for number in [queue.number] + [-queue.number] * bool(queue.options.buffer_size):
-                [found] = await self._mailbox.apply(
-                    route.table, msg.Batch([msg.TakeSnapshot(names[number])])
-                )
-                if isinstance(found, TableSnapshot):
-                    lasting = filterfalse(is_transient, draining(found.entries))
-                    tables.append((number, lasting))
-                    tables.append((number, draining(found.rest)))
-                elif directory.queues.get(queue.name) is queue:
-                    raise OSError(0, f"table {queue.name} did not give its rows")
+            tables.append((queue.number, [[queue.definition]]))
+            names = {queue.number: queue.name}
+            if queue.options.buffer_size:
+                names[-queue.number] = buffer_of(queue.name)
+            for number, name in names.items():
+                try:
+                    snapshot = await self._session.ask(route.table, TakeSnapshot(name))
+                    tables.append((number, snapshot.as_changes()))
+                except UniformError:
+                    if directory.queues.get(queue.name) is queue:
+                        raise OSError(0, f"table {queue.name} did not give its rows") from None
         return tables

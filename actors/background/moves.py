@@ -1,6 +1,6 @@
 """A message move task: REDRIVE, in the background and at a set rate."""
 
-from uniform.actors.session.redrive import move_rows
+from uniform.actors.session.moves import redrive_rows
 from uniform.actors.session.session import Session
 from uniform.actors.shared.context import Context
 from uniform.actors.shared.logger import unquoted
@@ -18,8 +18,8 @@ class MoveTask:
         self, context: Context, source: str, to: str | None, rate: int | None, total: int
     ) -> None:
         self.source, self.to, self.rate, self.total = source, to, rate, total
-        self.id = next(context.uuids).decode()
-        self.started_at = context.now()
+        self.id = next(context.uuid_texts)
+        self.started_at = context.clock.wall_seconds()
         self.status, self.failure, self.moved = "RUNNING", "", 0
         self._session = Session(context, f"move task on {source}", lambda: self.status == "RUNNING")
 
@@ -53,7 +53,7 @@ class MoveTask:
         step = max(self.rate // _STEPS_PER_SECOND, 1) if self.rate else _MOST_IN_A_STEP
         while self.moved < self.total:
             redrive = st.Redrive(self.source, limit=min(step, self.total - self.moved), to=self.to)
-            refusals = await move_rows(self._session, redrive)
+            refusals = await redrive_rows(self._session, redrive)
             self.moved += refusals.count(None)
             if refusal := next(filter(None, refusals), None):
                 raise refusal

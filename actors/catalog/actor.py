@@ -4,10 +4,11 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from functools import partial
 from traceback import format_exc
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct
 from thespian.actors import Actor, ActorAddress, ActorExitRequest, ChildActorExited
+from twisted.internet.defer import Deferred
 
 from uniform.actors.catalog.host import Client, Host, Listener
 from uniform.actors.catalog.playbook import playbook_of
@@ -16,6 +17,9 @@ from uniform.actors.catalog.tables import Tables
 from uniform.actors.catalog.workers import WorkerRegistry
 from uniform.actors.journal.replay import Replay
 from uniform.actors.messages import requests as msg
+from uniform.actors.messages.correlator import Correlator
+from uniform.actors.messages.envelopes import CatalogRequest, GetStats, Reply
+from uniform.actors.messages.notices import Stop
 from uniform.actors.messages.results import PLAYBOOK_COLUMNS, Done, Result, Rows, report
 from uniform.actors.runtime.notes import Level
 from uniform.actors.runtime.task import WAKEUP, Task
@@ -26,7 +30,7 @@ from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief, internal_error, no_such
 from uniform.grammar.options.procs import ProcSpec
 from uniform.grammar.options.servers import FastcgiOptions, ServerOptions
-from uniform.grammar.values import Fields, from_json
+from uniform.grammar.values import Fields
 
 Thing = TypeVar("Thing")
 
@@ -39,7 +43,7 @@ class OpenCatalog(Struct, frozen=True):
 
     context: Context
     host: Host
-    images: Replay
+    replay: Replay
 
 
 class _Server(Struct):
@@ -54,24 +58,24 @@ class Catalog(Actor):
     def __init__(self) -> None:
         super().__init__()
         self._servers: dict[str, _Server] = {}
-        self._requests: deque[tuple[object, ActorAddress]] = deque()
-        self._replies: deque[object] = deque()
+        self._requests: deque[tuple[CatalogRequest, ActorAddress]] = deque()
         self._task = Task()
 
     def receiveMessage(self, message: object, sender: ActorAddress) -> None:
         match message:
-            case OpenCatalog(context, host, images):
+            case OpenCatalog(context, host, replay):
                 self._host, self._log = host, context.log
                 self._context, self._directory = context, context.directory
                 self._proc_registry = ProcRegistry(self, context)
                 self._worker_registry = WorkerRegistry(self, context, host)
                 self._journal, self._users = context.journal, context.users
-                self._tables = Tables(self, context, self._rows_from)
-                self._tables.restore(images)
+                self._calls = Correlator(self.myAddress, self.send)
+                self._tables = Tables(self, context, self._calls, self._task)
+                self._tables.restore(replay)
                 self._task.start(self._serve())
-            case st.Statement():
+            case CatalogRequest():
                 self._requests.append((message, sender))
-            case msg.Stop():
+            case Stop():
                 self._worker_registry.drop_all()
             case Finished():
                 self._host.note_finished_worker()
@@ -80,7 +84,7 @@ class Catalog(Actor):
             case ActorExitRequest():
                 return
             case _:
-                self._replies.append(message)
+                self._calls.receive(message)
         self._task.wake()
 
     async def _serve(self) -> None:
@@ -88,31 +92,35 @@ class Catalog(Actor):
             while not self._requests:
                 await WAKEUP
             request, sender = self._requests.popleft()
+            statement, answer = request.statement, partial(self._reply, sender, request.tag)
+            self._calls.record = 0
             try:
                 if (
-                    isinstance(request, st.DropWorker)
-                    and request.name in self._worker_registry.workers
+                    isinstance(statement, st.DropWorker)
+                    and statement.name in self._worker_registry.workers
                 ):
                     # Answered once its rows are back, which others need not wait for.
-                    self._worker_registry.drop(request.name, partial(self.send, sender, Done()))
+                    self._worker_registry.drop(statement.name, partial(answer, Done(), 0))
                 else:
-                    self._send_once_recorded(sender, await self._answer(request))
+                    answer(await self._answer(statement), self._record_for(statement))
             except UniformError as refusal:
-                self.send(sender, refusal.with_traceback(None))
+                answer(refusal.with_traceback(None), self._record_for(statement))
             except Exception:
                 self._log.note(Level.CRIT, "catalog", format_exc())
-                self.send(sender, internal_error())
+                answer(internal_error(), 0)
 
-    def _send_once_recorded(self, address: ActorAddress, result: Result) -> None:
-        if self._journal and self._tables.has_recorded:
-            self._tables.has_recorded = False
-            self._journal.record(0, [], (address, result, self.myAddress))
-        else:
-            self.send(address, result)
+    def _reply(self, sender: ActorAddress, tag: int, value: object, record: int) -> None:
+        self.send(sender, Reply(tag, value, record))
+
+    def _record_for(self, statement: st.Statement) -> int:
+        """SHOW waits for no commit, so that one can look into a service whose disk is stuck."""
+        return (
+            0 if isinstance(statement, st.Show) else max(self._calls.record, self._directory.record)
+        )
 
     async def _answer(self, request: object) -> Result:
         tables = self._tables
-        if isinstance(request, _JOURNALLED) and self._journal and self._journal.refusal:
+        if isinstance(request, _JOURNALLED) and self._journal.refusal:
             raise self._journal.refusal
         match request:
             case st.Show():
@@ -160,8 +168,9 @@ class Catalog(Actor):
             case st.AlterServer():
                 self._alter_server(request)
             case st.DropServer(name) if _is_known("Server", request, self._servers):
-                self._servers.pop(name).listener.close(lambda: self.send(self.myAddress, Done()))
-                await self._reply()
+                freed: Deferred[None] = Deferred()
+                self._servers.pop(name).listener.close(partial(freed.callback, None))
+                await self._task.until(freed)
             case st.CreateUser(name, _, user) if _is_new("User", request, self._users.known):
                 self._users.put(name, user)
             case st.AlterUser(name, changes):
@@ -180,19 +189,11 @@ class Catalog(Actor):
             self._directory.announce_change()
         return Done()
 
-    async def _reply(self) -> object:
-        while not self._replies:
-            await WAKEUP
-        return self._replies.popleft()
-
-    async def _rows_from(self, address: ActorAddress, request: object) -> list[bytes]:
-        self.send(address, request)
-        match await self._reply():
-            case [UniformError() as refusal]:
-                raise refusal
-            case [result]:
-                return result.rows if isinstance(result, Rows) else []
-        raise internal_error()
+    async def _stats_of(self, address: ActorAddress) -> Fields:
+        stats = (await self._calls.ask(address, GetStats(), self._task)).value()
+        if isinstance(stats, UniformError):
+            raise stats
+        return stats
 
     # Tables
 
@@ -217,9 +218,9 @@ class Catalog(Actor):
         self._proc_registry.put(proc)
 
     async def _proc_status(self) -> Rows:
-        stats: dict[str, Fields] = {}
+        stats: dict[str, Any] = {}
         for chain in list(self._proc_registry.chains.values()):
-            stats |= from_json(*await self._rows_from(chain, msg.GetStats()))
+            stats |= await self._stats_of(chain)
         return report(
             {"Name": name, "Type": proc.kind} | stats[name] | proc.options.shown()
             for name, proc in self._proc_registry.procs.items()
@@ -230,7 +231,7 @@ class Catalog(Actor):
     async def _worker_status(self) -> Rows:
         shown = []
         for name, entry in sorted(self._worker_registry.workers.items()):
-            stats = from_json(*await self._rows_from(entry.address, msg.GetStats()))
+            stats = await self._stats_of(entry.address)
             stats |= {"Writes": entry.writes} if entry.writes else {}
             identity = {"Name": name, "Type": entry.start.kind}
             shown.append(identity | stats | entry.start.options.shown())
@@ -289,7 +290,7 @@ class Catalog(Actor):
         if show.topic == "FULL TABLES":
             return report({"Name": name, "Table_type": "BASE TABLE"} for name in names)
         status = msg.TableStatus if show.topic == "TABLES" else msg.IndexStatus
-        return Rows([row for name in names for row in await self._tables.ask(status(name))])
+        return Rows([row for name in names for row in (await self._tables.ask(status(name))).rows])
 
     def _server_status(self, name: str) -> Fields:
         server = self._servers[name]

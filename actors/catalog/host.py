@@ -48,3 +48,6 @@ class Host(Protocol):
     def write_log(self, note: Note) -> None: ...
 
     def shut_down(self) -> None: ...
+
+    def halt(self, cause: str) -> None:
+        """Ends the process at once, and writes nothing more to the journal."""

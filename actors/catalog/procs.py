@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from thespian.actors import Actor, ActorAddress
 
 from uniform.actors.chain.actor import ChainActor
-from uniform.actors.messages import requests as msg
+from uniform.actors.messages.notices import ConfigureChain, Stop
 from uniform.actors.messages.route import Route
-from uniform.actors.rows.documents import Intake
+from uniform.actors.rows.intake import admit
 from uniform.actors.shared.context import Context
 from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.formats.buffers import buffer_of, names_a_buffer
 from uniform.grammar.formats.patches import read_patch
 from uniform.grammar.options import procs
 from uniform.grammar.options.procs import READ_KINDS, WRITE_KINDS, ProcSpec
@@ -27,18 +28,18 @@ class ProcRegistry:
         # A chain outlives its last proc, to finish what it has begun.
         self.chains: dict[str, ActorAddress] = {}
         self._catalog, self._base, self._directory = catalog, context.base, context.directory
-        self._clock, self._log = context.now, context.log.address
+        self._clock, self._log, self._uuids = context.clock, context.log.address, context.uuids
 
     def put(self, proc: ProcSpec) -> None:
         """Create or alter a proc, or raise and change nothing."""
         for option in ("Src", "Dest"):
-            if str(proc.options.shown().get(option)).startswith("@"):
+            if names_a_buffer(str(proc.options.shown().get(option))):
                 raise UniformError(Code.BAD_OPTION, f"option {option} cannot be a buffer", option)
         named = _tables_named(proc)
         for table in named:
             self._directory.route(table)
         if isinstance(proc.options, procs.Patching):
-            Intake().admit([to_json(read_patch(proc.options.patch))], 0)
+            admit([to_json(read_patch(proc.options.patch))], self._uuids, 0)
         self.procs[proc.name], self._named[proc.name] = proc, named
         if _home(proc) not in self.chains:
             self.chains[_home(proc)] = self._catalog.createActor(ChainActor)
@@ -51,12 +52,12 @@ class ProcRegistry:
 
     def users_of(self, table: str) -> Iterator[str]:
         for proc in self.procs.values():
-            if not {table, f"@{table}"}.isdisjoint(self._named[proc.name]):
+            if not {table, buffer_of(table)}.isdisjoint(self._named[proc.name]):
                 yield f"by proc {proc.name}"
 
     def forget(self, table: str) -> None:
         if chain := self.chains.pop(table, None):
-            self._catalog.send(chain, msg.Stop())
+            self._catalog.send(chain, Stop())
 
     def publish(self) -> None:
         """Chains hear first, so none is ever sent a request under rules that it has yet to get."""
@@ -69,7 +70,7 @@ class ProcRegistry:
         for home, specs in by_home.items():
             names = {home, *(name for proc in specs for name in self._named[proc.name])}
             known = {name: routes[name] for name in names - {_NO_TABLE}}
-            configure = msg.ConfigureChain(home, specs, known, self._clock, self._log)
+            configure = ConfigureChain(home, specs, known, self._clock, self._log)
             self._catalog.send(self.chains[home], configure)
         self._directory.ping = self.chains[_NO_TABLE] if by_home.get(_NO_TABLE) else None
         self._directory.announce_change()
@@ -79,7 +80,7 @@ class ProcRegistry:
         enabled = tuple(proc for proc in by_home[table] if proc.options.enabled)
         reads = any(proc.kind in READ_KINDS for proc in enabled)
         writes = any(proc.kind in WRITE_KINDS or proc.kind == "FRONTEND_IO_MIX" for proc in enabled)
-        # Former lenders stay on the list, since leases from them may still be out.
+        # Former sources stay on the list, since leases from them may still be out.
         former = filter(
             self._directory.routes.__contains__, self._directory.routes[table].read_sources
         )

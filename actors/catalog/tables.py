@@ -1,7 +1,7 @@
 """The catalog's record of tables and their indexes."""
 
-from collections.abc import Awaitable, Callable, Iterable
-from typing import TypeAlias
+from collections.abc import Iterable
+from typing import TypeVar, cast
 
 from msgspec.structs import replace
 from thespian.actors import Actor, ActorAddress, ActorExitRequest
@@ -9,33 +9,39 @@ from thespian.actors import Actor, ActorAddress, ActorExitRequest
 from uniform.actors.journal.changes import Change, Defined, Dropped
 from uniform.actors.journal.replay import Replay, ReplayedTable
 from uniform.actors.messages import requests as msg
+from uniform.actors.messages.correlator import Correlator
+from uniform.actors.messages.envelopes import Batch
+from uniform.actors.messages.results import result_in
 from uniform.actors.messages.route import Route
+from uniform.actors.runtime.task import Task
 from uniform.actors.shared.context import Context
 from uniform.actors.shared.queue import Queue
 from uniform.actors.table.actor import TableActor
 from uniform.actors.table.opening import OpenTable, TableStorage
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, no_such
+from uniform.grammar.formats.buffers import buffer_of
 from uniform.grammar.options.attributes import FIFO_SUFFIX, changed
 from uniform.grammar.options.tables import IndexOptions, TableOptions
 from uniform.grammar.values import Fields, from_json
 
-# Sends a request to an actor, and gives the rows of its answer.
-Ask: TypeAlias = Callable[[ActorAddress, object], Awaitable[list[bytes]]]
+T = TypeVar("T")
 
 # What an empty table takes, roughly.
 _TABLE_BYTES = 64 * 1024
 
 
 class Tables:
-    def __init__(self, catalog: Actor, context: Context, ask: Ask) -> None:
+    def __init__(self, catalog: Actor, context: Context, calls: Correlator, task: Task) -> None:
         self.known = context.directory.queues
         # For each index, its table.
         self.indexes: dict[str, str] = {}
-        self._catalog, self._context, self._ask = catalog, context, ask
+        self._catalog, self._context, self._calls, self._task = catalog, context, calls, task
         self._directory = context.directory
         self._last_number = 0
-        self.has_recorded = False
+        self._storage = TableStorage(
+            context.journal, context.quota, context.sizes, context.activity
+        )
         # What came from the journal, and has yet to meet its CREATE.
         self._unadopted: set[tuple[type, str]] = set()
 
@@ -44,24 +50,23 @@ class Tables:
             raise no_such("Table", name, self.known)
         return self.known[name]
 
-    async def ask(self, statement: st.TableStatement) -> list[bytes]:
-        self.get(statement.table)
-        return await self._ask(
-            self._directory.routes[statement.table].table, msg.Batch([statement])
-        )
+    async def ask(self, request: msg.TableRequest[T]) -> T:
+        address = self._directory.routes[self.get(request.table).name].table
+        call = await self._calls.ask(address, Batch([request]), self._task)
+        return cast(T, result_in(call.value()[0]))
 
-    def restore(self, images: Replay) -> None:
-        self._last_number = images.last_number
-        found = {n: image.definition for n, image in images.tables.items() if image.definition}
+    def restore(self, replay: Replay) -> None:
+        self._last_number = replay.last_table
+        found = {n: table.definition for n, table in replay.tables.items() if table.definition}
         for number, definition in found.items():
             self._list(number, definition)
             self.indexes |= dict.fromkeys(definition.indexes, definition.name)
             self._unadopted |= {(st.CreateIndex, name) for name in definition.indexes}
             self._unadopted.add((st.CreateTable, definition.name))
         for number, definition in found.items():
-            self._open(
-                self.known[definition.name], [images.tables.get(n) for n in (number, -number)]
-            )
+            # Taken out, as the replay may live on and must not keep a dropped table's rows.
+            own, buffer = replay.tables.pop(number), replay.tables.pop(-number, None)
+            self._open(self.known[definition.name], own, buffer)
 
     async def resume_expiry(self, names: list[str]) -> None:
         for name in filter(self._directory.awaiting_options.__contains__, names):
@@ -70,14 +75,19 @@ class Tables:
 
     def create(self, name: str, options: TableOptions, is_made_by_sqs: bool = False) -> None:
         options = self._checked(name, options)
-        self._context.quota.claim(_TABLE_BYTES)
+        context = self._context
+        if not context.activity.is_starting:
+            context.quota.claim(_TABLE_BYTES)
+        context.journal.claim(0, 1, context.activity.is_starting)
         self._add(name, options, is_made_by_sqs)
 
     def _add(self, name: str, options: TableOptions, is_made_by_sqs: bool = False) -> None:
         self._last_number += 1
-        definition = Defined(name, options, options, {}, self._context.now(), is_made_by_sqs)
+        definition = Defined(
+            name, options, options, {}, self._context.clock.wall_seconds(), is_made_by_sqs
+        )
         self._record(self._last_number, definition)
-        self._open(self._list(self._last_number, definition), [None, None])
+        self._open(self._list(self._last_number, definition), None, None)
 
     async def alter(self, name: str, changes: Fields) -> None:
         """Attributes that are not named stay as they are."""
@@ -129,7 +139,7 @@ class Tables:
         self._unadopted.discard((st.CreateTable, name))
         self._record(self.known[name].number, Dropped())
         self._catalog.send(self._directory.routes[name].table, ActorExitRequest())
-        self._directory.note_drop(name, self._context.now())
+        self._directory.note_drop(name, self._context.clock.seconds())
 
     async def create_index(self, name: str, options: IndexOptions) -> None:
         await self.ask(msg.AddIndex(options.table, name, options))
@@ -157,7 +167,7 @@ class Tables:
         declared = self._checked(name, declared)
         options = self._checked(name, queue.options.following(definition.declared, declared))
         if not options.buffer_size:
-            [status] = await self.ask(msg.TableStatus(name))
+            [status] = (await self.ask(msg.TableStatus(name))).rows
             if count := from_json(status)["Buffered"]:
                 cause = f"table '{name}' needs a BufferSize: its buffer still has {count} rows"
                 raise UniformError(Code.IN_USE, cause, name)
@@ -193,13 +203,11 @@ class Tables:
     def _redefine(self, definition: Defined) -> None:
         queue = self.known[definition.name]
         self._record(queue.number, definition)
-        queue.configure(definition, self._context.now())
+        queue.configure(definition, self._context.clock.wall_seconds())
         self._list_buffer(queue)
 
     def _record(self, number: int, change: Change) -> None:
-        if self._context.journal:
-            self._context.journal.record(number, [change])
-            self.has_recorded = True
+        self._directory.record = self._context.journal.append(number, [change])
 
     def _list(self, number: int, definition: Defined) -> Queue:
         address = self._catalog.createActor(TableActor)
@@ -212,23 +220,23 @@ class Tables:
     def _list_buffer(self, queue: Queue) -> None:
         routes = self._directory.routes
         address, poll_ms = routes[queue.name].table, queue.options.buffer_long_poll_ms
-        routes.pop(f"@{queue.name}", None)
+        routes.pop(buffer_of(queue.name), None)
         if queue.options.buffer_size:
             buffer = Route(address, address, address, False, is_buffer=True, poll_ms=poll_ms)
-            routes[f"@{queue.name}"] = buffer
+            routes[buffer_of(queue.name)] = buffer
 
-    def _open(self, queue: Queue, images: list[ReplayedTable | None]) -> None:
-        context, name = self._context, queue.name
-        indexes, is_expiry_paused = (
-            queue.definition.indexes,
-            name in self._directory.awaiting_options,
-        )
+    def _open(self, queue: Queue, own: ReplayedTable | None, buffer: ReplayedTable | None) -> None:
         opening = OpenTable(
-            name,
+            queue.name,
             queue.options,
-            context.now,
-            context.log.address,
-            self._dead_letters(name, queue.options),
-            TableStorage(context.quota, queue.number, indexes, images, is_expiry_paused),
+            self._context.clock,
+            self._storage,
+            queue.number,
+            queue.definition.indexes,
+            self._context.log.address,
+            self._dead_letters(queue.name, queue.options),
+            queue.name in self._directory.awaiting_options,
+            own,
+            buffer,
         )
-        self._catalog.send(self._directory.routes[name].table, opening)
+        self._catalog.send(self._directory.routes[queue.name].table, opening)

@@ -7,13 +7,14 @@ from msgspec.structs import replace
 from thespian.actors import Actor, ActorAddress
 
 from uniform.actors.catalog.host import Host
-from uniform.actors.messages import requests as msg
+from uniform.actors.messages.notices import Stop
 from uniform.actors.shared.context import Context
 from uniform.actors.worker.actor import OpenWorker, WorkerActor
 from uniform.actors.worker.context import WorkerContext
 from uniform.actors.worker.session_pool import SessionPool
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, no_such
+from uniform.grammar.formats.buffers import buffer_of, names_a_buffer, table_in
 from uniform.grammar.options.workers import WorkerOptions
 
 
@@ -36,12 +37,14 @@ class WorkerRegistry:
         """Start a worker, or raise and change nothing."""
         context = self._context
         sessions = SessionPool(context, start.name, start.metadata or {})
-        worker = WorkerContext[WorkerOptions](start, sessions, context.clock, context.now)
+        worker = WorkerContext[WorkerOptions](
+            start, sessions, context.timers, context.clock.wall_seconds
+        )
         for table in worker.tables:
-            if table.startswith("@") and table not in context.directory.routes:
-                context.directory.route(table[1:])
-                cause = f"table '{table[1:]}' has no buffer to read; give it a BufferSize"
-                raise UniformError(Code.BAD_OPTION, cause, table[1:])
+            if names_a_buffer(table) and table not in context.directory.routes:
+                context.directory.route(table_in(table))
+                cause = f"table '{table_in(table)}' has no buffer to read; give it a BufferSize"
+                raise UniformError(Code.BAD_OPTION, cause, table_in(table))
             context.directory.route(table)
         pipelines = self._host.build_pipelines(worker)
         address = self._catalog.createActor(WorkerActor)
@@ -61,7 +64,7 @@ class WorkerRegistry:
     def drop(self, name: str, when_gone: Callable[[], None]) -> None:
         address = self.workers.pop(name).address
         self._leaving[address.addressDetails] = when_gone
-        self._catalog.send(address, msg.Stop())
+        self._catalog.send(address, Stop())
 
     def drop_all(self) -> None:
         for name in list(self.workers):
@@ -73,5 +76,5 @@ class WorkerRegistry:
 
     def users_of(self, table: str) -> Iterator[str]:
         for name, entry in self.workers.items():
-            if not {table, f"@{table}"}.isdisjoint(entry.tables):
+            if not {table, buffer_of(table)}.isdisjoint(entry.tables):
                 yield f"by worker {name}"

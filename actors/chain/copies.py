@@ -3,26 +3,28 @@
 from itertools import groupby
 
 from uniform.actors.chain.job import Job, Push
-from uniform.actors.chain.proc import Live, Proc
+from uniform.actors.chain.proc import ActiveProc, Proc
 from uniform.actors.messages.results import Partly, Written
+from uniform.actors.rows.row import Row
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import MAX_COPIES
 
 
-def not_yet_fired(job: Job, procs: list[Live]) -> list[Live]:
+def not_yet_fired(job: Job, procs: list[ActiveProc]) -> list[ActiveProc]:
     """A proc does not act again on what came of its own work, which ends every cycle."""
     fired = job.request_context.fired
     return [each for each in procs if each.proc.name not in fired] if fired else procs
 
 
-async def mirror(job: Job, mirrors: list[Live], rows: list[bytes], other_ways: int) -> None:
+async def mirror(job: Job, mirrors: list[ActiveProc], rows: list[Row], other_ways: int) -> None:
     """Each destination gets its copies in the order of the rows. Each copy is a push of its own,
     so that one that is refused does not take the others with it."""
+    rows = [row.copy() for row in rows]
     if len(mirrors) == 1 and mirrors[0].test is None and rows:
         proc = mirrors[0].proc
         await send_on(job, proc, [[row] for row in proc.changed_all(rows)], 1 + other_ways)
         return
-    by_dest: dict[str, list[tuple[Proc, int, bytes]]] = {}
+    by_dest: dict[str, list[tuple[Proc, int, Row]]] = {}
     for row in rows:
         procs = [each.proc for each in mirrors if each.matches(row)]
         for proc in procs:

@@ -6,11 +6,17 @@ from typing import Protocol
 from msgspec.structs import replace
 from thespian.actors import ActorAddress
 
-from uniform.actors.chain.proc import Live, Proc
+from uniform.actors.chain.proc import ActiveProc, Proc
 from uniform.actors.messages import requests as msg
-from uniform.actors.messages.results import Appended, Outcome, Rows, Stored, Written
+from uniform.actors.messages.correlator import Correlator
+from uniform.actors.messages.envelopes import Batch
+from uniform.actors.messages.limits import QueryLimits
+from uniform.actors.messages.results import Appended, Outcome, Rows, Written
 from uniform.actors.messages.route import Route
-from uniform.actors.rows.documents import Intake
+from uniform.actors.rows.intake import admit
+from uniform.actors.rows.row import Row
+from uniform.actors.runtime.clock import Clock
+from uniform.actors.runtime.ids import UuidSupply
 from uniform.actors.runtime.task import Task
 from uniform.actors.runtime.time_slice import ROWS_PER_SLICE
 from uniform.grammar import statements as st
@@ -21,7 +27,7 @@ from uniform.grammar.parsing.cases import CONNECTION, METADATA
 from uniform.grammar.predicates import compile_condition
 
 # The rows of one statement, which a table stores all or none of.
-Push = list[bytes]
+Push = list[Row]
 
 
 class Setup:
@@ -34,7 +40,7 @@ class Setup:
         for proc in procs:
             self.procs.setdefault(proc.kind, []).append(proc)
         self.steady = {
-            kind: [proc.live(0) for proc in some]
+            kind: [proc.active(0) for proc in some]
             for kind, some in self.procs.items()
             if all(proc.is_steady for proc in some)
         }
@@ -50,13 +56,9 @@ class Setup:
 class Services(Protocol):
     """What the chain actor does for its jobs."""
 
-    intake: Intake
-
-    def now(self) -> int: ...
-
-    async def call(self, job: "Job", address: ActorAddress, batch: msg.Batch) -> Outcome: ...
-
-    async def give_way(self, job: "Job") -> None: ...
+    calls: Correlator
+    clock: Clock
+    uuids: UuidSupply
 
     def report(self, proc: Proc, refusal: UniformError, rows: int) -> None: ...
 
@@ -66,13 +68,12 @@ class Job:
         self,
         chain: Services,
         setup: Setup,
-        limits: msg.QueryLimits,
+        limits: QueryLimits,
         request_context: msg.RequestContext,
     ) -> None:
         self.task = Task()
-        self.pause_ms = 0
-        # Set if its one row is on its way out of the table's buffer.
-        self.buffer_receipt = b""
+        # What the replies that it has had add up to, for its own.
+        self.pause_ms = self.record = 0
         self.is_transient = False
         self.setup, self.table, self.request_context = setup, setup.table, request_context
         self.report: Callable[[Proc, UniformError, int], None] = chain.report
@@ -83,36 +84,33 @@ class Job:
         """For each row of what may be a great many."""
         self._steps += 1
         if self._steps % ROWS_PER_SLICE == 0:
-            await self._chain.give_way(self)
+            await self._chain.calls.yield_turn(self.task)
 
     def admit(self, values: list[bytes]) -> Push:
         """Stamped here, so that a row and its copies share their u_id."""
-        rows = []
-        for row in self._chain.intake.admit(values, self._chain.now()):
-            rows.append(row if isinstance(row, bytes) else row.row)
-        return rows
+        return admit(values, self._chain.uuids, self._chain.clock.wall_ms())
 
-    async def live(self, kind: str) -> list[Live]:
+    async def active(self, kind: str) -> list[ActiveProc]:
         if steady := self.setup.steady.get(kind):
             return steady
-        found, now = [], self._chain.now()
+        found, now = [], self._chain.clock.wall_ms()
         for proc in self.setup.procs.get(kind, ()):
             if proc.window and not proc.window.is_open(now):
                 continue
             if proc.request_case is None or await self._finds_a_row(proc.request_case, now):
-                found.append(proc.live(now))
+                found.append(proc.active(now))
         return found
 
     async def first(self, kind: str) -> Proc | None:
         """The first proc that applies, of a kind that has no record to look at."""
-        if kind in self.setup.procs and (found := await self.live(kind)):
+        if kind in self.setup.procs and (found := await self.active(kind)):
             self.fired(found[0].proc, 1)
             return found[0].proc
         return None
 
     def fired(self, proc: Proc, times: int) -> None:
         """The pause is only noted. The session takes it, where a hangup can cut it short."""
-        proc.tally.matched += times
+        proc.stats.matched += times
         if times:
             self.pause_ms += proc.options.post_wait_ms
 
@@ -126,23 +124,17 @@ class Job:
             return bool(row if case.where is None else compile_condition(case.where, now)(row))
         # Straight to the table: its own procs could ask about this one in turn.
         address = self.setup.routes[case.table].table
-        found = await self._chain.call(self, address, msg.Batch([case]))
+        found = await self._call(address, Batch([case]))
         return isinstance(found, Rows) and bool(found.rows)
 
     # Its own table
 
     def ask_table(self, statement: st.TableStatement) -> Awaitable[Outcome]:
-        address = self.setup.routes[self.table].table
-        return self._chain.call(self, address, msg.Batch([statement], self._limits))
+        return self._call(self.setup.routes[self.table].table, Batch([statement], self._limits))
 
     async def store(self, pushes: list[Push]) -> list[Written]:
-        if self.buffer_receipt:
-            [[row]] = pushes
-            outcome = await self.ask_table(msg.Unbuffer(self.table, row, self.buffer_receipt))
-            return [outcome] if type(outcome) is Stored else _written(outcome, 1)
-        return _written(
-            await self.ask_table(msg.Append(self.table, pushes, self.is_transient)), len(pushes)
-        )
+        outcome = await self.ask_table(msg.Append(self.table, pushes, self.is_transient))
+        return _written(outcome, len(pushes))
 
     # Other tables, through their own procs
 
@@ -161,8 +153,8 @@ class Job:
         )
         # A copy or a reply has a life of its own.
         append = msg.Append(table, pushes, self.is_transient and not fired)
-        batch = msg.Batch([append], self._limits, False, request_context)
-        outcome = await self._chain.call(self, self.setup.routes[table].writes, batch)
+        batch = Batch([append], self._limits, request_context)
+        outcome = await self._call(self.setup.routes[table].writes, batch)
         return _written(outcome, len(pushes))
 
     async def read_from(self, table: str, read: msg.Read) -> Outcome:
@@ -171,10 +163,15 @@ class Job:
         request_context = replace(
             self.request_context, path=(*self.request_context.path, self.table)
         )
-        batch = msg.Batch(
-            [replace(read, table=table)], self._limits, request_context=request_context
-        )
-        return await self._chain.call(self, self.setup.routes[table].reads, batch)
+        batch = Batch([replace(read, table=table)], self._limits, request_context)
+        return await self._call(self.setup.routes[table].reads, batch)
+
+    async def _call(self, address: ActorAddress, batch: Batch) -> Outcome:
+        call = await self._chain.calls.ask(address, batch, self.task)
+        assert call.reply
+        self.pause_ms += call.reply.pause_ms
+        self.record = max(self.record, call.reply.record)
+        return call.value()[0]
 
     def _too_far(self, table: str) -> UniformError:
         shown = " -> ".join((*self.request_context.path[:8], "...", table))

@@ -4,12 +4,12 @@ from msgspec import Struct
 
 from uniform.actors.chain.transforms import transform_for
 from uniform.actors.rows.documents import with_patch
+from uniform.actors.rows.row import Row
 from uniform.grammar import expressions as ex
 from uniform.grammar.formats.patches import read_patch
 from uniform.grammar.options import procs
 from uniform.grammar.parsing.cases import RECORD, read_case
-from uniform.grammar.predicates import Predicate, compile_condition
-from uniform.grammar.values import from_json
+from uniform.grammar.predicates import Predicate, compile_condition, reads_stamp
 
 
 class ProcStats(Struct, rename="pascal"):
@@ -21,8 +21,8 @@ class ProcStats(Struct, rename="pascal"):
 
 
 class Proc:
-    def __init__(self, spec: procs.ProcSpec, tally: ProcStats) -> None:
-        self.spec, self.tally = spec, tally
+    def __init__(self, spec: procs.ProcSpec, stats: ProcStats) -> None:
+        self.spec, self.stats = spec, stats
         self.name, self.kind, self.options = spec.name, spec.kind, spec.options
         self.dest = self.options.destination()
         self.window = self.options.window()
@@ -31,6 +31,7 @@ class Proc:
         # A case is about the record, and is tested on each row, or else once for the request.
         on_record = case is not None and case.table == RECORD
         self.record_case = case.where if case and on_record else None
+        self.reads_stamp = reads_stamp(self.record_case)
         self.request_case = None if on_record else case
         options = self.options
         self._patch = read_patch(options.patch) if isinstance(options, procs.Patching) else {}
@@ -50,28 +51,29 @@ class Proc:
 
     @property
     def is_steady(self) -> bool:
-        """Whether it meets every request alike, so that it can be made `live` just once."""
+        """Whether it meets every request alike, so that it can be made `active` just once."""
         return not (self.window or self.request_case or ex.uses(self.record_case, ex.AgeMs))
 
-    def live(self, now: int) -> "Live":
+    def active(self, now: int) -> "ActiveProc":
         case = self.record_case
-        return Live(self, None if case is None else compile_condition(case, now))
+        return ActiveProc(self, None if case is None else compile_condition(case, now))
 
-    def changed(self, row: bytes) -> bytes:
+    def changed(self, row: Row) -> Row:
         """The row, transformed if this is a transform, and then patched."""
-        if self._transform:
-            row = self._transform(row)
-        return with_patch(row, self._patch) if self._patch else row
+        if not (self._transform or self._patch):
+            return row
+        document = self._transform(row.document()) if self._transform else row.document()
+        return row.changed_to(with_patch(document, self._patch) if self._patch else document)
 
-    def changed_all(self, rows: list[bytes]) -> list[bytes]:
+    def changed_all(self, rows: list[Row]) -> list[Row]:
         return list(map(self.changed, rows)) if self._patch else rows
 
 
-class Live(Struct):
+class ActiveProc(Struct):
     """A proc that applies to a request, and the test that each row must still pass."""
 
     proc: Proc
     test: Predicate | None
 
-    def matches(self, row: bytes) -> bool:
-        return self.test is None or bool(self.test(from_json(row)))
+    def matches(self, row: Row) -> bool:
+        return self.test is None or bool(self.test(row.fields(self.proc.reads_stamp)))

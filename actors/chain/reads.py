@@ -1,7 +1,7 @@
 """The read stages.
 
-They work on a loan: the table has hidden the rows but still owns them, and it is the session that
-settles, once it has them in their final form and its client is still there.
+They work on a reservation: the table has hidden the rows but still owns them. The session finishes
+it, once it has them in their final form and its client is still there.
 """
 
 from msgspec.structs import replace
@@ -11,13 +11,14 @@ from uniform.actors.chain.job import Job
 from uniform.actors.chain.proc import Proc
 from uniform.actors.chain.writes import offline
 from uniform.actors.messages import requests as msg
+from uniform.actors.messages.limits import least
 from uniform.actors.messages.results import Item, Outcome, Reservation
 from uniform.actors.rows.documents import with_columns, without_delay
 from uniform.actors.rows.keys import identity_of
+from uniform.actors.rows.row import Row
 from uniform.grammar.errors import UniformError
 from uniform.grammar.limits import LIMITS
 from uniform.grammar.options.procs import LongPollOptions, ReduceOptions
-from uniform.grammar.values import from_json
 
 _TRANSFORMS = ("GUNZIP_ON_READ", "GZIP_ON_READ", "DECRYPT_ON_READ", "ENCRYPT_ON_READ")
 _LAST_STAGES = (*_TRANSFORMS, "MIRROR_ON_READ")
@@ -26,7 +27,7 @@ _LAST_STAGES = (*_TRANSFORMS, "MIRROR_ON_READ")
 async def read(job: Job, request: msg.Read) -> Outcome:
     found = await _find(job, request)
     if isinstance(found, Reservation):
-        found.recheck_ms = msg.least(found.recheck_ms, job.setup.recheck_ms)
+        found.recheck_ms = least(found.recheck_ms, job.setup.recheck_ms)
     return found
 
 
@@ -47,7 +48,7 @@ async def _find(job: Job, request: msg.Read) -> Outcome:
         if not isinstance(fallen_back, Reservation):
             return fallen_back
         found = fallen_back
-    for each in (await job.live("LONG_POLL"))[:1] if is_pop else ():
+    for each in (await job.active("LONG_POLL"))[:1] if is_pop else ():
         assert isinstance(each.proc.options, LongPollOptions)
         found.poll_ms = each.proc.options.wait_ms
         job.fired(each.proc, int(not found.items))
@@ -72,13 +73,13 @@ async def _patched(job: Job, proc: Proc | None, found: Outcome) -> Outcome:
 
 async def _reduce(job: Job, found: Reservation) -> None:
     """What is left out of the items is consumed all the same."""
-    for each in await job.live("READ_REDUCE"):
+    for each in await job.active("READ_REDUCE"):
         options = each.proc.options
         assert isinstance(options, ReduceOptions)
         kept: dict[object, Item] = {}
         for item in found.items:
             await job.step()
-            value = from_json(item.row).get(options.reduce_key) if each.matches(item.row) else None
+            value = item.row.fields().get(options.reduce_key) if each.matches(item.row) else None
             if value is None:
                 kept[item.position] = item
             elif options.reduce_to_latest or identity_of(value) not in kept:
@@ -103,18 +104,20 @@ async def _fall_back(job: Job, request: msg.Read, empty: Reservation) -> Outcome
     return found
 
 
-async def _mirror(job: Job, rows: list[bytes]) -> None:
-    if mirrors := await job.live("MIRROR_ON_READ"):
-        await mirror(job, mirrors, list(map(without_delay, rows)), other_ways=0)
+async def _mirror(job: Job, rows: list[Row]) -> None:
+    if mirrors := await job.active("MIRROR_ON_READ"):
+        await mirror(
+            job, mirrors, [Row(without_delay(row.document())) for row in rows], other_ways=0
+        )
 
 
-async def _transform(job: Job, found: Reservation, before: dict[int, bytes]) -> None:
+async def _transform(job: Job, found: Reservation, before: dict[int, Row]) -> None:
     """A row that cannot be decoded is delivered as stored. Every ENCRYPT_ON_READ then applies to
     it, for its case may rest on the very columns that could not be decoded."""
     spoilt: set[int] = set()
     room = LIMITS.gunzip_bytes
     for kind in _TRANSFORMS:
-        for each in await job.live(kind):
+        for each in await job.active(kind):
             matched = 0
             for at, item in enumerate(found.items):
                 await job.step()
@@ -124,21 +127,20 @@ async def _transform(job: Job, found: Reservation, before: dict[int, bytes]) -> 
                     break
                 is_spoilt = item.position in spoilt
                 if kind == "ENCRYPT_ON_READ" if is_spoilt else each.matches(item.row):
-                    matched, size = matched + 1, len(item.row)
+                    matched, size = matched + 1, len(item.row.payload)
                     if not _change(job, each.proc, item, before[item.position]):
                         spoilt.add(item.position)
-                    room -= len(item.row) - size
+                    room -= len(item.row.payload) - size
             job.fired(each.proc, matched)
 
 
-def _change(job: Job, proc: Proc, item: Item, as_stored: bytes) -> bool:
+def _change(job: Job, proc: Proc, item: Item, as_stored: Row) -> bool:
     try:
         item.row = proc.changed(item.row)
     except UniformError as refusal:
         job.report(proc, refusal, 1)
         # As JSON, also for a bare value, or a Redis client would not see the error.
-        item.row = with_columns(
-            as_stored.lstrip(), {"u_error": f"proc {proc.name}: {refusal.cause}"}
-        )
+        cause = f"proc {proc.name}: {refusal.cause}"
+        item.row = Row(with_columns(as_stored.document().lstrip(), {"u_error": cause}))
         return False
     return True

@@ -8,7 +8,8 @@ from functools import partial
 from io import BytesIO
 
 from uniform.actors.chain.envelope import Envelope, envelope_for
-from uniform.actors.rows.documents import check_readable, with_columns
+from uniform.actors.rows.checks import parse_object
+from uniform.actors.rows.documents import with_columns
 from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.limits import LIMITS
 from uniform.grammar.options import procs
@@ -110,6 +111,6 @@ def _decrypt(envelope: Envelope, name: str, value: Value) -> Value:
         return _encoded(plain[1:])
     if name == _BODY or not plain.startswith(_JSON):
         raise ValueError("it holds the wrong kind of value")
-    check_readable(b'{"":%b}' % plain[1:])
+    parse_object(b'{"":%b}' % plain[1:])
     opened: Value = from_json(plain[1:])
     return opened

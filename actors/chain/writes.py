@@ -11,18 +11,19 @@ from typing import TypeAlias, TypeVar
 
 from uniform.actors.chain.copies import mirror, not_yet_fired, send_on
 from uniform.actors.chain.job import Job, Push
-from uniform.actors.chain.proc import Live, Proc
+from uniform.actors.chain.proc import ActiveProc, Proc
 from uniform.actors.messages.results import FifoOutcome, Partly, Stored, Written
 from uniform.actors.rows.fifo_ids import with_content_id
+from uniform.actors.rows.row import Row
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import LIMITS
 from uniform.grammar.options.attributes import FIFO_SUFFIX
 from uniform.grammar.options.procs import AutoReplyOptions
-from uniform.grammar.values import from_json, to_json
+from uniform.grammar.values import to_json
 
 Onward: TypeAlias = Callable[[list[Push]], Awaitable[list[Written]]]
 Divert: TypeAlias = Callable[[Proc, list[Push]], Awaitable[list[Written]]]
-Stage: TypeAlias = Callable[[Job, list[Live], list[Push], Onward], Awaitable[list[Written]]]
+Stage: TypeAlias = Callable[[Job, list[ActiveProc], list[Push], Onward], Awaitable[list[Written]]]
 Given = TypeVar("Given")
 
 
@@ -35,13 +36,13 @@ def write(job: Job, stage: int, pushes: list[Push]) -> Awaitable[list[Written]]:
     kind, onward = stages[stage], partial(write, job, stage + 1)
     if procs := job.setup.steady.get(kind):
         return STAGES[kind](job, procs, pushes, onward)
-    return _if_any_are_live(job, kind, pushes, onward)
+    return _if_any_are_active(job, kind, pushes, onward)
 
 
-async def _if_any_are_live(
+async def _if_any_are_active(
     job: Job, kind: str, pushes: list[Push], onward: Onward
 ) -> list[Written]:
-    procs = await job.live(kind)
+    procs = await job.active(kind)
     return await (STAGES[kind](job, procs, pushes, onward) if procs else onward(pushes))
 
 
@@ -71,13 +72,13 @@ async def _among_refusals(
 
 
 def _deflect(
-    job: Job, procs: list[Live], pushes: list[Push], onward: Onward
+    job: Job, procs: list[ActiveProc], pushes: list[Push], onward: Onward
 ) -> Awaitable[list[Written]]:
     return _fork(procs, pushes, partial(_move, job, job.request_context.branches), onward)
 
 
 async def _overflow(
-    job: Job, procs: list[Live], pushes: list[Push], onward: Onward
+    job: Job, procs: list[ActiveProc], pushes: list[Push], onward: Onward
 ) -> list[Written]:
     outcomes = await onward(pushes)
     for at, outcome in enumerate(outcomes):
@@ -105,13 +106,13 @@ async def _move(job: Job, branches: int, proc: Proc, pushes: list[Push]) -> list
     )
     for push, outcome in zip(pushes, outcomes):
         if type(outcome) is not Stored:
-            proc.tally.failed += len(push) - _stored_count(outcome)
+            proc.stats.failed += len(push) - _stored_count(outcome)
     job.fired(proc, sum(map(len, pushes)))
     return outcomes
 
 
 def _fork(
-    procs: list[Live], pushes: list[Push], divert: Divert, onward: Onward
+    procs: list[ActiveProc], pushes: list[Push], divert: Divert, onward: Onward
 ) -> Awaitable[list[Written]]:
     """Each row goes to the first proc that it matches, or onward, strictly in the order given."""
     ways: list[Proc | None] = []
@@ -174,7 +175,7 @@ def _stored_count(outcome: Written) -> int:
 
 
 def _offline(
-    job: Job, procs: list[Live], pushes: list[Push], onward: Onward
+    job: Job, procs: list[ActiveProc], pushes: list[Push], onward: Onward
 ) -> Awaitable[list[Written]]:
     def check(push: Push) -> Push:
         for each in procs:
@@ -191,7 +192,7 @@ def offline(table: str, what: str, proc: Proc) -> UniformError:
 
 
 async def _transform(
-    job: Job, procs: list[Live], pushes: list[Push], onward: Onward
+    job: Job, procs: list[ActiveProc], pushes: list[Push], onward: Onward
 ) -> list[Written]:
     counts = dict.fromkeys((each.proc for each in procs), 0)
 
@@ -203,7 +204,7 @@ async def _transform(
                     counts[each.proc] += 1
                     row = _changed_for_storing(job, each.proc, row)
             rows.append(row)
-            if (size := size + len(row)) > 2 * LIMITS.request_bytes:
+            if (size := size + len(row.payload)) > 2 * LIMITS.request_bytes:
                 raise UniformError(Code.TOO_LARGE, "these rows grow too large; send fewer at once")
         return rows
 
@@ -213,10 +214,11 @@ async def _transform(
     return outcomes
 
 
-def _changed_for_storing(job: Job, proc: Proc, row: bytes) -> bytes:
-    row = with_content_id(row) if job.table.endswith(FIFO_SUFFIX) else row
+def _changed_for_storing(job: Job, proc: Proc, row: Row) -> Row:
+    if job.table.endswith(FIFO_SUFFIX):
+        row = row.changed_to(with_content_id(row.document()))
     try:
-        if len(changed := proc.changed(row)) > LIMITS.stored_bytes:
+        if len((changed := proc.changed(row)).payload) > LIMITS.stored_bytes:
             raise UniformError(Code.TOO_LARGE, f"the row would pass {LIMITS.stored_bytes} bytes")
     except UniformError as refusal:
         job.report(proc, refusal, 1)
@@ -228,7 +230,9 @@ def _changed_for_storing(job: Job, proc: Proc, row: bytes) -> bytes:
 # write that is refused and tried again leaves no trace of its first try.
 
 
-async def _mirror(job: Job, procs: list[Live], pushes: list[Push], onward: Onward) -> list[Written]:
+async def _mirror(
+    job: Job, procs: list[ActiveProc], pushes: list[Push], onward: Onward
+) -> list[Written]:
     outcomes = await onward(pushes)
     other_ways = int("AUTO_REPLY" in job.setup.procs)
     if "DEFLECT_WRITE_ON_FULL_TABLE" in job.setup.procs:
@@ -238,15 +242,15 @@ async def _mirror(job: Job, procs: list[Live], pushes: list[Push], onward: Onwar
 
 
 async def _auto_reply(
-    job: Job, procs: list[Live], pushes: list[Push], onward: Onward
+    job: Job, procs: list[ActiveProc], pushes: list[Push], onward: Onward
 ) -> list[Written]:
     async def answer(proc: Proc, requests: list[Push]) -> list[Written]:
         options = proc.options
         assert isinstance(options, AutoReplyOptions)
         ways = 1 + _has(job, "MIRROR_WRITE", "DEFLECT_WRITE_ON_FULL_TABLE")
 
-        def reply_to(request: bytes) -> bytes:
-            reply = {"u_reply_id": from_json(request)["u_id"], "Status": options.reply_status}
+        def reply_to(request: Row) -> Row:
+            reply = {"u_reply_id": request.fields()["u_id"], "Status": options.reply_status}
             [row] = job.admit([to_json(reply | {"u_body": options.reply_body})])
             return proc.changed(row)
 
@@ -261,8 +265,8 @@ async def _auto_reply(
     return await _fork(not_yet_fired(job, procs), pushes, answer, onward)
 
 
-def _stored_rows(pushes: list[Push], outcomes: list[Written]) -> list[bytes]:
-    rows: list[bytes] = []
+def _stored_rows(pushes: list[Push], outcomes: list[Written]) -> list[Row]:
+    rows: list[Row] = []
     for push, outcome in zip(pushes, outcomes):
         if type(outcome) is not Stored:
             rows += push[: _stored_count(outcome)]

@@ -1,17 +1,16 @@
 """What the journal says about a table.
 
-Each change sets a state and none depends on the one before, so replaying changes over a snapshot
-that already has some of them gives the same table.
+A change that the table has had already does no harm. So replaying changes over a snapshot that has
+some of them gives the same table.
 """
 
 from typing import TypeAlias
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
+from uniform.actors.rows.ids import RowId
+from uniform.grammar.formats.receipts import LeaseKind
 from uniform.grammar.options.tables import IndexOptions, TableOptions
-
-# The start of an entry, which tells it from every other in its table.
-Key: TypeAlias = bytes
 
 
 class Defined(Struct, tag=0, array_like=True):
@@ -29,35 +28,87 @@ class Dropped(Struct, tag=1, array_like=True):
 
 
 class Held(Struct, tag=2, array_like=True, gc=False):
-    """A row is hidden until `due`. With neither attempts nor a time, it is ready as if new."""
+    """A row is hidden until `due`, and has been delivered so many times."""
 
-    key: Key
+    row_id: RowId
     attempts: int
+    kind: LeaseKind
     receipt: bytes
     due: int
 
 
 class Cleared(Struct, tag=3, array_like=True):
-    kept: list[Key]
+    """The rows up to this ticket are gone, but for `kept`, and so is the deduplication window."""
+
+    last_ticket: int
+    kept: list[RowId]
 
 
-class DedupEntry(Struct, tag=4, array_like=True, gc=False):
-    """A FIFO table has had this row, and drops its duplicates until then."""
+class Deduplicated(Struct, tag=4, array_like=True, gc=False):
+    """Entries of a FIFO table's deduplication window, as `rows/dedup_entries.py` packs them."""
 
-    group: str
-    dedup_id: str
-    row_id: str
-    number: int
-    until: int
+    entries: bytes
 
 
-class Keyed(Struct, tag=5, array_like=True):
+class ReplyKey(Struct, tag=5, array_like=True):
     """The key by which a table knows late replies."""
 
     key: bytes
 
 
-# Bytes are an entry that was added or, if no longer than a Key, one that has gone.
-Change: TypeAlias = bytes | Defined | Dropped | Held | Cleared | DedupEntry | Keyed
-# A table's number, or its negative for the table's buffer, and what became of it.
-Changes: TypeAlias = tuple[int, list[Change]]
+class Packed(Struct, gc=False):
+    """Payloads end to end. Each is as long as the step from one of `ends` to the next."""
+
+    data: bytes
+    ends: list[int]
+
+
+class Added(Struct, tag=6, array_like=True, gc=False):
+    """An extent joins the end of its lane."""
+
+    first_id: RowId
+    first_seq: int
+    created_at: int
+    form: int
+    uuids: bytes
+    payloads: list[bytes] | Packed
+
+
+class Removed(Struct, tag=7, array_like=True, gc=False):
+    first_id: RowId
+    count: int
+
+
+class MovedIn(Struct, tag=8, array_like=True, gc=False):
+    """These rows of another table have gone, since this one now has them."""
+
+    table: int
+    row_ids: list[RowId]
+
+
+# A bare id says that the row has gone.
+Change: TypeAlias = (
+    int | Defined | Dropped | Held | Cleared | Deduplicated | ReplyKey | Added | Removed | MovedIn
+)
+# Changes may have been encoded already, by a long job between its slices.
+Changes: TypeAlias = list[Change] | Raw
+
+
+class Record(Struct, array_like=True, gc=False):
+    """Changes that are committed together or not at all."""
+
+    number: int
+    # Which leader wrote it. A folder has only ever one, which is 0.
+    epoch: int
+    # The steady time, and how far the wall clock was ahead of it, in milliseconds.
+    time: int
+    skew: int
+    # How many records, up to and including this one, were not known to be on the disk.
+    unsynced: int
+    # By table number. A buffer has the negative of its table's, and 0 is kept for definitions
+    # that belong to no table.
+    changes: list[tuple[int, Changes]]
+
+
+class ReadRecord(Record, array_like=True, gc=False):
+    changes: list[tuple[int, list[Change]]]  # type: ignore[assignment]

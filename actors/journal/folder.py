@@ -8,16 +8,23 @@ import fcntl
 import os
 import re
 from collections.abc import Iterable
-from itertools import islice
 from pathlib import Path
+from typing import TypeAlias
+
+from msgspec.structs import replace
 
 from uniform.actors.journal import frames
-from uniform.actors.journal.changes import Change
+from uniform.actors.journal.changes import Change, Record
+from uniform.actors.journal.reader import Reader
 from uniform.actors.journal.replay import Replay
+from uniform.actors.runtime.files import sync_folder
 
 _NUMBERED = re.compile(r"([0-9]{8,})\.(journal|snapshot|unfinished)")
 _OTHERS = ("lock", "reserve", "admin.sock")
-_CHANGES_PER_FRAME, _BYTES_PER_FRAME = 2000, 1 << 20
+
+
+# For each table, by its number, lists of the changes that would make it.
+SnapshotTables: TypeAlias = Iterable[tuple[int, Iterable[list[Change]]]]
 
 
 class FolderError(Exception):
@@ -29,6 +36,7 @@ class Folder:
         self.path = path
         # What was dropped from the end of the last journal, if anything was.
         self.torn = ""
+        self.has_old_files = False
 
     def lock(self) -> None:
         """For as long as this process, or the daemon that it forks, lives."""
@@ -61,13 +69,13 @@ class Folder:
 
     def load(self) -> Replay:
         """Raises FolderError, and has then changed nothing."""
-        images, files, unused = Replay(), self.live_files(), []
+        reader, files, unused = Reader(), self.live_files(), []
         # A file that was begun and never written to says nothing of how the one before it ended.
         while len(files) > 1 and files[-2].suffix == ".journal" and _is_unused(files[-1]):
             unused.append(files.pop())
         for path in files:
             try:
-                _replay(path, images)
+                _read(path, reader)
             except frames.NewerFormat as newer:
                 raise FolderError(f"{path}: {newer}; upgrade Uniform") from None
             except FileNotFoundError:
@@ -82,20 +90,23 @@ class Folder:
                 os.truncate(path, offset)
         for path in unused:
             path.unlink()
-        return images
+        self.has_old_files = reader.has_old_files
+        return reader.replay()
 
     def _damaged(self, cause: str) -> FolderError:
         return FolderError(f"{cause}; to salvage the rest: uniform repair {self.path} NEW_FOLDER")
 
-    def write_snapshot(self, number: int, tables: Iterable[tuple[int, Iterable[Change]]]) -> None:
+    def write_snapshot(self, number: int, last: Record, tables: SnapshotTables) -> None:
+        """`last` has no changes. It has the time, and the number of the last record before it."""
         unfinished = self.path / name_of(number, "unfinished")
         try:
             with os.fdopen(self.open(unfinished.name), "wb") as file:
                 file.truncate()
                 file.write(frames.OPENING)
-                for table, changes in tables:
-                    file.writelines(frames.frame([(table, some)]) for some in _pieces(changes))
-                file.write(frames.frame([]))
+                for table, lists in tables:
+                    for changes in lists:
+                        file.write(frames.frame(replace(last, changes=[(table, changes)])))
+                file.write(frames.frame(last))
                 file.flush()
                 os.fsync(file.fileno())
         except OSError:
@@ -111,6 +122,7 @@ class Folder:
         unfinished.rename(unfinished.with_suffix(".snapshot"))
         sync_folder(self.path)
         self.tidy()
+        self.has_old_files = False
 
     def tidy(self) -> None:
         live = self.live_files()
@@ -123,14 +135,6 @@ def name_of(number: int, kind: str) -> str:
     return f"{number:08}.{kind}"
 
 
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def _is_unused(path: Path) -> bool:
     try:
         with path.open("rb") as file:
@@ -139,21 +143,10 @@ def _is_unused(path: Path) -> bool:
         return False
 
 
-def _replay(path: Path, images: Replay) -> None:
+def _read(path: Path, reader: Reader) -> None:
+    is_snapshot, size = path.suffix == ".snapshot", path.stat().st_size
     with path.open("rb") as file:
         frames.read_opening(file)
-        size, is_complete = path.stat().st_size, False
-        for frame in frames.read_frames(file, size):
-            images.apply(frame)
-            is_complete = not frame
-    if path.suffix == ".snapshot" and not is_complete:
+        is_complete = reader.read(file, size, may_skip=is_snapshot)
+    if is_snapshot and not is_complete:
         raise frames.Damage(size, "the snapshot ends too soon")
-
-
-def _pieces(changes: Iterable[Change]) -> Iterable[list[Change]]:
-    """Small ones, for encoding a piece keeps the reactor's thread from running."""
-    rest = iter(changes)
-    while piece := list(islice(rest, _CHANGES_PER_FRAME)):
-        size = sum(len(each) for each in piece if type(each) is bytes)
-        step = max(len(piece) * _BYTES_PER_FRAME // (size or 1), 1)
-        yield from (piece[at : at + step] for at in range(0, len(piece), step))

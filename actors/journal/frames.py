@@ -2,16 +2,17 @@
 
 import re
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import BinaryIO
 from zlib import crc32
 
 import msgspec
 
-from uniform.actors.journal.changes import Change, Changes
+from uniform.actors.journal.changes import Change, Record
 
-VERSION = 1
-OPENING = b"Uniform journal %d\n" % VERSION
+VERSION = 2
+_OPENINGS = [b"Uniform journal %d\n" % version for version in range(1, VERSION + 1)]
+OPENING = _OPENINGS[-1]
 # No UTF-8 has these bytes, so a search for the next frame does not stop inside a row.
 MARK = b"\xfeUJ\xfd"
 
@@ -19,7 +20,6 @@ _OPENING = re.compile(rb"Uniform journal ([1-9][0-9]{0,8})\n")
 _CHECKED = struct.Struct(">4sII")
 _HEAD = struct.Struct(">4sIII")
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(list[Changes]).decode
 
 
 class Damage(Exception):
@@ -35,13 +35,13 @@ class NewerFormat(Exception):
 
 
 def packed(changes: list[Change]) -> msgspec.Raw:
-    """To stand in a frame in place of the list."""
+    """To stand in a record in place of the list."""
     return msgspec.Raw(_encode(changes))
 
 
-def frame(changes: Sequence[tuple[int, list[Change] | msgspec.Raw]]) -> bytes:
-    """A frame without changes says that its file is complete."""
-    return around(_encode(changes))
+def frame(record: Record) -> bytes:
+    """A record without changes says that its file is complete."""
+    return around(_encode(record))
 
 
 def around(payload: bytes) -> bytes:
@@ -55,16 +55,19 @@ def read_opening(file: BinaryIO) -> None:
         if int(found[1]) > VERSION:
             raise NewerFormat(f"its format is {int(found[1])}, and this Uniform reads {VERSION}")
         return
-    is_torn = OPENING.startswith(line.rstrip(b"\0")) and _is_blank(file)
-    raise Damage(0, "it does not start as a journal file does", is_torn)
+    raise Damage(0, "it does not start as a journal file does", _is_only_begun(line, file))
 
 
 def has_no_records(file: BinaryIO) -> bool:
-    return OPENING.startswith(file.read(len(OPENING)).rstrip(b"\0")) and _is_blank(file)
+    return _is_only_begun(file.read(len(OPENING)), file)
 
 
-def read_frames(file: BinaryIO, size: int) -> Iterator[list[Changes]]:
-    """From the file's position to its end."""
+def _is_only_begun(start: bytes, rest: BinaryIO) -> bool:
+    return any(each.startswith(start.rstrip(b"\0")) for each in _OPENINGS) and _is_blank(rest)
+
+
+def read_frames(file: BinaryIO, size: int) -> Iterator[tuple[int, bytes]]:
+    """The offset and payload of each, from the file's position to its end."""
     while (offset := file.tell()) < size:
         if len(head := file.read(_HEAD.size)) < _HEAD.size:
             raise Damage(offset, "a record is cut short", is_torn=True)
@@ -77,10 +80,7 @@ def read_frames(file: BinaryIO, size: int) -> Iterator[list[Changes]]:
         if crc32(payload := file.read(length)) != checksum:
             is_torn = end == size or (not payload[-1:].strip(b"\0") and _is_blank(file))
             raise Damage(offset, "a record does not match its checksum", is_torn)
-        try:
-            yield _decode(payload)
-        except Exception as fault:
-            raise Damage(offset, f"a record cannot be read: {fault}") from None
+        yield offset, payload
 
 
 def _is_blank(file: BinaryIO) -> bool:

@@ -1,305 +1,127 @@
-"""The running journal. An actor hands it changes along with the reply that tells of them, and the
-reply is sent on once they are written. All that one round of messages changed is one write."""
+"""The running journal, and the commit rule.
 
-import errno
-import os
+Nothing leaves the process until every change that it could reflect is committed. Actors do not wait
+for that. They append their changes, and get the number of the record that these will be in. Each
+reply carries such a number, and whoever would send the reply out holds it until that is committed.
+
+All that the actors change before they fall idle is one record.
+"""
+
 from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
-from typing import TypeAlias
+from typing import Final
 
-from msgspec import Raw
-from thespian.actors import ActorAddress
-from twisted.internet.defer import Deferred
-from twisted.python.failure import Failure
+from uniform.actors.journal.changes import Changes, Record
+from uniform.actors.journal.log import Log
+from uniform.actors.runtime.clock import Clock
+from uniform.grammar.errors import UniformError
 
-from uniform.actors.journal import frames
-from uniform.actors.journal.changes import Change
-from uniform.actors.journal.folder import Folder, sync_folder
-from uniform.actors.journal.writer import NO_SPACE, Writer
-from uniform.actors.runtime.notes import Level
-from uniform.actors.runtime.system import ReactorBase
-from uniform.actors.runtime.threads import Threads
-from uniform.grammar.errors import Code, UniformError
-from uniform.grammar.limits import MIB
+# Room is claimed from the log so much at a time.
+_BYTES_AHEAD: Final = 256 * 1024
+_ROWS_AHEAD: Final = 1024
 
-# To whom, what, and from whom.
-PendingReply: TypeAlias = tuple[ActorAddress, object, ActorAddress]
-
-# The reserve has this much for each row that is held, so that a full disk can be drained. It is
-# enough for a lease and an ACK, each in a record of its own.
-_BYTES_TO_DRAIN_A_ROW = 160
-# And this much beyond what rows have claimed.
-_SPARE_BYTES = MIB
-_LEAST_FOR_POPS = 64 * 1024
-_COMMIT = "commit"
+Callback = Callable[[], None]
 
 
 class Journal:
+    """Without a log it keeps nothing, and nothing ever waits."""
+
     def __init__(
         self,
-        folder: Folder,
-        writer: Writer,
-        base: ReactorBase,
-        log: Callable[[Level, str], None],
-        syncs_always: bool,
+        clock: Clock,
+        log: Log | None = None,
+        when_idle: Callable[[Callback], None] = lambda callback: None,
     ) -> None:
-        self.folder, self.writer = folder, writer
+        self.log, self._clock, self._when_idle = log, clock, when_idle
         # While this is set, tables refuse every change but TRUNCATE and DROP, which make room.
         self.refusal: UniformError | None = None
-        # Set when what is on disk cannot be trusted, until a snapshot has replaced it.
-        self.needs_snapshot = False
-        self.syncs = Threads(base.clock)
-        # Called when the reserve has shrunk, so that nothing more is taken on without asking.
-        self.when_short: Callable[[], None] = lambda: None
-        self.after_tick: Callable[[], None] = lambda: None
-        self.count_rows: Callable[[], int] = lambda: 0
-        # While a playbook starts, no client is waiting, and none may meet it half run.
-        self.may_block = True
-        self._base, self._log, self._syncs_always = base, log, syncs_always
-        self._cell = base.endpoint(lambda message, sender: self.commit())
-        base.set_name(self._cell.address, "journal")
-        self._changes: list[tuple[int, list[Change] | Raw]] = []
-        self._unwritten: list[PendingReply] = []
-        self._unsynced: list[PendingReply] = []
-        self._claimed = 0
-        # No less than it would take to drain the tables. Counting rows at each claim would be slow.
-        self._owed = 0
-        # How many of the changes and letters in hand the snapshot under way stands for.
-        self._covered: tuple[int, int] | None = None
-        # The files whose snapshot was last tried, and whose sync last failed.
-        self._tried = self._unsound = 0
-        self._has_lent = self._is_closed = False
-        self._is_dirty, self._is_syncing, self._is_in_new_file = False, False, True
-        self._failure = ""
-        self.compactions = self._earlier_bytes = 0
-        self._ticker = base.clock.callLater(0, self._tick)
+        # The open record would have been sealed, but for a transaction.
+        self.is_overdue = False
+        self._open: list[tuple[int, Changes]] = []
+        self._transactions = self._bytes_claimed = self._rows_claimed = 0
+        self._waiting: list[tuple[int, Callback]] = []
+        self.committed = self.sealed = log.open(self) if log else 0
+        self._skew = self.empty_record().skew
 
-    @property
-    def disk_bytes(self) -> int:
-        return self._earlier_bytes + self.writer.size
+    def append(self, table: int, changes: Changes) -> int:
+        """The number of the record that they will be in."""
+        if self.log is None:
+            return 0
+        if not self._open:
+            self._when_idle(self.seal)
+        self._open.append((table, changes))
+        return self.sealed + 1
 
-    def measure(self) -> None:
-        self._earlier_bytes = sum(path.stat().st_size for path in self.folder.live_files()[:-1])
+    def seal(self) -> None:
+        self.is_overdue = self._transactions > 0 and len(self._open) > 0
+        if self._open and not self.is_overdue:
+            changes, self._open = self._open, []
+            self._append_record(changes)
 
-    @property
-    def backs_snapshot(self) -> bool:
-        """Whether a row that moved between two tables' portraits is sure to be in this file.
+    def begin_transaction(self) -> None:
+        """Until its end, all changes go in one record. Begin none while that `is_overdue`."""
+        self._transactions += 1
 
-        While writes are held back, so are the replies that would let any row move."""
-        return not self._changes or self._covered is not None
+    def end_transaction(self) -> None:
+        self._transactions -= 1
+        if self.is_overdue and not self._transactions:
+            self._when_idle(self.seal)
 
-    def record(
-        self, table: int, changes: list[Change] | Raw, letter: PendingReply | None = None
-    ) -> None:
-        if not self._changes:
-            self._cell.actor_send(self._cell.address, _COMMIT)
-        self._changes.append((table, changes))
-        if letter:
-            self._unwritten.append(letter)
+    def when_committed(self, number: int, callback: Callback) -> None:
+        """For a record that is not committed yet."""
+        self._waiting.append((number, callback))
 
-    def claim(self, size: int, may_use_reserve: bool) -> None:
-        """Makes sure that there will be room for rows of this size, or raises."""
-        if self.refusal:
-            raise UniformError(self.refusal.code, self.refusal.cause)
-        claimed = (self._claimed if self._changes else 0) + size
-        # The size counts as much for each row as draining it takes, but not for one that moves.
-        more = size + _BYTES_TO_DRAIN_A_ROW
-        if _SPARE_BYTES + self._owed + more + claimed > self.writer.reserved:
-            self._owed = _BYTES_TO_DRAIN_A_ROW * self.count_rows()
-            wanted = _SPARE_BYTES + self._owed + more + claimed
-            cause = self._reserve(wanted) if wanted > self.writer.reserved else ""
-            if cause and not (may_use_reserve and claimed + _LEAST_FOR_POPS < self.writer.reserved):
-                raise _no_room(cause)
-        self._claimed, self._owed = claimed, self._owed + more
-
-    def _least_reserve(self) -> int:
-        owed = _BYTES_TO_DRAIN_A_ROW * self.count_rows()
-        self._owed = max(self._owed, owed)
-        return _SPARE_BYTES + owed
-
-    def _reserve(self, least: int) -> str:
-        """Some more if it can be had. Gives the cause, if not even the least can."""
-        cause = os.strerror(errno.ENOSPC)
-        for size in () if self._has_lent else (least + _SPARE_BYTES, least):
-            try:
-                self.writer.reserve(size)
-            except OSError as failure:
-                cause = failure.strerror or cause
-            else:
-                return ""
-        return cause
-
-    def commit(self) -> None:
-        if not self._changes or self._covered:
+    def claim(self, size: int, rows: int, may_use_reserve: bool) -> None:
+        """Raises UniformError unless the log will have room for these rows to come and go."""
+        if self.log is None:
             return
-        reserved = self.writer.reserved
-        if not self._is_dirty:
-            self._tick_soon()
-        try:
-            self.writer.append(frames.frame(self._changes))
-        except OSError as failure:
-            # A fresh file may well work, unless the disk is simply full.
-            self.needs_snapshot |= failure.errno not in NO_SPACE
-            self._note_failure(f"cannot be written: {failure.strerror}")
-            return
-        letters, self._changes, self._unwritten, self._is_dirty = self._unwritten, [], [], True
-        if self.writer.reserved < reserved or self.refusal:
-            self._failure = self._failure if self.needs_snapshot else ""
-            self._review()
-        self._release(letters)
+        if size > self._bytes_claimed or rows > self._rows_claimed:
+            if self.refusal:
+                raise UniformError(self.refusal.code, self.refusal.cause)
+            self._bytes_claimed = self._rows_claimed = 0
+            self.log.claim(size + _BYTES_AHEAD, rows + _ROWS_AHEAD, may_use_reserve)
+            self._bytes_claimed, self._rows_claimed = size + _BYTES_AHEAD, rows + _ROWS_AHEAD
+        self._bytes_claimed -= size
+        self._rows_claimed -= rows
 
-    def _release(self, letters: list[PendingReply]) -> None:
-        if self._syncs_always:
-            self._unsynced += letters
-            self.sync()
-        else:
-            self._base.post_all(letters)
+    def record_clock_step(self) -> None:
+        """Or a restart would take a step of the wall clock for time that has passed."""
+        if self.empty_record().skew != self._skew:
+            self.append(0, [])
 
-    def _tick(self) -> None:
-        """A second after anything has changed. An idle journal sets no timer."""
-        self.commit()
-        least = self._least_reserve()
-        if self.refusal or not least <= self.writer.reserved <= least + 3 * _SPARE_BYTES:
-            self._replenish()
-        self.sync()
-        self.after_tick()
-        if self.refusal or self._is_dirty or self.writer.reserved < least:
-            self._tick_soon()
+    def void_claims(self) -> None:
+        self._bytes_claimed = self._rows_claimed = 0
 
-    def _tick_soon(self) -> None:
-        if not (self._ticker.active() or self._is_closed):
-            self._ticker = self._base.clock.callLater(1, self._tick)
-
-    def sync(self) -> None:
-        if self._is_syncing or self.needs_snapshot or not (self._is_dirty or self._unsynced):
-            return
-        letters, self._unsynced = self._unsynced, []
-        self._is_syncing, self._is_dirty = True, False
-        job = partial(self._flush, self.writer.descriptor, self._is_in_new_file)
-        self._is_in_new_file = False
-        after = partial(self._after_sync, self.writer.number, letters)
-        if self.may_block:
-            after(_outcome_of(job))
-        else:
-            self.syncs.call(job).addBoth(after)
-
-    def reserve(self, size: int) -> None:
-        """Gives some of the reserve to a snapshot, and takes none back until that has ended."""
-        self.writer.reserve(self.writer.reserved - size)
-        self._has_lent = True
-        self._review()
-
-    def begin_snapshot(self) -> None:
-        """The snapshot is to have the number of the file that is current after this.
-
-        Changes that cannot be written will be in the snapshot, which then stands for them. Until
-        it does, none is written, or a crash could leave later changes without earlier ones."""
-        self.commit()
-        is_retry = self._tried == self.writer.number and not (self.needs_snapshot or self._changes)
-        if self.writer.size and not is_retry:
-            number, old, self._is_in_new_file = self.writer.number, self.writer.begin_next(), True
-            closing = self.syncs.call(partial(_close, old))
-            closing.addErrback(partial(self._note_sync_failure, number))
-        self._tried, self._unsound = self.writer.number, 0
-        if self._changes:
-            self._covered = len(self._changes), len(self._unwritten)
-
-    def sync_for_snapshot(self) -> Deferred[None]:
-        def note(failure: Failure) -> Failure:
-            self._note_sync_failure(self.writer.number, failure)
-            return failure
-
-        return self.syncs.call(partial(os.fdatasync, self.writer.descriptor)).addErrback(note)
-
-    def end_snapshot(self, is_adopted: bool) -> None:
-        covered, self._covered, self._has_lent = self._covered, None, False
-        if is_adopted:
-            self._tried = 0
-            if self._unsound != self.writer.number:
-                self.needs_snapshot, self._failure = False, ""
-            if covered:
-                changes, letters = covered
-                answered, self._unwritten = self._unwritten[:letters], self._unwritten[letters:]
-                del self._changes[:changes]
-                self._release(answered)
-        self._replenish()
-        self.commit()
-        self.sync()
-        self._tick_soon()
-
-    def _replenish(self) -> None:
-        if self._reserve(self._least_reserve()) and not self._has_lent:
-            with suppress(OSError):
-                self.writer.reserve(max(self.writer.reserved, 2 * _LEAST_FOR_POPS))
-        self._review()
+    def empty_record(self) -> Record:
+        """One with the present time, and the number of the last that was sealed."""
+        now = self._clock.ms()
+        return Record(self.sealed, 0, now, self._clock.wall_at(now) - now, 0, [])
 
     def close(self) -> None:
-        """The empty frame means that damage to the last real one is not taken for a torn write."""
-        self._covered, self._is_closed = None, True
-        self.commit()
-        if self._ticker.active():
-            self._ticker.cancel()
-        try:
-            self.writer.append(frames.frame([]))
-            self._flush(self.writer.descriptor, True)
-        except OSError as failure:
-            self._note_failure(f"cannot be closed: {failure.strerror}")
+        """If a transaction is cut short, its whole record stays out of the log."""
+        if self.log:
+            self.seal()
+            # It has the time of the stop, and damage to the record before it is then no torn write.
+            self._append_record([])
+            self.log.close()
 
-    def _flush(self, descriptor: int, with_folder: bool) -> None:
-        os.fdatasync(descriptor)
-        if with_folder:
-            sync_folder(self.folder.path)
+    def _append_record(self, changes: list[tuple[int, Changes]]) -> None:
+        assert self.log
+        self.sealed += 1
+        record = self.empty_record()
+        record.changes, self._skew = changes, record.skew
+        self.log.append(record)
 
-    def _after_sync(
-        self, number: int, letters: list[PendingReply], failure: Failure | None
-    ) -> None:
-        self._is_syncing = False
-        if failure:
-            self._unsynced[:0] = letters
-            self._note_sync_failure(number, failure)
-        else:
-            self._base.post_all(letters)
-            if self._unsynced:
-                self.sync()
+    # For the log
 
-    def _note_sync_failure(self, number: int, failure: Failure) -> None:
-        # The kernel may have dropped the pages, and a second fsync would not say so.
-        self.needs_snapshot, self._unsound = True, max(number, self._unsound)
-        self._note_failure(f"cannot be synced: {getattr(failure.value, 'strerror', '')}")
+    def note_committed(self, number: int) -> None:
+        self.committed = number
+        waiting, self._waiting = self._waiting, []
+        for each in waiting:
+            if each[0] <= number:
+                each[1]()
+            else:
+                self._waiting.append(each)
 
-    def _note_failure(self, cause: str) -> None:
-        if cause != self._failure:
-            self._log(Level.CRIT, f"{self.folder.path} {cause}; changes are refused until it can")
-        self._failure = cause
-        self._tick_soon()
-        self._review()
-
-    def _review(self) -> None:
-        was_refusing, self.refusal = self.refusal, None
-        if self.needs_snapshot or (self._failure and self._changes):
-            self.refusal = UniformError(Code.NO_ROOM, f"the journal {self._failure}")
-        elif self.writer.reserved < _LEAST_FOR_POPS:
-            self.refusal = _no_room("No space left on device")
-        elif was_refusing:
-            self._log(Level.CRIT, f"{self.folder.path} takes changes again")
-        self.when_short()
-
-
-def _no_room(cause: str | None) -> UniformError:
-    return UniformError(Code.NO_ROOM, f"Disk full: the journal has no room ({cause})")
-
-
-def _close(descriptor: int) -> None:
-    try:
-        os.fdatasync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _outcome_of(job: Callable[[], None]) -> Failure | None:
-    try:
-        job()
-    except OSError:
-        return Failure()
-    return None
+    def note_room(self, refusal: UniformError | None) -> None:
+        self.refusal = refusal
+        self.void_claims()

@@ -1,79 +1,119 @@
-"""Tables as the journal's changes leave them."""
+"""Tables as the journal's records leave them."""
 
-from collections.abc import Iterator
-
-from msgspec import Struct, field
+from typing import Final
 
 from uniform.actors.journal import changes as ch
-from uniform.actors.rows.entries import KEY_SIZE, Entry
+from uniform.actors.journal.encoding import extent_in
+from uniform.actors.journal.snapshots import TableSnapshot
+from uniform.actors.rows.holds import Hold
+from uniform.actors.rows.ids import lane_of, ticket_of
+from uniform.actors.rows.lanes import Lanes
+from uniform.actors.rows.states import GONE
+
+_DEDUP_BYTES_TOGETHER: Final = 8192
 
 
-class ReplayedTable(Struct):
-    definition: ch.Defined | None = None
-    entries: dict[ch.Key, Entry] = field(default_factory=dict)
-    holds: dict[ch.Key, ch.Held] = field(default_factory=dict)
-    seen: dict[int, ch.DedupEntry] = field(default_factory=dict)
-    reply_key: bytes = b""
+class ReplayedTable:
+    """Holds are only noted. The store puts their rows in the right states when it takes over."""
 
-    def apply(self, changes: list[ch.Change]) -> None:
-        entries, holds = self.entries, self.holds
-        for change in changes:
-            if type(change) is bytes:
-                if len(change) > KEY_SIZE:
-                    entries[change[:KEY_SIZE]] = change
-                else:
-                    entries.pop(change, None)
-                    holds.pop(change, None)
-            elif type(change) is ch.Held:
-                if change.key in entries:
-                    holds[change.key] = change
-            elif type(change) is ch.DedupEntry:
-                self.seen[change.number] = change
-            elif type(change) is ch.Cleared:
-                self.entries = entries = {k: entries[k] for k in change.kept if k in entries}
-                self.holds = holds = {k: holds[k] for k in change.kept if k in holds}
-                self.seen = {}
-            elif type(change) is ch.Defined:
-                self.definition = change
-            elif type(change) is ch.Keyed:
-                self.reply_key = change.key
+    def __init__(self, definition: ch.Defined | None = None) -> None:
+        self.definition = definition
+        self.lanes = Lanes()
+        self.dedup_entries: list[bytes] = []
+        self.reply_key = b""
 
-    def as_changes(self) -> Iterator[ch.Change]:
-        yield from [self.definition] if self.definition else ()
-        yield from [ch.Keyed(self.reply_key)] if self.reply_key else ()
-        yield from self.entries.values()
-        yield from self.holds.values()
-        yield from self.seen.values()
+    def copy(self) -> "ReplayedTable":
+        twin = ReplayedTable(self.definition)
+        twin.lanes, twin.reply_key = self.lanes.copy(), self.reply_key
+        twin.dedup_entries = self.dedup_entries[:]
+        return twin
+
+    def snapshot(self) -> TableSnapshot:
+        return TableSnapshot(self.lanes.segments(), self.dedup_entries[:], self.reply_key)
+
+    def apply(self, change: ch.Change) -> None:
+        lanes = self.lanes
+        if isinstance(change, int):
+            lanes.remove(change, 1)
+        elif type(change) is ch.Added:
+            if change.first_id > lanes.by_number[lane_of(change.first_id)].last_id:
+                lanes.append(extent_in(change))
+        elif type(change) is ch.Removed:
+            lanes.remove(change.first_id, change.count)
+        elif type(change) is ch.Held:
+            if lanes.state_of(change.row_id) is not GONE:
+                hold = Hold(change.row_id, change.attempts, change.due, change.receipt, change.kind)
+                lanes.set_hold(change.row_id, hold.packed())
+        elif type(change) is ch.Deduplicated:
+            self._add_dedup_entries(change.entries)
+        elif type(change) is ch.Cleared:
+            self._clear(change.last_ticket, set(change.kept))
+        elif type(change) is ch.Defined:
+            self.definition = change
+        elif type(change) is ch.ReplyKey:
+            self.reply_key = change.key
+
+    def _add_dedup_entries(self, entries: bytes) -> None:
+        if self.dedup_entries and len(self.dedup_entries[-1]) < _DEDUP_BYTES_TOGETHER:
+            self.dedup_entries[-1] += entries
+        else:
+            self.dedup_entries.append(entries)
+
+    def _clear(self, last_ticket: int, kept: set[int]) -> None:
+        self.dedup_entries = []
+        for segment in self.lanes.segments():
+            for row_id in [segment.id_at(index) for index in range(segment.size)]:
+                if ticket_of(row_id) <= last_ticket and row_id not in kept:
+                    self.lanes.remove(row_id, 1)
 
 
 class Replay:
     def __init__(self) -> None:
         # By table number; a buffer has the negative of its table's.
         self.tables: dict[int, ReplayedTable] = {}
-        self.last_number = 0
+        self.last_table = 0
+        # The highest number of a record, and the latest time in one, with its skew.
+        self.last_record = self.time = self.skew = 0
         self._dropped: set[int] = set()
 
+    @property
+    def row_count(self) -> int:
+        return sum([table.lanes.held for table in self.tables.values()])
+
     def definitions(self) -> list[ch.Defined]:
-        return [image.definition for image in self.tables.values() if image.definition]
+        return [table.definition for table in self.tables.values() if table.definition]
 
-    def without_rows(self) -> "Replay":
-        """But for those in buffers."""
-        light = Replay()
-        light.last_number = self.last_number
-        light.tables = {
-            n: i if n < 0 else ReplayedTable(i.definition) for n, i in self.tables.items()
-        }
-        return light
+    def copy(self, with_rows: bool) -> "Replay":
+        """For a dry run. The rows in buffers are always copied."""
+        twin = Replay()
+        twin.last_table, twin.time, twin.skew = self.last_table, self.time, self.skew
+        for number, table in self.tables.items():
+            has_rows = with_rows or number < 0
+            twin.tables[number] = table.copy() if has_rows else ReplayedTable(table.definition)
+        return twin
 
-    def apply(self, frame: list[ch.Changes]) -> None:
-        for number, changes in frame:
-            self.last_number = max(self.last_number, abs(number))
-            if changes and type(changes[0]) is ch.Dropped:
-                self._dropped.add(number)
-                self.tables.pop(number, None)
-                self.tables.pop(-number, None)
-            # A table may answer a last statement or two after it has been dropped.
-            elif changes and abs(number) not in self._dropped:
-                if number not in self.tables:
-                    self.tables[number] = ReplayedTable()
-                self.tables[number].apply(changes)
+    def apply(self, record: ch.ReadRecord) -> None:
+        self.last_record = max(self.last_record, record.number)
+        if record.time >= self.time:
+            self.time, self.skew = record.time, record.skew
+        for number, changes in record.changes:
+            self.last_table = max(self.last_table, abs(number))
+            for change in changes:
+                self._apply(number, change)
+
+    def _apply(self, number: int, change: ch.Change) -> None:
+        # A table may answer a last statement or two after it has been dropped.
+        if abs(number) in self._dropped:
+            return
+        if type(change) is ch.Dropped:
+            self._dropped.add(number)
+            self.tables.pop(number, None)
+            self.tables.pop(-number, None)
+        elif type(change) is ch.MovedIn:
+            if source := self.tables.get(change.table):
+                for row_id in change.row_ids:
+                    source.apply(row_id)
+        else:
+            if number not in self.tables:
+                self.tables[number] = ReplayedTable()
+            self.tables[number].apply(change)

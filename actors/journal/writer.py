@@ -1,8 +1,4 @@
-"""Appends to the current journal file, with some disk kept in reserve.
-
-A change is made in memory before it is written, and cannot be taken back. So when the disk fills,
-the reserve is given up to record what is in hand, and rows are refused until it can be had again.
-"""
+"""Appends to the current journal file, and draws on the reserve file if the disk is full."""
 
 import errno
 import os
@@ -25,6 +21,10 @@ class Writer:
         self.number = max(folder.numbers("journal"), default=1)
         self.descriptor = folder.open(name_of(self.number, "journal"))
         self.size = os.fstat(self.descriptor).st_size
+        with (folder.path / name_of(self.number, "journal")).open("rb") as file:
+            is_of_older_format = file.read(len(frames.OPENING)) not in (b"", frames.OPENING)
+        if is_of_older_format:
+            sync_and_close(self.begin_next())
 
     def append(self, data: bytes) -> None:
         """All of it or, if this raises OSError, none."""
@@ -66,3 +66,10 @@ class Writer:
                 os.ftruncate(self.descriptor, self.size)
             raise
         self.size += done
+
+
+def sync_and_close(descriptor: int) -> None:
+    try:
+        os.fdatasync(descriptor)
+    finally:
+        os.close(descriptor)

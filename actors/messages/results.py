@@ -6,7 +6,8 @@ from typing import TypeAlias
 
 from msgspec import Struct, field
 
-from uniform.actors.journal.changes import Change
+from uniform.actors.journal.snapshots import TableSnapshot
+from uniform.actors.rows.row import Row
 from uniform.grammar.errors import UniformError
 from uniform.grammar.values import Value, to_json
 
@@ -19,6 +20,14 @@ class Rows(Struct, gc=False):
 
     rows: list[bytes]
     columns: tuple[str, ...] = ()
+    # For a run of pops, how many it answers: each of the first has one row, and the rest have none.
+    commands: int = 1
+
+
+class Counts(Struct, gc=False):
+    """A number, or a refusal, for each of the first commands of a run."""
+
+    counts: list[int | UniformError]
 
 
 class Scalar(Struct, gc=False):
@@ -32,7 +41,7 @@ class Scalar(Struct, gc=False):
 class FifoOutcome(Struct, gc=False):
     """What a FIFO table made of a row. For a duplicate, which it dropped, it tells of the first."""
 
-    row_id: str
+    u_id: str
     number: int
     is_duplicate: bool
 
@@ -73,9 +82,10 @@ class Appended(Struct):
 
 class Item(Struct, gc=False):
     position: int
-    row: bytes
-    attempts: int = 0
-    last_receipt: bytes = b""
+    row: Row
+    # What the row will have if it is leased.
+    receipt: bytes = b""
+    attempt: int = 0
 
 
 class Reservation(Struct):
@@ -93,22 +103,21 @@ class Reservation(Struct):
     unread: list[int] = field(default_factory=list)
 
 
+class Reserved(Struct):
+    rows: list[Row]
+    # If they were asked for by receipt, the position of each one's receipt.
+    positions: list[int]
+
+
 class Paired(Struct):
     dest: str
-    row: bytes
+    row: Row
 
 
 class Moved(Struct):
     """For each row offered by another table, why it was refused, or None."""
 
     refusals: list[UniformError | None]
-
-
-class TableSnapshot(Struct):
-    """All that a snapshot needs of a table."""
-
-    entries: list[bytes]
-    rest: list[Change]
 
 
 class ReceiptStatus(IntEnum):
@@ -127,20 +136,22 @@ class ReceiptStatuses(Struct):
     statuses: list[ReceiptStatus]
 
 
-Result: TypeAlias = (
-    Rows
-    | Scalar
-    | Stored
-    | Affected
-    | Done
-    | Appended
-    | Reservation
-    | Paired
-    | Moved
-    | ReceiptStatuses
-    | TableSnapshot
-)
+_ForClients: TypeAlias = Rows | Counts | Scalar | Stored | Affected | Done
+_ForUniform: TypeAlias = Appended | Reservation | Reserved | Paired | Moved | ReceiptStatuses
+Result: TypeAlias = _ForClients | _ForUniform | TableSnapshot
 Outcome: TypeAlias = Result | UniformError
+
+
+def result_in(outcome: Outcome) -> Result:
+    if isinstance(outcome, UniformError):
+        raise outcome
+    return outcome
+
+
+def commands_answered(outcome: Outcome) -> int:
+    if isinstance(outcome, Counts):
+        return len(outcome.counts)
+    return outcome.commands if isinstance(outcome, Rows) else 1
 
 
 def report(records: Iterable[Mapping[str, Value]], columns: Iterable[str] = ()) -> Rows:

@@ -1,25 +1,56 @@
-"""Version 4 UUIDs, made in bulk because `str(uuid4())` costs more than the rest of a push."""
+"""Version 4 UUIDs, made in bulk because `uuid4()` costs more than the rest of a push."""
 
-import os
-import struct
-from binascii import hexlify
+from binascii import hexlify, unhexlify
 from collections.abc import Iterator
-from itertools import chain
+from ssl import RAND_bytes
+from typing import Final
 
-_AT_ONCE = 256
-_split = struct.Struct("36s" * _AT_ONCE).unpack
-_VARIANT_DIGITS = bytes.maketrans(b"0123456789abcdef", b"89ab" * 4)
+UUID_BYTES: Final = 16
+UUID_CHARS: Final = 36
+
+_FEWEST_MADE: Final = 1024
+_AS_VERSION: Final = bytes([byte & 0x0F | 0x40 for byte in range(256)])
+_AS_VARIANT: Final = bytes([byte & 0x3F | 0x80 for byte in range(256)])
 
 
-def uuids() -> Iterator[bytes]:
-    """Each actor takes a supply of its own, so that no fork can ever share one."""
-    return chain.from_iterable(iter(_batch, None))
+class UuidSupply:
+    """Each actor has its own, so that no fork can ever share one."""
+
+    def __init__(self) -> None:
+        self._stock, self._at = b"", 0
+
+    def take(self, count: int) -> bytes:
+        """So many UUIDs, of 16 bytes each."""
+        size = count * UUID_BYTES
+        if self._at + size > len(self._stock):
+            made = bytearray(RAND_bytes(max(size, _FEWEST_MADE * UUID_BYTES)))
+            made[6::16] = made[6::16].translate(_AS_VERSION)
+            made[8::16] = made[8::16].translate(_AS_VARIANT)
+            self._stock, self._at = bytes(made), 0
+        self._at += size
+        return self._stock[self._at - size : self._at]
 
 
-def _batch() -> tuple[bytes, ...]:
-    text = bytearray(hexlify(os.urandom(18 * _AT_ONCE)))
-    for dash in (8, 13, 18, 23):
-        text[dash::36] = b"-" * _AT_ONCE
-    text[14::36] = b"4" * _AT_ONCE
-    text[19::36] = text[19::36].translate(_VARIANT_DIGITS)
-    return _split(text)
+def spell_uuids(uuids: bytes) -> bytes:
+    """As text, 36 characters each, with nothing between them."""
+    if len(uuids) == UUID_BYTES:
+        text: bytes = hexlify(uuids)
+        return b"-".join([text[:8], text[8:12], text[12:16], text[16:20], text[20:]])
+    # With a dash after every four digits, each has four dashes too many.
+    spaced = bytearray(hexlify(uuids, b"-", 2) + b"-")
+    blanks = bytes(len(uuids) // UUID_BYTES)
+    for surplus in (4, 29, 34, 39):
+        spaced[surplus::40] = blanks
+    return bytes(spaced.translate(None, b"\0"))
+
+
+def read_uuid(text: bytes) -> bytes:
+    return unhexlify(text.replace(b"-", b""))
+
+
+def uuid_texts() -> Iterator[str]:
+    supply = UuidSupply()
+    while True:
+        text = spell_uuids(supply.take(_FEWEST_MADE)).decode()
+        for at in range(0, len(text), UUID_CHARS):
+            yield text[at : at + UUID_CHARS]

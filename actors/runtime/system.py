@@ -22,11 +22,23 @@ from thespian.actors import (
 )
 from twisted.internet.interfaces import IDelayedCall, IReactorTime
 
+from uniform.actors.runtime.invariants import BrokenInvariant
+
 Receiver: TypeAlias = Callable[[Any, ActorAddress], None]
 # Told of each message once it is handled, and of when that began.
 Watcher: TypeAlias = Callable[["ActorCell", Any, ActorAddress, float], None]
 
 TURN_SECONDS: Final = 0.005
+
+
+class _Address(ActorAddress):
+    """Its number is a plain attribute, since Thespian's property is slow for every message."""
+
+    addressDetails: int = 0
+
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
+        self.addressDetails = number
 
 
 class ActorCell:
@@ -39,7 +51,7 @@ class ActorCell:
         self, base: "ReactorBase", number: int, receive: Receiver, parent: "ActorCell | None"
     ) -> None:
         self.number = number
-        self.address = ActorAddress(number)
+        self.address: ActorAddress = _Address(number)
         self.receive = receive
         self.parent = parent
         self.children: dict[int, ActorCell] = {}
@@ -83,7 +95,7 @@ class ActorCell:
             self.timers.remove(timer)
             self.actor_send(self.address, WakeupMessage(seconds, payload))
 
-        timer = self._base.clock.callLater(seconds, wake)
+        timer = self._base.timers.callLater(seconds, wake)
         self.timers.add(timer)
 
     def close(self) -> None:
@@ -97,12 +109,19 @@ class ReactorBase:
     target is gone, a DeadEnvelope.
     """
 
-    def __init__(self, clock: IReactorTime, report_failure: Callable[[str], None]) -> None:
-        self.clock = clock
+    def __init__(
+        self,
+        timers: IReactorTime,
+        report_failure: Callable[[str], None],
+        halt: Callable[[str], None],
+    ) -> None:
+        """`halt` is to stop the process, after a broken invariant."""
+        self.timers = timers
         self.cells: dict[int, ActorCell] = {}
         self.queue: deque[tuple[ActorAddress, object, ActorAddress]] = deque()
         self.scheduled = False
-        self._report_failure = report_failure
+        self._report_failure, self._halt = report_failure, halt
+        self._when_idle: list[Callable[[], None]] = []
         self._numbers = count()
         self._outside = self.endpoint(lambda message, sender: None)
         self.set_name(self._outside.address, "system")
@@ -134,17 +153,28 @@ class ReactorBase:
             del cell.parent.children[cell.number]
             cell.actor_send(cell.parent.address, ChildActorExited(cell.address))
 
-    def post_all(self, letters: list[tuple[ActorAddress, object, ActorAddress]]) -> None:
-        """Messages that were held back, each with its target and its sender."""
-        self.queue.extend(letters)
+    def when_idle(self, callback: Callable[[], None]) -> None:
+        """Once, when no message is left or the turn is over. It must not fail."""
+        self._when_idle.append(callback)
         if not self.scheduled:
             self.schedule_turn()
 
     def schedule_turn(self) -> None:
         self.scheduled = True
-        self.clock.callLater(0, self._turn)
+        self.timers.callLater(0, self._turn)
 
     def drain(self, deadline: float = float("inf")) -> None:
+        try:
+            self._deliver(deadline)
+            while self._when_idle:
+                self._when_idle.pop()()
+                if not self._when_idle:
+                    self._deliver(deadline)
+        except (Exception, BrokenInvariant):
+            self._halt(format_exc())
+            raise
+
+    def _deliver(self, deadline: float) -> None:
         queue, cells, now = self.queue, self.cells, perf_counter()
         while queue and now < deadline:
             target, message, sender = queue.popleft()
@@ -171,7 +201,7 @@ class ReactorBase:
             work()
         finally:
             self.scheduled = was_scheduled
-            if self.queue and not was_scheduled:
+            if (self.queue or self._when_idle) and not was_scheduled:
                 self.schedule_turn()
 
     def _turn(self) -> None:

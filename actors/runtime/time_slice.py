@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from time import perf_counter
-from typing import Final, TypeVar
+from typing import Final
 
-Item = TypeVar("Item")
+from uniform.actors.runtime.memory import draining
 
 SLICE_SECONDS: Final = 0.002
 # For a job that has no stopwatch.
@@ -30,13 +30,6 @@ class TimeSlice:
         if self._deadline == 0.0:
             self._deadline = now + SLICE_SECONDS
         return now > self._deadline
-
-
-def draining(items: list[Item]) -> Iterator[Item]:
-    """Takes each out of the list in turn, so that a million are not all freed at the end."""
-    items.reverse()
-    while items:
-        yield items.pop()
 
 
 def pieces_of(rows: list[bytes]) -> Iterator[list[bytes]]:

@@ -3,8 +3,12 @@
 from msgspec import Struct
 
 from uniform.actors.messages import requests as msg
-from uniform.actors.messages.results import Affected, Appended, Outcome, Paired, Scalar, Stored
-from uniform.actors.rows.documents import stamp, with_columns
+from uniform.actors.messages.envelopes import Batch
+from uniform.actors.messages.results import Affected, Appended, Paired, Stored
+from uniform.actors.rows.documents import with_columns
+from uniform.actors.rows.row import USUAL, Row
+from uniform.actors.rows.stamps import OBJECT
+from uniform.actors.runtime.ids import spell_uuids
 from uniform.actors.session.reading import take
 from uniform.actors.session.session import Session
 from uniform.grammar import expressions as ex
@@ -27,41 +31,37 @@ class Exchange(Struct):
 async def exchange(session: Session, table: str, request: Fields) -> Exchange:
     """The request is a row that Uniform has built, so it needs stamping but no checking."""
     context = session.context
-    request["u_id"] = request_id = next(context.uuids).decode()
-    request["u_created_at"] = stamp(int(context.now() * 1000))
-    row, route = to_json(request), context.directory.route(table)
+    uuid = context.uuids.take(1)
+    row = Row(to_json(request), OBJECT, uuid, context.clock.wall_ms(), USUAL)
+    route = context.directory.route(table)
     if route.procs and any(proc.kind == "FRONTEND_IO_MIX" for proc in route.procs):
         paired = await session.ask(route.writes, msg.Pair(table, row))
         if isinstance(paired, Paired):
-            return await _converse(session, table, paired)
-    _stored_in(await session.run_batch([msg.Append(table, [[row]])]))
-    return Exchange(request_id)
+            return await _round_trip(session, table, paired)
+    _stored_in(await session.request(msg.Append(table, [[row]])))
+    return Exchange(spell_uuids(uuid).decode())
 
 
-def _stored_in(answers: list[Outcome]) -> Stored:
-    [answer] = answers
-    outcome = answer.outcomes[0] if type(answer) is Appended else answer
+def _stored_in(appended: Appended) -> Stored:
+    outcome = appended.outcomes[0]
     if type(outcome) is not Stored:
         raise outcome if isinstance(outcome, UniformError) else internal_error()
     return outcome
 
 
-async def _converse(session: Session, table: str, paired: Paired) -> Exchange:
-    # The seat comes first, so that a client who cannot wait leaves nothing queued.
+async def _round_trip(session: Session, table: str, paired: Paired) -> Exchange:
+    # The waiter's place comes first, so that a client who cannot wait leaves nothing queued.
     session.mailbox.check_client()
     replies, number = session.context.directory.route(paired.dest).table, session.mailbox.number
-    seat = await session.ask(replies, msg.Expect(paired.dest, number))
-    if not isinstance(seat, Scalar):
-        raise internal_error()
-    exchange = Exchange(str(seat.value), awaited=True)
+    place = await session.ask(replies, msg.Expect(paired.dest, number))
+    exchange = Exchange(str(place.value), awaited=True)
     try:
-        request = with_columns(paired.row, {"u_id": exchange.request_id})
-        append = msg.Append(table, [[request]], is_transient=True)
-        stored = _stored_in(await session.run_batch([append]))
+        request = Row(with_columns(paired.row.document(), {"u_id": exchange.request_id}))
+        stored = _stored_in(await session.request(msg.Append(table, [[request]], True)))
         await _await_reply(session, paired.dest, exchange)
     finally:
         leave = msg.Leave(paired.dest, number, exchange.request_id)
-        await session.mailbox.apply(replies, msg.Batch([leave]))
+        await session.mailbox.apply(replies, Batch([leave]))
     if exchange.reply is None and stored.table:
         [retracted] = await session.run_batch([msg.Retract(stored.table, exchange.request_id)])
         # Only a request that nobody has seen may be refused, and so be sent again.

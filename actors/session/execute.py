@@ -6,7 +6,7 @@ from uniform.actors.messages.results import Done, Result, Rows, Scalar, report
 from uniform.actors.runtime.notes import Level
 from uniform.actors.session import inspection, settings
 from uniform.actors.session.explain import explain
-from uniform.actors.session.redrive import redrive
+from uniform.actors.session.moves import redrive
 from uniform.actors.session.session import Session
 from uniform.actors.shared.secrets import read_secret
 from uniform.grammar import statements as st

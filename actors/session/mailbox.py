@@ -1,132 +1,93 @@
 """A session's line to the actors: it sends requests and suspends until they are answered."""
 
-from collections import deque
-from collections.abc import Callable, Iterator
-from itertools import repeat
+from collections.abc import Callable
 from math import inf
 
-from msgspec.structs import replace
-from thespian.actors import ActorAddress, DeadEnvelope
+from thespian.actors import ActorAddress
 
-from uniform.actors.messages import requests as msg
-from uniform.actors.messages.requests import Offer
-from uniform.actors.messages.results import Outcome, Result, Rows
+from uniform.actors.messages.correlator import Call, Correlator
+from uniform.actors.messages.envelopes import Batch, CatalogRequest, Outcomes, Wait
+from uniform.actors.messages.notices import Cancel, Claim, Offer, Withdraw
+from uniform.actors.messages.results import Result, Rows, result_in
 from uniform.actors.runtime.task import WAKEUP, Task
 from uniform.actors.runtime.time_slice import ROWS_PER_SLICE
 from uniform.actors.shared.context import Context
 from uniform.grammar import statements as st
-from uniform.grammar.errors import Code, UniformError, internal_error, no_such
+from uniform.grammar.errors import Code, UniformError
 
 
 class Mailbox:
     def __init__(self, context: Context, name: str, client_is_there: Callable[[], bool]) -> None:
-        self.number = next(context.session_numbers)
+        self.number: int = next(context.session_numbers)
         self.task = Task()
         self.waiting = False
         # How long it has waited and slept in all.
         self.idle_seconds = 0.0
-        self._context = context
-        self._client_is_there = client_is_there
+        # While this is not None, pauses that procs ask for are added to it and not taken.
+        self.deferred_pause_ms: int | None = None
+        self._context, self._client_is_there = context, client_is_there
         self._cell = context.base.endpoint(self._receive)
         context.base.set_name(self._cell.address, "session", name)
-        self._replies: deque[tuple[object, ActorAddress]] = deque()
-        self._interrupted = self._time_is_up = self._wants_rows = False
-        self._claimed = ""
-        self._steps = 0
-        # Where the request in hand has gone.
+        self.calls = Correlator(self._cell.address, self._cell.actor_send)
+        self._interrupted = self._time_is_up = False
+        # The Waits whose offers would be accepted, and the one whose offer was.
+        self._open_waits: list[int] = []
+        self._claimed = self._steps = 0
+        # Where the batch in hand has gone.
         self._asked: ActorAddress | None = None
-        # For each table's actor, how many waits it has yet to answer that no longer matter.
-        self._stale: dict[int, int] = {}
 
     def close(self) -> None:
         self._cell.close()
 
     def interrupt(self) -> None:
         if self.waiting:
-            self._interrupted, self._wants_rows = True, False
+            self._interrupted, self._open_waits = True, []
             self.task.wake()
 
     def cancel(self) -> None:
-        if self._asked is not None and self._context.quota.busy:
-            self._cell.actor_send(self._asked, msg.Cancel())
+        """The client has gone, so a batch that a long job is holding up must take no rows."""
+        if self._asked is not None and self._context.activity.busy_tables:
+            self._cell.actor_send(self._asked, Cancel())
 
     def _receive(self, message: object, sender: ActorAddress) -> None:
-        if type(message) is Offer:
-            is_current = not self._stale.get(sender.addressDetails)
-            if accepted := is_current and self._wants_rows and self._client_is_there():
-                self._claimed = message.table
-            self._wants_rows &= not is_current
-            self._cell.actor_send(sender, msg.Claim(message.table, accepted))
-        elif type(message) is list or not self._is_spare(message, sender):
-            self._replies.append((message, sender))
-            self.task.wake()
-
-    def _is_spare(self, message: object, sender: ActorAddress) -> bool:
-        returned = getattr(message, "deadMessage", getattr(message, "poisonMessage", None))
-        if isinstance(returned, (msg.Claim, msg.Withdraw, msg.Cancel)):
-            return True
-        ends_a_wait = isinstance(message, (Rows, UniformError)) or isinstance(returned, msg.Wait)
-        if ends_a_wait and (owed := self._stale.pop(sender.addressDetails, 0)):
-            if owed > 1:
-                self._stale[sender.addressDetails] = owed - 1
-            return True
-        return False
-
-    async def _gather(self, count: int) -> list[tuple[object, ActorAddress]]:
-        while len(self._replies) < count:
-            await WAKEUP
-        return [self._replies.popleft() for _ in range(count)]
+        if self.calls.receive(message) or not isinstance(message, Offer):
+            return
+        accepted = message.tag in self._open_waits and self._client_is_there()
+        if message.tag in self._open_waits:
+            self._claimed, self._open_waits = message.tag if accepted else 0, []
+        self._cell.actor_send(sender, Claim(message.table, accepted))
 
     # Requests
 
     async def ask_catalog(self, statement: st.Statement) -> Result:
-        self._cell.actor_send(self._context.catalog, statement)
-        [(reply, _)] = await self._gather(1)
-        if not isinstance(reply, Result):
-            raise _failure_in(reply)
-        return reply
+        call = await self.calls.ask(self._context.catalog, CatalogRequest(statement), self.task)
+        return result_in(call.value())
 
-    async def apply(self, address: ActorAddress, batch: msg.Batch) -> list[Outcome]:
-        """Run at least the batch's first statement, and as many more as the actor takes on."""
-        self._cell.actor_send(address, batch)
+    async def apply(self, address: ActorAddress, batch: Batch) -> Outcomes:
+        """Runs at least the batch's first command, and as many more as the actor takes on."""
+        call = self.calls.send(address, batch, self.task)
         self._asked = address
-        while not self._replies:
+        while call.reply is None:
             await WAKEUP
         self._asked = None
-        reply = self._replies.popleft()[0]
-        if type(reply) is list:
-            return reply
-        if isinstance(reply, msg.Answer):
-            await self._wait(reply.pause_ms / 1000)
-            return reply.outcomes
-        return [_failure_in(reply)] * len(batch.statements)
+        if call.reply.pause_ms:
+            await self.pause(call.reply.pause_ms)
+        return call.value()
 
-    async def apply_together(
-        self, statements: list[st.TableStatement], limits: msg.QueryLimits
-    ) -> list[Outcome]:
-        """Run statements on plain tables, sent at once so that no other client's come between."""
-        routes = self._context.directory.routes
-        batches: dict[str, msg.Batch] = {}
-        for statement in statements:
-            batch = batches.setdefault(statement.table, msg.Batch([], limits, whole=True))
-            batch.statements.append(statement)
-        addresses = {table: routes[table].table for table in batches}
-        # An urgent batch would make a long job run to its end without a pause.
-        for table in self._context.quota.busy.intersection(addresses):
-            await self.apply(addresses[table], msg.Batch([st.Count(table)]))
-            if not self._client_is_there():
-                limits = replace(limits, hung_up=True)
-        for table, address in addresses.items():
-            batches[table].limits, batches[table].is_urgent = limits, len(batches) > 1
-            self._cell.actor_send(address, batches[table])
-        replies = {
-            sender.addressDetails: reply for reply, sender in await self._gather(len(batches))
-        }
-        outcomes: dict[str, Iterator[Outcome]] = {}
-        for table, address in addresses.items():
-            reply = replies[address.addressDetails]
-            outcomes[table] = iter(reply) if isinstance(reply, list) else repeat(_failure_in(reply))
-        return [next(outcomes[statement.table]) for statement in statements]
+    async def apply_at_once(self, batches: list[tuple[ActorAddress, Batch]]) -> list[Outcomes]:
+        """They are sent together, so no other session's batch comes between them."""
+        calls = [self.calls.send(address, batch, self.task) for address, batch in batches]
+        for call in calls:
+            while call.reply is None:
+                await WAKEUP
+        return [call.value() for call in calls]
+
+    async def until_committed(self, record: int) -> None:
+        journal = self._context.journal
+        if record > journal.committed:
+            journal.when_committed(record, self.task.wake)
+        while record > journal.committed:
+            await WAKEUP
 
     # Waiting
 
@@ -139,60 +100,58 @@ class Mailbox:
         """For each row of what may be a great many. Now and then, waiting messages go first."""
         self._steps += 1
         if self._steps % ROWS_PER_SLICE == 0:
-            self._cell.actor_send(self._cell.address, None)
-            await self._gather(1)
+            await self.calls.yield_turn(self.task)
+
+    async def pause(self, ms: int) -> None:
+        """A sleep that an interruption only cuts short."""
+        if self.deferred_pause_ms is None:
+            await self._wait(ms / 1000, [])
+        else:
+            self.deferred_pause_ms += ms
 
     async def sleep(self, seconds: float) -> None:
-        await self._wait(seconds)
+        await self._wait(seconds, [])
         self._raise_if_interrupted()
 
-    async def wait_for_rows(self, waits: list[msg.Wait], seconds: float) -> tuple[str, Rows] | None:
+    async def wait_for_rows(self, waits: list[Wait], seconds: float) -> tuple[str, Rows] | None:
         """The table that had rows first, and those; or None, at the timeout or if procs change."""
         directory = self._context.directory
-        asked = [(wait, directory.route(wait.select.table).table) for wait in waits]
-        for wait, address in asked:
-            self._cell.actor_send(address, wait)
-        self._wants_rows, self._claimed = True, ""
+        addresses = [directory.route(wait.select.table).table for wait in waits]
+        calls = [self.calls.send(to, wait, self.task) for to, wait in zip(addresses, waits)]
+        self._open_waits, self._claimed = [call.tag for call in calls], 0
         directory.watchers[self.number] = self._ring
-        await self._wait(seconds)
+        await self._wait(seconds, calls)
         del directory.watchers[self.number]
-        self._wants_rows = False
-        for wait, address in asked if len(self._replies) < len(asked) else ():
-            self._cell.actor_send(address, msg.Withdraw(wait.select.table, self.number))
-        replies = await self._ends_of(asked)
+        self._open_waits = []
+        for address, wait, call in zip(addresses, waits, calls):
+            if call.reply is None:
+                self._cell.actor_send(address, Withdraw(wait.select.table, self.number))
+        # Rows that have been claimed are not kept waiting for tables that may be busy.
+        for call in [each for each in calls if each.tag == self._claimed] or calls:
+            while call.reply is None:
+                await WAKEUP
+        outcomes: list[tuple[str, Rows | UniformError]] = []
+        for wait, call in zip(waits, calls):
+            self.calls.abandon(call)
+            if call.reply is not None:
+                outcomes.append((wait.select.table, call.value()))
         # Rows that were taken are delivered, whatever else went wrong.
-        for reply in replies:
-            if isinstance(reply, Rows) and reply.rows:
-                return self._claimed, reply
+        for table, outcome in outcomes:
+            if isinstance(outcome, Rows) and outcome.rows:
+                return table, outcome
         self._raise_if_interrupted()
         self.check_client()
-        for reply in replies:
-            if not isinstance(reply, Rows):
-                raise _failure_in(reply)
+        for _, outcome in outcomes:
+            result_in(outcome)
         return None
 
-    async def _ends_of(self, asked: list[tuple[msg.Wait, ActorAddress]]) -> list[object]:
-        """Rows that have been claimed are not kept waiting for tables that may be busy."""
-        owed = [address.addressDetails for _, address in asked]
-        needed = [n for (wait, _), n in zip(asked, owed) if wait.select.table == self._claimed]
-        replies = []
-        while any(number in owed for number in needed or owed):
-            [(reply, sender)] = await self._gather(1)
-            replies.append(reply)
-            owed.remove(sender.addressDetails)
-        while self._replies:
-            owed.remove(self._replies.popleft()[1].addressDetails)
-        for number in owed:
-            self._stale[number] = self._stale.get(number, 0) + 1
-        return replies
-
-    async def _wait(self, seconds: float) -> None:
-        """Until the time is up, a reply comes, or someone interrupts."""
+    async def _wait(self, seconds: float, calls: list[Call[Rows | UniformError]]) -> None:
+        """Until the time is up, one of the calls is answered, or someone interrupts."""
         clock = self._context.clock
-        timer = None if seconds == inf else clock.callLater(seconds, self._ring)
+        timer = None if seconds == inf else self._context.timers.callLater(seconds, self._ring)
         self.waiting, self._time_is_up, began = True, False, clock.seconds()
         self._interrupted = not self._client_is_there()
-        while not (self._time_is_up or self._replies or self._interrupted):
+        while not (self._time_is_up or self._interrupted or any([each.reply for each in calls])):
             await WAKEUP
         self.waiting = False
         self.idle_seconds += clock.seconds() - began
@@ -206,12 +165,3 @@ class Mailbox:
     def _raise_if_interrupted(self) -> None:
         if self._interrupted:
             raise UniformError(Code.INTERRUPTED, "Query execution was interrupted")
-
-
-def _failure_in(reply: object) -> UniformError:
-    match reply:
-        case UniformError():
-            return reply
-        case DeadEnvelope(deadMessage=msg.Wait(select=statement) | msg.Batch([statement, *_])):
-            return no_such("Table", statement.table, ())
-    return internal_error()

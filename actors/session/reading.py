@@ -1,15 +1,19 @@
 """Reads that wait, or that pass through procs."""
 
+from typing import cast
+
 from msgspec.structs import replace
 
 from uniform.actors.messages import requests as msg
+from uniform.actors.messages.envelopes import Batch, Wait
+from uniform.actors.messages.limits import least
+from uniform.actors.messages.requests import Fate
 from uniform.actors.messages.results import Reservation, Result, Rows
-from uniform.actors.rows.documents import as_leased, project
-from uniform.actors.runtime.time_slice import draining
+from uniform.actors.rows.documents import as_leased, as_pushed, project
+from uniform.actors.runtime.memory import draining
 from uniform.actors.session.state import SessionState
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, hung_up, internal_error
-from uniform.grammar.formats.receipts import new_receipt
 
 
 async def take(
@@ -23,13 +27,13 @@ async def take(
     deadline = None
     while True:
         version, recheck_ms = context.directory.version, None
-        waits: dict[str, tuple[st.Select, msg.Wait]] = {}
+        waits: dict[str, tuple[st.Select, Wait]] = {}
         for select in selects:
             session.check(select)
             rows, reservation = await _attempt(session, select)
             if rows.rows:
                 return select.table, rows
-            recheck_ms = msg.least(recheck_ms, reservation.recheck_ms)
+            recheck_ms = least(recheck_ms, reservation.recheck_ms)
             for table, takes in reservation.sources.items():
                 waits.setdefault(table, (select, _wait_at(session, table, takes, select)))
         if deadline is None:
@@ -43,7 +47,7 @@ async def take(
             continue
         # In step with the clock, since time windows open and close on the minute.
         period = (recheck_ms or 0) / 1000
-        patience = min(left, period - context.now() % period) if period else left
+        patience = min(left, period - context.clock.wall_seconds() % period) if period else left
         if woken := await mailbox.wait_for_rows([wait for _, wait in waits.values()], patience):
             select, wait = waits[woken[0]]
             rows = woken[1] if wait.select is select else await _collect(session, select, wait)
@@ -54,24 +58,26 @@ async def take(
 async def look(session: SessionState, query: st.Count | st.Range) -> Result:
     request = msg.Read(query.table, query, _reservation_key(session, query), takes=False)
     found = await session.ask(session.context.directory.route(query.table).reads, request)
-    return Rows([item.row for item in found.items]) if isinstance(found, Reservation) else found
+    if isinstance(found, Reservation):
+        return Rows([as_pushed(item.row.document()) for item in found.items])
+    return found
 
 
 def _reservation_key(session: SessionState, query: st.TableStatement) -> msg.ReservationKey:
     return session.mailbox.number, query.table
 
 
-def _wait_at(session: SessionState, table: str, takes: bool, select: st.Select) -> msg.Wait:
-    """Behind procs, the table only sets the rows aside; the read then runs again and finds them."""
+def _wait_at(session: SessionState, table: str, takes: bool, select: st.Select) -> Wait:
+    """Behind procs, the table only reserves the rows; the read then runs again and finds them."""
     number, limits = session.mailbox.number, session.limits
     route = session.context.directory.routes.get(select.table)
     if table == select.table and not (route and route.has_read_procs):
-        return msg.Wait(number, select, limits)
+        return Wait(number, select, limits)
     watch = replace(select, table=table, columns=(), lease_ms=0, peek=not takes)
-    return msg.Wait(number, watch, limits, _reservation_key(session, select) if takes else None)
+    return Wait(number, watch, limits, _reservation_key(session, select) if takes else None)
 
 
-async def _collect(session: SessionState, select: st.Select, wait: msg.Wait) -> Rows:
+async def _collect(session: SessionState, select: st.Select, wait: Wait) -> Rows:
     reserved_in = ""
     try:
         rows, reservation = await _attempt(session, select, through_procs=True)
@@ -79,7 +85,7 @@ async def _collect(session: SessionState, select: st.Select, wait: msg.Wait) -> 
     finally:
         # The procs may have changed their minds, and then the rows go back.
         if wait.reservation_key and reserved_in != wait.select.table:
-            await _settle(session, msg.Finish(wait.select.table, wait.reservation_key, []))
+            await finish(session, msg.Finish(wait.select.table, wait.reservation_key, []))
     return rows
 
 
@@ -88,9 +94,7 @@ async def _attempt(
 ) -> tuple[Rows, Reservation]:
     route = session.context.directory.route(select.table)
     if not (route.has_read_procs or through_procs):
-        rows = await session.ask(route.table, select)
-        if not isinstance(rows, Rows):
-            raise internal_error()
+        rows = cast(Rows, await session.run_at(route.table, select))
         return rows, Reservation([], {select.table: not select.peek}, poll_ms=route.poll_ms or None)
     reservation_key = _reservation_key(session, select)
     try:
@@ -102,9 +106,9 @@ async def _attempt(
     except UniformError as refusal:
         # A proc that broke down may have had rows in hand.
         for table in (select.table, *route.read_sources) if refusal.code is Code.INTERNAL else ():
-            await _settle(session, msg.Finish(table, reservation_key, []))
+            await finish(session, msg.Finish(table, reservation_key, []))
         raise
-    fates: list[bool | bytes] = []
+    fates: list[Fate] = []
     try:
         rows, taken = await _final_form(session, select, reservation)
         if reservation.reserved_in and session.limits.hung_up:
@@ -112,7 +116,7 @@ async def _attempt(
         fates = taken
     finally:
         if reservation.reserved_in:
-            await _settle(
+            await finish(
                 session,
                 msg.Finish(reservation.reserved_in, reservation_key, fates, select.lease_ms),
             )
@@ -121,26 +125,25 @@ async def _attempt(
 
 async def _final_form(
     session: SessionState, select: st.Select, reservation: Reservation
-) -> tuple[Rows, list[bool | bytes]]:
-    context, rows = session.context, []
-    fates: list[bool | bytes] = [True] * reservation.size
+) -> tuple[Rows, list[Fate]]:
+    rows, fates = [], [Fate.POPPED] * reservation.size
     for position in reservation.unread:
-        fates[position] = False
+        fates[position] = Fate.RETURNED
     for item in draining(reservation.items):
-        row = item.row
+        row = item.row.document()
         if select.lease_ms:
-            uuid, now = next(context.uuids), int(context.now() * 1000)
-            receipt = new_receipt(select.receipt_prefix, uuid, item.last_receipt, now)
             if reservation.reserved_in:
-                fates[item.position] = receipt
-            row = as_leased(row, receipt, item.attempts + 1)
-        rows.append(project(row, select.columns) if select.columns else row)
+                fates[item.position] = Fate.LEASED
+            row = as_leased(row, item.receipt, item.attempt)
+        if select.columns:
+            row = project(row, select.columns)
+        rows.append(as_pushed(row) if select.as_pushed else row)
         if reservation.items:
             await session.mailbox.step()
     return Rows(rows, tuple(label for label, _ in select.columns)), fates
 
 
-async def _settle(session: SessionState, settle: msg.Finish) -> None:
-    """If the table has just been dropped, there is nothing to settle and the rows are ours."""
-    if route := session.context.directory.routes.get(settle.table):
-        await session.mailbox.apply(route.table, msg.Batch([settle]))
+async def finish(session: SessionState, request: msg.Finish) -> None:
+    """If the table has just been dropped, there is nothing to finish and the rows are ours."""
+    if route := session.context.directory.routes.get(request.table):
+        await session.mailbox.apply(route.table, Batch([request]))

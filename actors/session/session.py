@@ -7,22 +7,25 @@ take effect, and are answered, in the order sent.
 from collections.abc import Awaitable
 from itertools import takewhile
 from time import perf_counter
-from typing import Final, TypeGuard
+from typing import Final, TypeGuard, TypeVar, cast
 
 from msgspec.structs import replace
 
-from uniform.actors.messages.requests import (
-    Append,
-    Batch,
-    ChangeVisibility,
-    CheckPing,
-    Finish,
-    MoveIn,
-    Reserve,
-    Unbuffer,
+from uniform.actors.messages import requests as msg
+from uniform.actors.messages.envelopes import Batch, Outcomes
+from uniform.actors.messages.results import (
+    Affected,
+    Counts,
+    Outcome,
+    ReceiptStatuses,
+    Result,
+    Rows,
+    Stored,
+    commands_answered,
+    result_in,
 )
-from uniform.actors.messages.results import Affected, Outcome, ReceiptStatuses, Result, Rows, Stored
 from uniform.actors.messages.route import Route
+from uniform.actors.messages.runs import Pops, Pushes, commands_in, first_command
 from uniform.actors.runtime.notes import Level
 from uniform.actors.session import reading
 from uniform.actors.session.state import SessionState
@@ -30,43 +33,48 @@ from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.statements import Insert, Query, Select, TableStatement
 
+T = TypeVar("T")
+
 _DEBUG: Final = Level.DEBUG
 
 
 class Session(SessionState):
     def is_batchable(self, statement: st.Statement) -> TypeGuard[TableStatement]:
         """Whether a statement can go straight to its table, in a batch with its neighbours."""
-        if type(statement) is Insert:
+        if isinstance(statement, Pops):
+            statement = statement.select
+        elif type(statement) is Pushes or type(statement) is Insert:
             return True
         if type(statement) is Select:
-            return not (self._holds_selects or statement.sleep_ms or statement.wait_ms)
+            return not (self.delays_selects or statement.sleep_ms or statement.wait_ms)
         if isinstance(statement, Query):
             return not (statement.sleep_ms or type(statement) is st.Redrive)
         return isinstance(statement, TableStatement) and type(statement) is not st.Explain
 
-    def run_batch(self, statements: list[TableStatement]) -> Awaitable[list[Outcome]]:
-        """Run prompt statements on one table. There may be fewer outcomes, but never none."""
+    def run_batch(self, statements: list[TableStatement]) -> Awaitable[Outcomes]:
+        """Batchable statements on one table. The outcomes answer at least the first command."""
         self.warnings = ()
+        self.depend_on_definitions()
         route = self._routes.get(statements[0].table)
-        work: Awaitable[list[Outcome]]
-        if not self.grant.is_admin and (refusal := self._cut_to_allowed(statements)):
-            return _at_once(refusal)
+        work: Awaitable[Outcomes]
+        if not self.grant.is_admin and (refusal := self.cut_to_allowed(statements)):
+            return _at_once([refusal] * commands_in(statements[0]))
         if route is not None and route.is_plain:
             work = self.mailbox.apply(route.table, Batch(statements, self.limits))
         else:
             work = self._start_routed(statements, route)
         watched = self._has_target or self._log.level is _DEBUG
         if watched or self.in_transaction or not self.autocommit:
-            return self._watch(statements, work)
+            return self.watch(statements, work)
         return work
 
-    def _cut_to_allowed(self, statements: list[TableStatement]) -> UniformError | None:
-        """Drops the first that is not allowed, and all after it. If none is left, says why."""
+    def cut_to_allowed(self, statements: list[TableStatement]) -> UniformError | None:
+        """Drops all from the first that is not allowed. If that is the very first, says why."""
         for at, statement in enumerate(statements):
             try:
-                self.grant.check(statement)
+                self.check(statement)
             except UniformError as refusal:
-                del statements[at:]
+                del statements[at or 1 :]
                 return None if at else refusal.with_traceback(None)
         return None
 
@@ -76,33 +84,31 @@ class Session(SessionState):
         return route is not None and route.is_plain
 
     def may_keep_waiting(self, table: str) -> bool:
-        return not self.is_plain(table) or table in self.context.quota.busy
-
-    async def run_together(self, statements: list[TableStatement]) -> list[Outcome]:
-        """Prompt statements on plain tables, with no other client's between them."""
-        refusals = [
-            None if self.grant.is_admin else self._cut_to_allowed([each]) for each in statements
-        ]
-        allowed = [each for each, refusal in zip(statements, refusals) if not refusal]
-        work = self.mailbox.apply_together(allowed, self.limits)
-        outcomes = iter(await self._watch(allowed, work) if allowed else await work)
-        return [refusal or next(outcomes) for refusal in refusals]
+        return not self.is_plain(table) or table in self.context.activity.busy_tables
 
     async def run(self, statement: TableStatement) -> Result:
+        """Raises UniformError for a refusal."""
+        self.depend_on_definitions()
         self.check(statement)
         if not self.is_batchable(statement) and isinstance(statement, Query):
             statement = await self._before_query(statement)
         if isinstance(statement, Select) and statement.wait_ms:
             self.mailbox.check_client()
-            [outcome] = await self._watch([statement], self._run_routed(statement))
+            outcomes = await self.watch([statement], self._run_routed(statement))
         else:
-            [outcome] = await self.run_batch([statement])
-        if isinstance(outcome, UniformError):
-            raise outcome
-        return outcome
+            outcomes = await self.run_batch([statement])
+        return result_in(outcomes[0])
+
+    async def request(self, request: msg.TableRequest[T]) -> T:
+        """Through the procs of the table that it names. Raises UniformError for a refusal."""
+        return cast(T, result_in((await self.run_batch([request]))[0]))
+
+    async def select(self, select: Select) -> Rows:
+        return cast(Rows, await self.run(select))
 
     async def wait_for_rows(self, selects: list[Select], seconds: float) -> tuple[str, Rows]:
         """Pop from the first of these tables that has a row, now or within the time."""
+        self.depend_on_definitions()
         self.mailbox.check_client()
         # A misspelt name is an error even while an earlier table has rows.
         for select in selects:
@@ -114,59 +120,59 @@ class Session(SessionState):
 
     async def ping(self) -> None:
         if chain := self.directory.ping:
-            await self.ask(chain, CheckPing(""))
+            await self.ask(chain, msg.CheckPing(""))
+
+    async def watch(self, statements: list[TableStatement], work: Awaitable[Outcomes]) -> Outcomes:
+        """For the log, and for what a client that thinks itself in a transaction is told."""
+        started = perf_counter() - self.mailbox.idle_seconds
+        outcomes = await work
+        commands = [first_command(each) for each in statements for _ in range(commands_in(each))]
+        answered = sum([commands_answered(each) for each in outcomes])
+        self._observe(commands[:answered], started + self.mailbox.idle_seconds)
+        if self.in_transaction or not self.autocommit:
+            self.in_transaction = True
+            for outcome in outcomes:
+                self.changed_rows |= _changed_rows(commands[0], outcome)
+                del commands[: commands_answered(outcome)]
+        return outcomes
 
     def _start_routed(
         self, statements: list[TableStatement], route: Route | None
-    ) -> Awaitable[list[Outcome]]:
+    ) -> Awaitable[Outcomes]:
         """Pushes still travel together, and so do pops that no proc stands before."""
-        kind = type(statements[0])
         if route is not None and not route.is_buffer:
-            alike = list(takewhile(lambda each: type(each) is kind, statements))
-            if kind is Insert:
-                return self.mailbox.apply(
-                    route.writes, Batch(alike, self.limits, False, self._request_context())
-                )
-            if kind is Select and not route.has_read_procs:
-                return self.mailbox.apply(route.table, Batch(alike, self.limits))
-        return self._run_routed(statements[0])
+            if pushes := list(takewhile(_is_push, statements)):
+                batch = Batch(pushes, self.limits, self._request_context())
+                return self.mailbox.apply(route.writes, batch)
+            if not route.has_read_procs and (pops := list(takewhile(_is_pop, statements))):
+                return self.mailbox.apply(route.table, Batch(pops, self.limits))
+        return self._run_routed(first_command(statements[0]))
 
-    async def _run_routed(self, statement: TableStatement) -> list[Outcome]:
+    async def _run_routed(self, statement: TableStatement) -> Outcomes:
         try:
             return [await self._run_one(statement, self.directory.route(statement.table))]
         except UniformError as refusal:
             return [refusal.with_traceback(None)]
 
     async def _run_one(self, statement: TableStatement, route: Route) -> Result:
-        match statement:
-            case Select(wait_ms=wait_ms, peek=peek):
-                seconds = None if wait_ms is None and not peek else (wait_ms or 0) / 1000
-                return (await reading.take(self, [statement], seconds))[1]
-            case st.Count() | st.Range() if route.has_read_procs:
-                return await reading.look(self, statement)
-            case st.Ack() | st.Nack() | st.Extend() | ChangeVisibility():
-                # The client names the table that it read, but procs may have led that read on.
-                routes = filter(None, map(self._routes.get, route.read_sources))
-                results = [await self.ask(each.table, statement) for each in (route, *routes)]
-                return _combined(results)
-            case Insert():
-                raise UniformError(Code.UNSUPPORTED, "only BUFFER_CATCH writes to a buffer")
-            case Reserve():
-                return await self.ask(route.reads, statement)
-            case MoveIn() | Append() | Unbuffer():
-                return await self.ask(route.writes, statement)
-        return await self.ask(route.table, statement)
-
-    async def _watch(
-        self, statements: list[TableStatement], work: Awaitable[list[Outcome]]
-    ) -> list[Outcome]:
-        started = perf_counter() - self.mailbox.idle_seconds
-        outcomes = await work
-        self._observe(statements[: len(outcomes)], started + self.mailbox.idle_seconds)
-        if self.in_transaction or not self.autocommit:
-            self.in_transaction = True
-            self.changed_rows |= any(map(_changed_rows, statements, outcomes))
-        return outcomes
+        if isinstance(statement, Select):
+            wait_ms = statement.wait_ms
+            seconds = None if wait_ms is None and not statement.peek else (wait_ms or 0) / 1000
+            return (await reading.take(self, [statement], seconds))[1]
+        if isinstance(statement, (st.Count, st.Range)) and route.has_read_procs:
+            return await reading.look(self, statement)
+        if isinstance(statement, (st.Ack, st.Nack, st.Extend, msg.ChangeVisibility)):
+            # The client names the table that it read, but procs may have led that read on.
+            results: list[Result] = []
+            for each in self.directory.read_from(statement.table).values():
+                results.append(await self.run_at(each.table, statement))
+            return _combined(results)
+        if isinstance(statement, Insert):
+            raise UniformError(Code.UNSUPPORTED, "only BUFFER_CATCH writes to a buffer")
+        if isinstance(statement, msg.Reserve) and not isinstance(statement.wanted, list):
+            return await self.run_at(route.reads, statement)
+        is_write = isinstance(statement, (msg.MoveIn, msg.Append))
+        return await self.run_at(route.writes if is_write else route.table, statement)
 
     async def _before_query(self, query: Query) -> Query:
         # Sleeping first means that a client who gives up meanwhile has taken nothing.
@@ -188,8 +194,16 @@ class Session(SessionState):
             log.note(Level.ERROR, self.name, f"{told[0]} took {took:.3f} ms; target {target:g} ms")
 
 
-async def _at_once(outcome: Outcome) -> list[Outcome]:
-    return [outcome]
+async def _at_once(outcomes: Outcomes) -> Outcomes:
+    return outcomes
+
+
+def _is_push(statement: TableStatement) -> bool:
+    return isinstance(statement, (Insert, Pushes))
+
+
+def _is_pop(statement: TableStatement) -> bool:
+    return isinstance(statement, (Select, Pops))
 
 
 def _combined(results: list[Result]) -> Result:
@@ -201,6 +215,8 @@ def _combined(results: list[Result]) -> Result:
 def _changed_rows(statement: TableStatement, result: Outcome) -> bool:
     if isinstance(statement, Select) and isinstance(result, Rows):
         return bool(result.rows) and not statement.peek
-    if isinstance(statement, Finish):
-        return any(statement.fates)
+    if isinstance(statement, msg.Finish):
+        return any([fate is not msg.Fate.RETURNED for fate in statement.fates])
+    if isinstance(result, Counts):
+        return any([type(count) is int and count > 0 for count in result.counts])
     return isinstance(result, (Stored, Affected)) and result.count > 0

@@ -7,6 +7,7 @@ from uniform.actors.shared.access import SERVER_VARIABLES
 from uniform.grammar import expressions as ex
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief
+from uniform.grammar.formats.buffers import names_a_buffer
 from uniform.grammar.formats.times import format_timestamp
 from uniform.grammar.limits import LIMITS, MAX_NAME_CHARS, MAX_VARIABLE_CHARS
 from uniform.grammar.values import Fields, Value, duration_ms, to_text
@@ -55,7 +56,7 @@ def _set_for_server(session: Session, name: str, value: Value) -> None:
     elif name == "select_cache":
         session.context.plans.switch(bool(var.switch(value, "SELECT_CACHE")))
     elif name == "log_dest":
-        if text.startswith("@"):
+        if names_a_buffer(text):
             raise UniformError(Code.BAD_VALUE, "LOG_DEST cannot be a buffer")
         if text:
             session.context.directory.route(text)
@@ -101,7 +102,7 @@ async def _call(session: Session, name: str, arguments: list[Value]) -> Value:
         case "LAST_INSERT_ID", []:
             return 0
         case (("NOW" | "UTC_TIMESTAMP"), []):
-            return format_timestamp(int(session.context.now() * 1000))
+            return format_timestamp(session.context.clock.wall_ms())
         case "SLEEP", [ms]:
             await session.mailbox.sleep(duration_ms(ms, "SLEEP") / 1000)
             return 0

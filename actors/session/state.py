@@ -1,21 +1,26 @@
 """Who a session is, what it has set, and its line to the actors."""
 
 from collections.abc import Callable
+from typing import TypeVar, cast
 
 from msgspec.structs import replace
 from thespian.actors import ActorAddress
 
-from uniform.actors.messages.requests import NO_LIMITS, Batch, QueryLimits, RequestContext
-from uniform.actors.messages.results import Result
+from uniform.actors.messages.envelopes import Batch
+from uniform.actors.messages.limits import NO_LIMITS, QueryLimits
+from uniform.actors.messages.requests import RequestContext, TableRequest
+from uniform.actors.messages.results import Result, result_in
 from uniform.actors.session.mailbox import Mailbox
 from uniform.actors.session.variables import NO_LIMIT
 from uniform.actors.shared.context import Context
 from uniform.actors.shared.tracer import Tracer
 from uniform.grammar import statements as st
-from uniform.grammar.errors import UniformError, brief
+from uniform.grammar.errors import brief
 from uniform.grammar.options.servers import ServerOptions
 from uniform.grammar.statements import TableStatement
 from uniform.grammar.values import Fields, Value
+
+T = TypeVar("T")
 
 
 class SessionState:
@@ -24,7 +29,7 @@ class SessionState:
     ) -> None:
         self.context = context
         self.mailbox = Mailbox(context, name, client_is_there)
-        self.name = name
+        self.name, self._client_is_there = name, client_is_there
         self.user = ""
         self.grant = context.users.trusted
         # What a CaseQuery sees as $connection, besides the user.
@@ -54,6 +59,10 @@ class SessionState:
         self.mailbox.cancel()
         self.set_variables(self.variables)
 
+    def check_for_hangup(self) -> None:
+        if not self._client_is_there():
+            self.abandon()
+
     def set_variables(self, variables: Fields) -> None:
         """Only those that differ from their defaults need be there."""
         self.variables = variables
@@ -65,7 +74,7 @@ class SessionState:
         self.limits = NO_LIMITS if limits == NO_LIMITS else limits
         self._default_limit = None if most == NO_LIMIT else most
         self._has_target = options.latency_target_ms >= 0
-        self._holds_selects = most != NO_LIMIT or options.force_select_sleep_ms > 0
+        self.delays_selects = most != NO_LIMIT or options.force_select_sleep_ms > 0
         self.timeout_seconds = _number(variables.get("wait_timeout"), 0) or options.timeout_ms / 1e3
 
     def log_in(self, name: str, proof: bytes, proof_for: Callable[[str], bytes]) -> None:
@@ -78,14 +87,27 @@ class SessionState:
         if not self.grant.is_admin:
             self.grant.check(statement)
 
-    async def ask(self, address: ActorAddress, statement: TableStatement) -> Result:
-        """One statement to a table or a chain."""
-        [outcome] = await self.mailbox.apply(
-            address, Batch([statement], self.limits, request_context=self._request_context())
-        )
-        if isinstance(outcome, UniformError):
-            raise outcome
-        return outcome
+    @property
+    def record(self) -> int:
+        """The journal's record that must be committed before what this session has learnt may
+        leave the process."""
+        return self.mailbox.calls.record
+
+    def depend_on_definitions(self) -> None:
+        """For an answer that can tell which tables there are, though it may reach none."""
+        if self.directory.record > self.mailbox.calls.record:
+            self.mailbox.calls.record = self.directory.record
+
+    async def until_committed(self) -> None:
+        await self.mailbox.until_committed(self.record)
+
+    async def ask(self, address: ActorAddress, request: TableRequest[T]) -> T:
+        """Of a table or a chain. Raises UniformError for a refusal."""
+        return cast(T, await self.run_at(address, request))
+
+    async def run_at(self, address: ActorAddress, statement: TableStatement) -> Result:
+        batch = Batch([statement], self.limits, self._request_context())
+        return result_in((await self.mailbox.apply(address, batch))[0])
 
     def _request_context(self) -> RequestContext:
         return RequestContext(self.metadata, {**self.origin, "User": self.user})

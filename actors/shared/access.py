@@ -6,9 +6,11 @@ from enum import IntFlag
 from fnmatch import translate
 
 from uniform.actors.messages import requests as msg
+from uniform.actors.messages.runs import Acks, Pops, Pushes
 from uniform.actors.shared.queue import Queue
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief, no_such
+from uniform.grammar.formats.buffers import table_in
 
 
 class Right(IntFlag):
@@ -28,9 +30,9 @@ ROLES = {
 }
 # What is not listed needs an admin.
 _NEEDS: dict[type, Right] = {
-    **dict.fromkeys((st.Insert, msg.Append, msg.MoveIn), Right.WRITE),
-    **dict.fromkeys((st.Select, st.Range, st.Count, st.Explain, st.Describe), Right.READ),
-    **dict.fromkeys((st.Ack, st.Nack, st.Extend, msg.ChangeVisibility), Right.READ),
+    **dict.fromkeys((st.Insert, Pushes, msg.Append, msg.MoveIn), Right.WRITE),
+    **dict.fromkeys((st.Select, Pops, st.Range, st.Count, st.Explain, st.Describe), Right.READ),
+    **dict.fromkeys((st.Ack, Acks, st.Nack, st.Extend, msg.ChangeVisibility), Right.READ),
     **dict.fromkeys((st.ShowCreateTable, st.ShowLanes, st.ShowPartitions), Right.READ),
     **dict.fromkeys((st.Delete, st.Truncate, st.Redrive, msg.Reserve), Right.BOTH),
     msg.TableStatus: Right.SEE,
@@ -63,7 +65,7 @@ class Grant:
         self._matches = re.compile(globs).match
 
     def sees(self, table: str) -> bool:
-        return not self.is_locked and self._matches(table.removeprefix("@")) is not None
+        return not self.is_locked and self._matches(table_in(table)) is not None
 
     def shown(self, table: str) -> str:
         """A table's name, where something else mentions it."""
@@ -104,7 +106,7 @@ class Grant:
     def _require_on(self, table: str, right: Right) -> None:
         self.require(right, table)
         # Or the usual error would suggest a table that this session is not to know of.
-        if table.removeprefix("@") not in self._queues:
+        if table_in(table) not in self._queues:
             raise no_such("Table", table, filter(self.sees, self._queues))
 
     def _check_management(self, change: st.QueueChange) -> None:

@@ -8,12 +8,15 @@ from twisted.internet.interfaces import IReactorTime
 
 from uniform.actors.journal.journal import Journal
 from uniform.actors.runtime import system
-from uniform.actors.runtime.ids import uuids
+from uniform.actors.runtime.clock import Clock
+from uniform.actors.runtime.ids import UuidSupply, uuid_texts
 from uniform.actors.runtime.notes import Level, Note
 from uniform.actors.runtime.system import ReactorBase
+from uniform.actors.shared.activity import Activity
 from uniform.actors.shared.directory import Directory
 from uniform.actors.shared.logger import Logger
 from uniform.actors.shared.quota import Quota
+from uniform.actors.shared.sizes import TableSizes
 from uniform.actors.shared.users import Users
 from uniform.grammar.parsing.plans import PlanCache
 from uniform.grammar.values import Fields
@@ -25,34 +28,37 @@ class Context:
 
     def __init__(
         self,
-        clock: IReactorTime,
-        now: Callable[[], float],
+        timers: IReactorTime,
+        clock: Clock,
         write_log: Callable[[Note], None],
+        halt: Callable[[str], None],
         max_memory: int | None,
     ) -> None:
-        self.clock, self.now = clock, now
-        self.is_stopping = False
-        self.base = ReactorBase(clock, lambda trace: self.log.note(Level.CRIT, "actors", trace))
+        self.timers, self.clock = timers, clock
+        self.base = ReactorBase(
+            timers, lambda trace: self.log.note(Level.CRIT, "actors", trace), halt
+        )
         self.directory = Directory()
         self.users = Users(self.directory.queues)
         self.log: Logger = Logger(self.base, self.directory, write_log)
         self.plans = PlanCache()
-        self.uuids = uuids()
+        self.uuids, self.uuid_texts = UuidSupply(), uuid_texts()
         self.session_numbers = count(1)
-        self.quota = Quota(max_memory)
-        self.journal: Journal | None = None
-        self._started = now()
+        self.activity, self.sizes = Activity(), TableSizes()
+        self.quota = Quota(self.sizes, max_memory)
+        self.journal = Journal(clock)
+        self._started = clock.seconds()
 
     def status(self) -> Fields:
+        log, cells = self.journal.log, self.base.cells.values()
         return {
-            "Uptime": int(self.now() - self._started),
+            "Uptime": int(self.clock.seconds() - self._started),
             "Compiled": not system.__file__.endswith(".py"),
-            "Actor_messages": sum(cell.handled for cell in self.base.cells.values()),
-            "Actor_errors": sum(cell.errors for cell in self.base.cells.values()),
+            "Actor_messages": sum(cell.handled for cell in cells),
+            "Actor_errors": sum(cell.errors for cell in cells),
             "Resident_bytes": self.quota.resident_bytes(),
             "Max_memory": self.quota.max_memory,
-            "Journal_bytes": self.journal.disk_bytes if self.journal else None,
-            "Journal_compactions": self.journal.compactions if self.journal else None,
+            **(log.status() if log else {"Journal_bytes": None, "Journal_compactions": None}),
             "Plan_cache_size": len(self.plans),
             "Plan_cache_hits": self.plans.hits,
             "Plan_cache_misses": self.plans.misses,

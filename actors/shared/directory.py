@@ -7,6 +7,7 @@ from thespian.actors import ActorAddress
 from uniform.actors.messages.route import Route
 from uniform.actors.shared.queue import Queue
 from uniform.grammar.errors import no_such
+from uniform.grammar.formats.buffers import buffer_of
 
 COOLDOWN_SECONDS = 60
 
@@ -17,13 +18,15 @@ class Directory:
         self.queues: dict[str, Queue] = {}
         # The tables that came from the journal.
         self.restored: set[str] = set()
-        # Those whose options a playbook may yet change, and which until then lose no rows by them.
+        # Restored tables whose options a playbook may yet change. Until then, no row expires.
         self.awaiting_options: set[str] = set()
         # When tables were dropped, for as long as SQS may ask.
         self.dropped_at: dict[str, float] = {}
         # The chain of PING_OFFLINE procs, if there are any.
         self.ping: ActorAddress | None = None
         self.version = 0
+        # The journal's last record that defines a table or drops one.
+        self.record = 0
         # Told when procs change, since a session may then be waiting at the wrong table.
         self.watchers: dict[int, Callable[[], None]] = {}
 
@@ -32,11 +35,16 @@ class Directory:
             raise no_such("Table", table, self.routes)
         return route
 
+    def read_from(self, table: str) -> dict[str, Route]:
+        """The table itself, and the others that procs can lead a read of it to."""
+        names = (table, *self.route(table).read_sources)
+        return {name: self.routes[name] for name in names if name in self.routes}
+
     def note_drop(self, table: str, now: float) -> None:
         del self.routes[table], self.queues[table]
         self.restored.discard(table)
         self.awaiting_options.discard(table)
-        self.routes.pop(f"@{table}", None)
+        self.routes.pop(buffer_of(table), None)
         recent = {name: at for name, at in self.dropped_at.items() if at > now - COOLDOWN_SECONDS}
         self.dropped_at = recent | {table: now}
 

@@ -1,14 +1,15 @@
 """The log: notes from actors and sessions, filtered by level, to the host or to a table."""
 
 from collections.abc import Callable
-from itertools import count
 
-from thespian.actors import ActorAddress, DeadEnvelope, PoisonMessage
+from thespian.actors import ActorAddress
 
-from uniform.actors.messages.requests import Answer, Batch
+from uniform.actors.messages.correlator import Correlator
+from uniform.actors.messages.envelopes import Batch
 from uniform.actors.messages.results import Stored
 from uniform.actors.runtime.notes import Level, Note
 from uniform.actors.runtime.system import ReactorBase
+from uniform.actors.runtime.task import Task
 from uniform.actors.shared.directory import Directory
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.statements import Insert
@@ -31,10 +32,9 @@ class Logger:
         self.table = ""
         self._directory = directory
         self._write = write
-        self._sent: dict[int, Note] = {}
-        self._tags = count(1)
-        self._cell = base.endpoint(self._receive)
-        self.address = self._cell.address
+        cell = base.endpoint(self._receive)
+        self.address = cell.address
+        self._calls = Correlator(cell.address, cell.actor_send)
         base.set_name(self.address, "log")
 
     def note(self, level: Level, source: str, text: str) -> None:
@@ -43,24 +43,21 @@ class Logger:
         note, route = Note(level, source, text), self._directory.routes.get(self.table)
         # The log table's own complaints, about being full for one, would never end.
         if route and level > Level.DEBUG and source != f"table {self.table}":
-            row = {"level": level.name.lower(), "role": self.role, "source": source, "text": text}
-            self._sent[tag := next(self._tags)] = note
-            self._cell.actor_send(
-                route.writes, Batch([Insert(self.table, [to_json(row)])], tag=tag)
-            )
+            task = Task()
+            task.start(self._store(note, route.writes, task))
         else:
             self._write(note)
 
+    async def _store(self, note: Note, address: ActorAddress, task: Task) -> None:
+        level = note.level.name.lower()
+        row = {"level": level, "role": self.role, "source": note.source, "text": note.text}
+        call = await self._calls.ask(address, Batch([Insert(self.table, [to_json(row)])]), task)
+        # A grave note is not left only in a table, which may vanish.
+        if not isinstance(call.value()[0], Stored) or note.level is Level.CRIT:
+            self._write(note)
+
     def _receive(self, message: object, sender: ActorAddress) -> None:
-        match message:
-            case Note(level, source, text):
-                self.note(level, source, text)
-            case Answer(tag, [Stored()]) if self._sent[tag].level < Level.CRIT:
-                del self._sent[tag]
-            case (
-                Answer(tag)
-                | DeadEnvelope(deadMessage=Batch(tag=tag))
-                | PoisonMessage(poisonMessage=Batch(tag=tag))
-            ):
-                # It was not stored, or is too grave to leave only in a table that may vanish.
-                self._write(self._sent.pop(tag))
+        if isinstance(message, Note):
+            self.note(message.level, message.source, message.text)
+        else:
+            self._calls.receive(message)

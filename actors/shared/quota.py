@@ -1,4 +1,4 @@
-"""Whether there is room, in memory and on disk, for more rows. All tables share one."""
+"""Whether there is memory for more rows. All tables share one quota."""
 
 import os
 import resource
@@ -6,40 +6,24 @@ from collections.abc import Callable
 from contextlib import suppress
 from ctypes import CDLL
 from pathlib import Path
-from typing import Final, Protocol
+from typing import Final
 
-from uniform.actors.journal.journal import Journal
+from uniform.actors.shared.sizes import TableSizes
 from uniform.grammar.errors import Code, UniformError
 
-# How many bytes of rows are let in between one look at memory and disk and the next.
+# What storing adds to a row's payload, roughly.
+ROW_OVERHEAD: Final = 64
+
+# How many bytes of rows are let in between one look at memory and the next.
 _STEP: Final = 256 * 1024
-# What stamping and storing add to a row, roughly.
-ROW_OVERHEAD: Final = 160
 _PAGE: Final = resource.getpagesize()
 # glibc keeps the gaps that large requests leave between rows, unless it is asked not to.
 _trim_heap: Callable[[int], object] = getattr(CDLL(None), "malloc_trim", bool)
 
 
-class Usage(Protocol):
-    """What one table holds."""
-
-    @property
-    def row_count(self) -> int: ...
-
-    @property
-    def weight(self) -> int:
-        """About how many bytes it comes to in a snapshot."""
-
-
 class Quota:
-    def __init__(self, max_memory: int | None = None) -> None:
-        self.tables: set[Usage] = set()
-        self.journal: Journal | None = None
-        self.max_memory = max_memory
-        # A playbook must get through, or there would be no way to take a backlog that is too large.
-        self.is_starting = False
-        # The tables that are in the middle of a long job.
-        self.busy: set[str] = set()
+    def __init__(self, sizes: TableSizes, max_memory: int | None = None) -> None:
+        self.max_memory, self._sizes = max_memory, sizes
         self._left = 0
         # How much the tables held when memory ran out.
         self._ceiling: int | None = None
@@ -47,26 +31,14 @@ class Quota:
         # Kept open, as it will be needed when there are no descriptors to be had.
         self._statm = os.open("/proc/self/statm", os.O_RDONLY) if max_memory else -1
 
-    def claim(self, size: int, is_a_move: bool = False) -> None:
-        """Raises if there is no room. A row that moves between tables needs no more memory."""
+    def claim(self, size: int) -> None:
+        """Raises UniformError if there is no room."""
         self._left -= size
         if self._left < 0:
             self._left = 0
-            if self.max_memory and not (is_a_move or self.is_starting):
+            if self.max_memory:
                 self._check_memory(size, self.max_memory)
-            if self.journal:
-                self.journal.claim(size if is_a_move else size + _STEP, self.is_starting)
-            self._left = 0 if is_a_move else _STEP
-
-    def look_again(self) -> None:
-        self._left = 0
-
-    def live_bytes(self) -> int:
-        """About the size of a snapshot."""
-        return sum(table.weight for table in self.tables)
-
-    def count_rows(self) -> int:
-        return sum(table.row_count for table in self.tables)
+            self._left = _STEP
 
     def resident_bytes(self) -> int:
         return int(os.pread(self._statm, 100, 0).split()[1]) * _PAGE if self.max_memory else 0
@@ -81,7 +53,7 @@ class Quota:
             self._ceiling = None
             return
         # A process seldom gives memory back, but does reuse it. So rows that leave make room.
-        held = sum(table.weight + ROW_OVERHEAD * table.row_count for table in self.tables)
+        held = self._sizes.memory_bytes()
         self._ceiling = self._ceiling or max(held, most // 8)
         if held + size > self._ceiling:
             cause = f"Out of memory: --max-memory is {most} bytes; writes resume as rows are taken"

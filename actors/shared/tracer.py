@@ -5,7 +5,8 @@ from time import perf_counter
 
 from thespian.actors import ActorAddress
 
-from uniform.actors.messages import requests as msg
+from uniform.actors.messages.envelopes import Batch, Reply
+from uniform.actors.messages.runs import commands_in, first_command
 from uniform.actors.runtime.system import ActorCell
 from uniform.actors.shared.context import Context
 from uniform.grammar.formats.times import format_timestamp
@@ -25,7 +26,7 @@ class Tracer:
         self._context, self._cells = context, cells
         self._events: deque[tuple[float, ActorCell, str, str, float]] = deque(maxlen=_MOST_TRACED)
         self._seen = 0
-        self._timer = context.clock.callLater(_LINGER_SECONDS, self._detach)
+        self._timer = context.timers.callLater(_LINGER_SECONDS, self._detach)
         for cell in cells:
             cell.watch(self._note)
 
@@ -50,7 +51,9 @@ class Tracer:
         took, origin = perf_counter() - began, self._context.base.cells.get(sender.addressDetails)
         self._seen += 1
         label = origin.label if origin else "(gone)"
-        self._events.append((self._context.now(), cell, label, _outline(message), took))
+        self._events.append(
+            (self._context.clock.wall_seconds(), cell, label, _outline(message), took)
+        )
 
     def _detach(self) -> None:
         for cell in self._cells:
@@ -59,9 +62,11 @@ class Tracer:
 
 def _outline(message: object) -> str:
     """Only the names of types, and so nothing of any row."""
-    match message:
-        case msg.Batch(parts) | msg.Answer(outcomes=parts) | [*parts]:
-            kinds = Counter(type(each).__name__ for each in parts)
-            inside = ", ".join(f"{n} {kind}" for kind, n in kinds.items())
-            return f"{'Batch' if isinstance(message, msg.Batch) else 'Answer'}: {inside}"
-    return type(message).__name__
+    kinds = Counter[str]()
+    if isinstance(message, Batch):
+        for statement in message.statements:
+            kinds[type(first_command(statement)).__name__] += commands_in(statement)
+    elif isinstance(message, Reply) and isinstance(message.value, list):
+        kinds.update(type(outcome).__name__ for outcome in message.value)
+    inside = ", ".join(f"{count} {kind}" for kind, count in kinds.items())
+    return f"{type(message).__name__}: {inside}" if inside else type(message).__name__

@@ -3,35 +3,21 @@
 The rows themselves stay in their lanes. These only choose among them, and are told of each change.
 """
 
+from array import array
+from bisect import bisect_left
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Final
 
-import msgspec
-from msgspec import Struct
 from sortedcontainers import SortedList
 
-from uniform.actors.rows.entries import MISS, Entry, row_of
+from uniform.actors.rows.ids import MISS, RowId
+from uniform.actors.rows.lanes import Lanes
+from uniform.actors.rows.states import EXHAUSTED, GONE, READY, RowState
 from uniform.grammar.options.attributes import Settings
-from uniform.grammar.values import to_text
 
-_FNV_OFFSET, _FNV_PRIME = 2166136261, 16777619
-
-
-class _Named(Struct):
-    MessageGroupId: Any = None
-
-
-_read_name = msgspec.json.Decoder(_Named, float_hook=str).decode
-
-
-def names_a_group(entry: Entry) -> bool:
-    return b'"MessageGroupId"' in entry
-
-
-def _group_named_in(entry: Entry) -> str:
-    name = _read_name(row_of(entry)).MessageGroupId
-    return "" if name is None else to_text(name)
+_FNV_OFFSET: Final = 2166136261
+_FNV_PRIME: Final = 16777619
 
 
 def fnv1a(data: bytes) -> int:
@@ -41,140 +27,168 @@ def fnv1a(data: bytes) -> int:
     return digest
 
 
-class Partition(Struct):
-    number: int
-    # Its groups whose oldest row is ready, in the order in which that came about.
-    open: "OrderedDict[str, _Group]"
-    sent: int = 0
-    received: int = 0
-    deleted: int = 0
+class Groups:
+    def note(self, name: str, row_id: RowId, old: RowState, new: RowState) -> RowId:
+        """Called after the change; a new row was GONE. Gives the row, if any, that can now leave
+        because this one no longer stands before it."""
+        raise NotImplementedError
+
+    def clear(self) -> None:
+        raise NotImplementedError
 
 
-class _Group(Struct):
-    name: str
-    partition: Partition
-    # Every row that it still has, oldest first, and whether each is ready.
-    rows: OrderedDict[Entry, bool]
+class _Members:
+    """The ids of one group, oldest first. One that has left is negated, until many have."""
+
+    def __init__(self, first: RowId) -> None:
+        self.ids = array("q", [first])
+        self.head = 0
+        self.count = 1
+
+    def add(self, row_id: RowId) -> bool:
+        """Whether it is new to the group."""
+        ids = self.ids
+        at = len(ids) if row_id > abs(ids[-1]) else bisect_left(ids, row_id, key=abs)
+        if at < len(ids) and abs(ids[at]) == row_id:
+            if ids[at] > 0:
+                return False
+            ids[at] = row_id
+        else:
+            ids.insert(at, row_id)
+        self.head = min(self.head, at)
+        self.count += 1
+        return True
+
+    def remove(self, row_id: RowId) -> bool:
+        """Whether it was in the group."""
+        ids = self.ids
+        at = self.head if ids[self.head] == row_id else bisect_left(ids, row_id, key=abs)
+        if at == len(ids) or ids[at] != row_id:
+            return False
+        ids[at] = -row_id
+        self.count -= 1
+        if len(ids) > 2 * self.count + 16:
+            self.ids, self.head = array("q", [each for each in ids if each > 0]), 0
+        while self.count and self.ids[self.head] < 0:
+            self.head += 1
+        return True
 
 
-class FifoGroups:
+class Partition:
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.sent = self.received = self.deleted = 0
+        # Its groups whose oldest row is ready, in the order in which that came about.
+        self.open: OrderedDict[str, _Members] = OrderedDict()
+        self.blocked: dict[str, _Members] = {}
+
+
+class FifoGroups(Groups):
     """A row may leave only along with, or after, every older row of its group."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.partitions = [Partition(n, OrderedDict()) for n in range(settings.partitions)]
+    def __init__(self, settings: Settings, lanes: Lanes) -> None:
+        self.partitions = [Partition(number) for number in range(settings.partitions)]
         self._mask = settings.partitions - 1 if settings.spreads_groups else 0
-        self._groups: dict[str, _Group] = {}
-        self._group_of: dict[Entry, _Group] = {}
+        self._lanes = lanes
         self._first_partition = 0
 
     @property
     def has_open(self) -> bool:
-        return any(partition.open for partition in self.partitions)
+        return any([len(partition.open) > 0 for partition in self.partitions])
 
-    def is_first(self, entry: Entry) -> bool:
-        return next(iter(self._group_of[entry].rows)) is entry
+    def is_first(self, name: str, row_id: RowId) -> bool:
+        members = self._partition_of(name).open.get(name)
+        return members is not None and members.ids[members.head] == row_id
 
-    def takeable(self, is_wanted: Callable[[Entry], bool]) -> Iterator[Entry]:
+    def takeable(self, is_wanted: Callable[[RowId], bool]) -> Iterator[RowId]:
         """A blocked group costs nothing here, however long its backlog."""
         first = self._first_partition
         for partition in self.partitions[first:] + self.partitions[:first]:
-            for group in partition.open.values():
-                for entry, is_ready in group.rows.items():
-                    if not (is_ready and is_wanted(entry)):
+            for members in partition.open.values():
+                for at in range(members.head, len(members.ids)):
+                    row_id = members.ids[at]
+                    if row_id < 0:
+                        continue
+                    if not (self._lanes.state_of(row_id) is READY and is_wanted(row_id)):
                         yield MISS
                         break
-                    yield entry
+                    yield row_id
 
-    def note_ready(self, entry: Entry) -> None:
-        group = self._group_of.get(entry) or self._join(entry)
-        group.rows[entry] = True
-        self._review(group)
-
-    def note_out(self, entry: Entry) -> None:
-        group = self._group_of[entry]
-        group.rows[entry] = False
-        group.partition.received += 1
-        self._first_partition = (group.partition.number + 1) % len(self.partitions)
-        self._review(group)
-
-    def note_gone(self, entry: Entry) -> Entry | None:
-        """The row, if any, that has thereby come to the head of its group."""
-        if (group := self._group_of.pop(entry, None)) is None:
-            return None
-        del group.rows[entry]
-        group.partition.deleted += 1
-        if not group.rows:
-            del self._groups[group.name]
-        return next(iter(group.rows)) if self._review(group) else None
+    def note(self, name: str, row_id: RowId, old: RowState, new: RowState) -> RowId:
+        partition = self._partition_of(name)
+        members = partition.open.get(name) or partition.blocked.get(name)
+        if members is None:
+            if new is READY:
+                partition.open[name] = _Members(row_id)
+                partition.sent += 1
+            return MISS
+        if new is READY and members.add(row_id):
+            partition.sent += 1
+        if old is READY:
+            partition.received += 1
+            self._first_partition = (partition.number + 1) % len(self.partitions)
+        # When its head leaves, a group goes to the back of the line.
+        self._file(partition, name, members)
+        if not ((new is GONE or new is EXHAUSTED) and members.remove(row_id)):
+            return MISS
+        partition.deleted += 1
+        is_open = self._file(partition, name, members)
+        return members.ids[members.head] if is_open else MISS
 
     def clear(self) -> None:
-        self._groups.clear()
-        self._group_of.clear()
         for partition in self.partitions:
             partition.open.clear()
+            partition.blocked.clear()
 
-    def _join(self, entry: Entry) -> _Group:
-        name = _group_named_in(entry)
-        if (group := self._groups.get(name)) is None:
-            partition = self.partitions[fnv1a(name.encode()) & self._mask if self._mask else 0]
-            group = self._groups[name] = _Group(name, partition, OrderedDict())
-        self._group_of[entry] = group
-        group.partition.sent += 1
-        # Only a row that was on its way to a dead-letter table can come back from nowhere.
-        if group.rows and entry < next(iter(group.rows)):
-            group.rows[entry] = True
-            group.rows.move_to_end(entry, last=False)
-        elif group.rows and entry < next(reversed(group.rows)):
-            group.rows = OrderedDict(sorted([*group.rows.items(), (entry, True)]))
-        return group
-
-    @staticmethod
-    def _review(group: _Group) -> bool:
-        is_open = next(iter(group.rows.values()), False)
+    def _file(self, partition: Partition, name: str, members: _Members) -> bool:
+        """Under open or blocked, or nowhere if it is empty. Says whether it is open."""
+        is_open = members.count > 0 and self._lanes.state_of(members.ids[members.head]) is READY
         if is_open:
-            group.partition.open[group.name] = group
+            partition.open[name] = members
         else:
-            group.partition.open.pop(group.name, None)
+            partition.open.pop(name, None)
+        if is_open or members.count == 0:
+            partition.blocked.pop(name, None)
+        else:
+            partition.blocked[name] = members
         return is_open
 
+    def _partition_of(self, name: str) -> Partition:
+        return self.partitions[fnv1a(name.encode()) & self._mask if self._mask else 0]
 
-class FairGroups:
+
+class FairGroups(Groups):
     """Groups take turns, so that one with a backlog does not delay the others. Rows that name no
     group share one turn."""
 
-    def __init__(self, without_a_group: list[Entry]) -> None:
-        self._ready: OrderedDict[str, SortedList[Entry]] = OrderedDict()
+    def __init__(self, without_a_group: list[RowId]) -> None:
+        self._ready: OrderedDict[str, SortedList[RowId]] = OrderedDict()
         if without_a_group:
             self._ready[""] = SortedList(without_a_group)
-        self._tenant_of: dict[Entry, str] = {}
 
-    def in_turn(self) -> Iterator[Entry]:
-        later: deque[Iterator[Entry]] = deque()
+    def in_turn(self) -> Iterator[RowId]:
+        later: deque[Iterator[RowId]] = deque()
         for rows in self._ready.values():
-            later.append(entries := iter(rows))
-            yield next(entries)
+            later.append(ids := iter(rows))
+            yield next(ids)
         while later:
-            if (entry := next(entries := later.popleft(), None)) is not None:
-                later.append(entries)
-                yield entry
+            ids = later.popleft()
+            if (row_id := next(ids, MISS)) != MISS:
+                later.append(ids)
+                yield row_id
 
-    def note_ready(self, entry: Entry) -> None:
-        name = self._tenant_of[entry] = _group_named_in(entry)
-        if (rows := self._ready.get(name)) is None:
-            rows = self._ready[name] = SortedList()
-        rows.add(entry)
-
-    def note_out(self, entry: Entry) -> None:
-        name = self._tenant_of.pop(entry, "")
-        self._ready[name].remove(entry)
-        if self._ready[name]:
-            self._ready.move_to_end(name)
-        else:
-            del self._ready[name]
-
-    def note_gone(self, entry: Entry) -> Entry | None:
-        return None
+    def note(self, name: str, row_id: RowId, old: RowState, new: RowState) -> RowId:
+        if new is READY:
+            if name not in self._ready:
+                self._ready[name] = SortedList()
+            self._ready[name].add(row_id)
+        elif old is READY:
+            self._ready[name].remove(row_id)
+            if self._ready[name]:
+                self._ready.move_to_end(name)
+            else:
+                del self._ready[name]
+        return MISS
 
     def clear(self) -> None:
         self._ready.clear()
-        self._tenant_of.clear()

@@ -3,14 +3,19 @@
 from collections.abc import Iterator
 from itertools import islice
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
-from uniform.actors.rows.entries import FIRST, LAST, Entry
+from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.keys import Family, Key, hashable, keys_equal_to, keys_of
 from uniform.actors.store.sorted_list import ChunkedSortedList
 from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.options.tables import IndexOptions
-from uniform.grammar.values import Value, to_text
+from uniform.grammar.predicates import STAMP_COLUMNS
+from uniform.grammar.values import Fields, Value, to_text
+
+# These sort before and after every id.
+_FIRST: Final = 0
+_LAST: Final = 2**62
 
 
 class Span(NamedTuple):
@@ -28,61 +33,104 @@ class Index:
         self.name = name
         self.options = options
         self.column = options.key
-        self.families: list[ChunkedSortedList[tuple[Any, Entry]]] = [
-            ChunkedSortedList() for _ in Family
-        ]
+        self.families: list[ChunkedSortedList] = [ChunkedSortedList() for _ in Family]
         # Apart from the families, since a row that is not ready still holds its unique key.
-        self._reserved: dict[Key, int] = {}
+        self._held_keys: dict[Key, int] = {}
 
     def __len__(self) -> int:
-        return sum(map(len, self.families)) - len(self.families[Family.SPELT_NUMBERS])
+        return sum([each.size for each in self.families]) - self.families[Family.SPELT_NUMBERS].size
 
-    def add(self, value: Value, entry: Entry) -> None:
+    def add(self, value: Value, row_id: RowId) -> None:
         for family, key in keys_of(value):
-            self.families[family].add((key, entry))
+            self.families[family].add((key, row_id))
 
-    def remove(self, value: Value, entry: Entry) -> None:
+    def remove(self, value: Value, row_id: RowId) -> None:
         for family, key in keys_of(value):
-            self.families[family].remove((key, entry))
+            self.families[family].remove((key, row_id))
 
     def check_free(self, values: list[Value]) -> None:
-        """Refuse values that equal a reserved one, or each other."""
+        """Refuse values that equal a held one, or each other."""
         seen: set[Key] = set()
         for value in values:
             for key in map(hashable, keys_equal_to(value)):
-                if key in self._reserved or key in seen:
+                if key in self._held_keys or key in seen:
                     cause = f"Duplicate key '{brief(to_text(value))}' for index '{self.name}'"
                     raise UniformError(Code.DUPLICATE_KEY, cause)
             seen.update(map(hashable, keys_of(value)))
 
-    def reserve(self, value: Value) -> None:
+    def hold_key(self, value: Value) -> None:
         for key in map(hashable, keys_of(value)):
-            self._reserved[key] = self._reserved.get(key, 0) + 1
+            self._held_keys[key] = self._held_keys.get(key, 0) + 1
 
-    def release(self, value: Value) -> None:
+    def release_key(self, value: Value) -> None:
         for key in map(hashable, keys_of(value)):
-            if (left := self._reserved.pop(key) - 1) > 0:
-                self._reserved[key] = left
+            if (left := self._held_keys.pop(key) - 1) > 0:
+                self._held_keys[key] = left
 
     def holds(self, family: Family) -> bool:
         return self.families[family].size > 0
 
-    def with_key(self, key: Key, start: Entry, stop: Entry) -> Iterator[Entry]:
+    def with_key(self, key: Key, start: RowId, stop: RowId) -> Iterator[RowId]:
         """In queue order."""
         family, wanted = key
-        for value, entry in self.families[family].onward_from((wanted, start)):
-            if value != wanted or entry > stop:
+        for value, row_id in self.families[family].onward_from((wanted, start)):
+            if value != wanted or row_id > stop:
                 return
-            yield entry
+            yield row_id
 
     def count(self, span: Span) -> int:
         pairs = self.families[span.family]
-        start = 0 if span.low is None else pairs.count_before((span.low, FIRST))
-        stop = pairs.size if span.high is None else pairs.count_before((span.high, LAST))
+        start = 0 if span.low is None else pairs.count_before((span.low, _FIRST))
+        stop = pairs.size if span.high is None else pairs.count_before((span.high, _LAST))
         return max(stop - start, 0)
 
-    def in_span(self, span: Span) -> Iterator[Entry]:
+    def in_span(self, span: Span) -> Iterator[RowId]:
         """In the order of their keys."""
         pairs = self.families[span.family]
-        onward = iter(pairs) if span.low is None else pairs.onward_from((span.low, FIRST))
+        onward = iter(pairs) if span.low is None else pairs.onward_from((span.low, _FIRST))
         return map(itemgetter(1), islice(onward, self.count(span)))
+
+
+class Indexes:
+    """Those of one table. Each method takes a row's fields."""
+
+    def __init__(self) -> None:
+        self.by_name: dict[str, Index] = {}
+        self.every: list[Index] = []
+        self.unique: list[Index] = []
+        # Whether any is on a column that a row's payload lacks.
+        self.read_stamp = False
+
+    def put(self, index: Index) -> None:
+        self.by_name[index.name] = index
+        self._list()
+
+    def pop(self, name: str) -> Index:
+        index = self.by_name.pop(name)
+        self._list()
+        return index
+
+    def add(self, fields: Fields, row_id: RowId) -> None:
+        for index in self.every:
+            index.add(fields.get(index.column), row_id)
+
+    def remove(self, fields: Fields, row_id: RowId) -> None:
+        for index in self.every:
+            index.remove(fields.get(index.column), row_id)
+
+    def check_free(self, rows: list[Fields]) -> None:
+        for index in self.unique:
+            index.check_free([fields.get(index.column) for fields in rows])
+
+    def hold_keys(self, fields: Fields) -> None:
+        for index in self.unique:
+            index.hold_key(fields.get(index.column))
+
+    def release_keys(self, fields: Fields) -> None:
+        for index in self.unique:
+            index.release_key(fields.get(index.column))
+
+    def _list(self) -> None:
+        self.every = list(self.by_name.values())
+        self.unique = [index for index in self.every if index.options.unique]
+        self.read_stamp = any([index.column in STAMP_COLUMNS for index in self.every])

@@ -10,10 +10,10 @@ from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Any, TypeAlias
 
-from uniform.actors.rows.entries import MISS, Entry
+from uniform.actors.rows.ids import MISS, RowId
 from uniform.actors.rows.keys import Family, Key, keys_to_search
+from uniform.actors.rows.lane import Lane
 from uniform.actors.store.indexes import Index, Span
-from uniform.actors.store.lanes import Lane
 from uniform.grammar import expressions as ex
 from uniform.grammar.values import BOOLEAN_WORDS, Value, to_number
 
@@ -29,7 +29,7 @@ class Lookup:
     def estimate(self) -> int:
         return sum(self.index.count(Span(family, key, key)) for family, key in self.keys)
 
-    def candidates(self, lane: Lane, start: Entry) -> Iterable[Entry]:
+    def candidates(self, lane: Lane, start: RowId) -> Iterable[RowId]:
         runs = [self.index.with_key(key, start, lane.last()) for key in self.keys]
         return runs[0] if len(runs) == 1 else _merged(runs)
 
@@ -41,22 +41,22 @@ class RangeSearch:
     def estimate(self) -> int:
         return sum(map(self.index.count, self.spans))
 
-    def candidates(self, lane: Lane, start: Entry) -> Iterable[Entry]:
+    def candidates(self, lane: Lane, start: RowId) -> Iterable[RowId]:
         # A wide range is costly to put in queue order, and likely to match near the head anyway.
         ahead = lane.onward_from(start)
         yield from islice(ahead, self.estimate() // _ENTRIES_PER_TEST)
-        if (start := next(ahead, b"")) == b"":
+        if (start := next(ahead, MISS)) == MISS:
             return
         last, found = lane.last(), chain.from_iterable(map(self.index.in_span, self.spans))
-        runs: list[Iterator[Entry]] = []
+        runs: list[Iterator[RowId]] = []
         while some := list(islice(found, _SORTED_AT_ONCE)):
             if runs:
                 yield MISS
-            runs.append(iter(sorted([entry for entry in some if start <= entry <= last])))
+            runs.append(iter(sorted([row_id for row_id in some if start <= row_id <= last])))
         yield from _merged(runs)
 
 
-def _merged(runs: list[Iterator[Entry]]) -> Iterator[Entry]:
+def _merged(runs: list[Iterator[RowId]]) -> Iterator[RowId]:
     """Without repeats: a text that spells a number is filed twice."""
     return map(itemgetter(0), groupby(merge(*runs)))
 

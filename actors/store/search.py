@@ -4,59 +4,74 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from math import inf
 
-from uniform.actors.rows.entries import MISS, USUAL_PRIORITY, Entry, fields_of
+from uniform.actors.rows.ids import MISS, RowId
+from uniform.actors.rows.lanes import Lanes
+from uniform.actors.runtime.memory import untracked
 from uniform.actors.runtime.task import WAKEUP
-from uniform.actors.runtime.time_slice import TimeSlice
-from uniform.actors.store.groups import FifoGroups
+from uniform.actors.runtime.time_slice import ROWS_PER_SLICE, TimeSlice
+from uniform.actors.store.groups import FairGroups
 from uniform.actors.store.store import Store
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
-from uniform.grammar.formats.receipts import RECEIVE_PREFIX
-from uniform.grammar.predicates import Predicate, compile_condition
+from uniform.grammar.expressions import Condition
+from uniform.grammar.formats.receipts import LeaseKind
+from uniform.grammar.predicates import compile_condition, reads_stamp
+from uniform.grammar.values import Fields
 
 
-def takeable(store: Store, query: st.Query, offset: int, now: int) -> Iterable[Entry]:
-    groups = store.groups
-    if isinstance(groups, FifoGroups):
-        return groups.takeable(_test_for(query, offset, now))
-    is_receive = isinstance(query, st.Select) and query.receipt_prefix == RECEIVE_PREFIX
-    if groups and is_receive and not offset:
+def takeable(store: Store, query: st.Query, offset: int, now: int, wall: int) -> Iterable[RowId]:
+    """Those that match, as far as message groups let them leave."""
+    if store.fifo:
+        return store.fifo.takeable(_fifo_test(store.lanes, query.where, offset, wall))
+    is_receive = isinstance(query, st.Select) and query.lease_kind is LeaseKind.RECEIVE
+    if isinstance(store.groups, FairGroups) and is_receive and not offset:
         # Priorities count for more than fairness.
-        are_equals = store.lanes[USUAL_PRIORITY].size == store.ready
-        return groups.in_turn() if are_equals else store.candidates(None, 0, now)
-    return matches(store, query, offset, now)
+        return store.groups.in_turn() if store.has_one_priority else store.candidates(None, 0, now)
+    return matches(store, query, offset, now, wall)
 
 
-def _test_for(query: st.Query, offset: int, now: int) -> Callable[[Entry], bool]:
-    """For a FIFO table, where a row that is passed over holds back the rest of its group."""
-    if query.where is None and not offset:
+def matches(store: Store, query: st.Query, offset: int, now: int, wall: int) -> Iterable[RowId]:
+    row_ids = store.candidates(query.where, offset, now)
+    return row_ids if query.where is None else _tested(store.lanes, row_ids, query.where, wall)
+
+
+def fields_of(lanes: Lanes, row_id: RowId, with_stamp: bool = True) -> Fields:
+    return lanes.row(row_id).fields(with_stamp)
+
+
+def _fifo_test(
+    lanes: Lanes, where: Condition | None, offset: int, wall: int
+) -> Callable[[RowId], bool]:
+    """In a FIFO table, a row that is passed over holds back the rest of its group."""
+    if where is None and not offset:
         return bool
-    holds = None if query.where is None else compile_condition(query.where, now)
-    positions = count()
-    return lambda entry: (
-        next(positions) >= offset and (holds is None or bool(holds(fields_of(entry))))
+    holds = None if where is None else compile_condition(where, wall)
+    positions, with_stamp = count(), reads_stamp(where)
+    return lambda row_id: (
+        next(positions) >= offset
+        and (holds is None or bool(holds(fields_of(lanes, row_id, with_stamp))))
     )
 
 
-def matches(store: Store, query: st.Query, offset: int, now: int) -> Iterable[Entry]:
-    entries = store.candidates(query.where, offset, now)
-    return entries if query.where is None else _tested(entries, compile_condition(query.where, now))
-
-
-def _tested(entries: Iterable[Entry], holds: Predicate) -> Iterator[Entry]:
-    for entry in entries:
-        yield entry if entry is not MISS and holds(fields_of(entry)) else MISS
+def _tested(lanes: Lanes, row_ids: Iterable[RowId], where: Condition, wall: int) -> Iterator[RowId]:
+    holds, with_stamp = compile_condition(where, wall), reads_stamp(where)
+    for row_id in row_ids:
+        yield row_id if row_id != MISS and holds(fields_of(lanes, row_id, with_stamp)) else MISS
 
 
 async def gather(
-    entries: Iterable[Entry], limit: int | None, scan_ms: int | None, time_slice: TimeSlice
-) -> list[Entry]:
+    row_ids: Iterable[RowId], limit: int | None, scan_ms: int | None, time_slice: TimeSlice
+) -> list[RowId]:
     """As many as were found in the time."""
-    found: list[Entry] = []
-    deadline = inf if scan_ms is None else time_slice.stopwatch() + scan_ms / 1000
-    for entry in entries if limit != 0 else ():
-        if entry is not MISS:
-            found.append(entry)
+    found: list[RowId] = []
+    if limit == 0:
+        return found
+    deadline = _deadline(scan_ms, time_slice)
+    for row_id in row_ids:
+        if row_id != MISS:
+            found.append(row_id)
+            if len(found) == ROWS_PER_SLICE:
+                untracked(found)
         if len(found) == limit or (scan_ms is not None and time_slice.stopwatch() >= deadline):
             break
         if time_slice.is_over():
@@ -64,14 +79,17 @@ async def gather(
     return found
 
 
-async def tally(entries: Iterable[Entry], scan_ms: int | None, time_slice: TimeSlice) -> int:
-    found = 0
-    deadline = inf if scan_ms is None else time_slice.stopwatch() + scan_ms / 1000
-    for entry in entries:
-        found += entry is not MISS
+async def count_found(row_ids: Iterable[RowId], scan_ms: int | None, time_slice: TimeSlice) -> int:
+    found, deadline = 0, _deadline(scan_ms, time_slice)
+    for row_id in row_ids:
+        found += row_id != MISS
         if scan_ms is not None and time_slice.stopwatch() >= deadline:
             cause = "MaxScanTimeMs ran out before the count was complete"
             raise UniformError(Code.INTERRUPTED, cause)
         if time_slice.is_over():
             await WAKEUP
     return found
+
+
+def _deadline(scan_ms: int | None, time_slice: TimeSlice) -> float:
+    return inf if scan_ms is None else time_slice.stopwatch() + scan_ms / 1000

@@ -1,70 +1,50 @@
-"""A sorted sequence that can hold millions of rows without ever making the process pause.
+"""A sorted list of an index's pairs, which can hold millions without making the process pause.
 
-A SortedList would do the same job, but the garbage collector walks all of one at once, which takes
-10 to 50 ms for each million items, and it cannot be appended to without a search.
+A SortedList would do the same job, but the garbage collector walks all of one at once.
 """
 
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterator
-from ctypes import PYFUNCTYPE, py_object, pythonapi
 from itertools import accumulate, chain
 from operator import itemgetter
-from typing import Any, Final, Generic, TypeVar
+from typing import Any, Final, TypeAlias
 
-Item = TypeVar("Item", bytes, tuple[Any, bytes])
+from uniform.actors.runtime.invariants import require
+from uniform.actors.runtime.memory import untracked
+
+# A key and a row's id.
+Pair: TypeAlias = Any
 
 CHUNK: Final = 512
 
-_key_of = itemgetter(0)
-_untrack = PYFUNCTYPE(None, py_object)(("PyObject_GC_UnTrack", pythonapi))
+_key_of: Final = itemgetter(0)
 
 
-def untracked(items: list[Any]) -> list[Any]:
-    """Hides a list from the garbage collector. Nothing in it may lead back to it."""
-    _untrack(items)
-    return items
-
-
-class ChunkedSortedList(Generic[Item]):
-    """No two items are equal. It must not change while it is being iterated over."""
+class ChunkedSortedList:
+    """No two pairs are equal. It must not change while it is being iterated over."""
 
     def __init__(self) -> None:
         self.size = 0
         # Only a lone chunk is ever empty.
-        self._chunks: list[list[Item]] = [untracked([])]
-        # The first item of each chunk but the first.
-        self._fences: list[Item] = []
+        self._chunks: list[list[Pair]] = [untracked([])]
+        # The first pair of each chunk but the first.
+        self._firsts: list[Pair] = []
         # The position of each chunk, worked out when first needed after a change.
         self._starts: list[int] | None = None
 
-    def __len__(self) -> int:
-        return self.size
-
-    def __iter__(self) -> Iterator[Item]:
+    def __iter__(self) -> Iterator[Pair]:
         return chain.from_iterable(self._chunks)
 
-    def __getitem__(self, position: int) -> Item:
-        starts = self._positions()
-        number = bisect_right(starts, position) - 1
-        return self._chunks[number][position - starts[number]]
+    def count_before(self, pair: Pair) -> int:
+        if self._starts is None:
+            self._starts = list(accumulate(map(len, self._chunks[:-1]), initial=0))
+        number = bisect_right(self._firsts, pair)
+        return self._starts[number] + bisect_left(self._chunks[number], pair)
 
-    def __contains__(self, item: Item) -> bool:
-        return next(self.onward_from(item), None) == item
-
-    def first(self) -> Item:
-        return self._chunks[0][0]
-
-    def last(self) -> Item:
-        return self._chunks[-1][-1]
-
-    def count_before(self, item: Item) -> int:
-        number = bisect_right(self._fences, item)
-        return self._positions()[number] + bisect_left(self._chunks[number], item)
-
-    def onward_from(self, item: Item) -> Iterator[Item]:
+    def onward_from(self, pair: Pair) -> Iterator[Pair]:
         """Those that are no less than it."""
-        number = bisect_right(self._fences, item)
-        at = bisect_left(self._chunks[number], item)
+        number = bisect_right(self._firsts, pair)
+        at = bisect_left(self._chunks[number], pair)
         while number < len(self._chunks):
             chunk = self._chunks[number]
             while at < len(chunk):
@@ -72,75 +52,44 @@ class ChunkedSortedList(Generic[Item]):
                 at += 1
             number, at = number + 1, 0
 
-    def append(self, item: Item) -> None:
-        """For an item that is greater than all the others."""
-        chunk = self._chunks[-1]
-        if len(chunk) < CHUNK:
-            chunk.append(item)
-        else:
-            self._chunks.append(untracked([item]))
-            self._fences.append(item)
-        self.size += 1
-        self._starts = None
-
-    def add(self, item: Item) -> None:
-        number = bisect_right(self._fences, item)
-        insort(chunk := self._chunks[number], item)
+    def add(self, pair: Pair) -> None:
+        number = bisect_right(self._firsts, pair)
+        insort(chunk := self._chunks[number], pair)
         if len(chunk) >= 2 * CHUNK:
             cut = _where_to_cut(chunk)
             self._chunks.insert(number + 1, untracked(chunk[cut:]))
-            self._fences.insert(number, chunk[cut])
+            self._firsts.insert(number, chunk[cut])
             del chunk[cut:]
         self.size += 1
         self._starts = None
 
-    def pop_first(self) -> Item:
-        return self._take(0, 0)
-
-    def remove(self, item: Item) -> None:
-        number = bisect_right(self._fences, item)
+    def remove(self, pair: Pair) -> None:
+        number = bisect_right(self._firsts, pair)
         chunk = self._chunks[number]
-        if chunk and chunk[0] == item:
-            self._take(number, 0)
-            return
-        at = bisect_left(chunk, item)
-        if at == len(chunk) or chunk[at] != item:
-            raise ValueError("it is not on the shelf")
-        self._take(number, at)
+        at = 0 if chunk and chunk[0] == pair else bisect_left(chunk, pair)
+        require(at < len(chunk) and chunk[at] == pair, "an index has every ready row")
+        del chunk[at]
+        if not chunk and self._firsts:
+            del self._chunks[number]
+            del self._firsts[max(number - 1, 0)]
+        elif number and not at:
+            self._firsts[number - 1] = chunk[0]
+        self.size -= 1
+        self._starts = None
 
     def drop_some(self) -> None:
-        """Freeing a million rows is a long job too."""
+        """Freeing a million pairs is a long job too."""
         self.size -= len(self._chunks[-1])
         self._chunks[-1].clear()
         self._starts = None
-        if self._fences:
+        if self._firsts:
             self._chunks.pop()
-            self._fences.pop()
-
-    def _take(self, number: int, at: int) -> Item:
-        chunk = self._chunks[number]
-        item = chunk.pop(at)
-        if not chunk and self._fences:
-            del self._chunks[number]
-            del self._fences[max(number - 1, 0)]
-        elif number and not at:
-            self._fences[number - 1] = chunk[0]
-        self.size -= 1
-        self._starts = None
-        return item
-
-    def _positions(self) -> list[int]:
-        if self._starts is None:
-            self._starts = list(accumulate(map(len, self._chunks[:-1]), initial=0))
-        return self._starts
+            self._firsts.pop()
 
 
-def _where_to_cut(chunk: list[Any]) -> int:
-    """Pairs are cut where a key begins, if one does. The oldest row of a key is the likeliest to
-    leave, and at the head of a chunk it is found without a search through cold memory."""
-    middle = chunk[CHUNK]
-    if isinstance(middle, bytes):
-        return CHUNK
-    key = middle[0]
+def _where_to_cut(chunk: list[Pair]) -> int:
+    """Where a key begins, if one does. The oldest row of a key is the likeliest to leave, and at
+    the head of a chunk it is found without a search through cold memory."""
+    key = chunk[CHUNK][0]
     start, end = bisect_left(chunk, key, key=_key_of), bisect_right(chunk, key, key=_key_of)
     return start or (end if end < len(chunk) else CHUNK)

@@ -1,433 +1,340 @@
-"""The rows of one table and the indexes over them.
+"""The rows of one table, and the indexes, groups and deadlines that refer to them.
 
-A row is ready, in a lane and in the indexes, or it is out: on a hold, or on its way to another
-table. Either way it is held, counts against the size and keeps its unique keys. Rows change state
-only through `add`, `withdraw`, `restore` and `forget`.
-
-What the journal must know goes in `changes`. That leaves out loans, and leases that lapse: after a
-restart the first never were, and the second lapse again.
+A row in any state counts against the table's size and keeps its unique keys. Only ready rows are in
+the indexes. Every change of state goes through here, and what the journal must know of it goes in
+`changes`. That leaves out reservations and leases that lapse: after a restart the first never were,
+and the second lapse again.
 """
 
-from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from heapq import merge
-from itertools import chain, filterfalse, groupby
-from operator import attrgetter, itemgetter
-from typing import Any, Final
+from typing import Final
 
-from uniform.actors.journal.changes import Change, Cleared, Held
-from uniform.actors.messages.requests import ReservationKey
-from uniform.actors.rows.documents import Admitted
-from uniform.actors.rows.entries import (
-    HEADER_SIZE,
-    KEY_SIZE,
-    PRIORITIES,
+from uniform.actors.journal.changes import Change, Cleared, MovedIn, Removed
+from uniform.actors.journal.encoding import added, held
+from uniform.actors.rows.extent import Extent
+from uniform.actors.rows.fifo_ids import group_of
+from uniform.actors.rows.holds import NEVER, Hold
+from uniform.actors.rows.ids import (
+    DELAYED_LANES,
+    MISS,
     TICKET_SHIFT,
-    TRANSIENT,
     USUAL_PRIORITY,
-    Entry,
-    fields_of,
-    pack_header,
-    read_header,
+    RowId,
+    has_joined_its_lane,
+    priority_of,
     ready_since,
-    row_of,
+    row_id_for,
 )
-from uniform.actors.rows.records import Hold
+from uniform.actors.rows.lane import Lane
+from uniform.actors.rows.lanes import Lanes
+from uniform.actors.rows.row import Placement, Row
+from uniform.actors.rows.stamps import WHOLE, unstamped
+from uniform.actors.rows.states import DELAYED, GONE, READY, RESERVED, RowState, may_become
+from uniform.actors.runtime.invariants import BrokenInvariant
+from uniform.actors.runtime.memory import draining
 from uniform.actors.runtime.task import WAKEUP
-from uniform.actors.runtime.time_slice import TimeSlice, draining
-from uniform.actors.store.groups import FairGroups, FifoGroups, names_a_group
-from uniform.actors.store.holds import NEVER, Holds
-from uniform.actors.store.indexes import Index
-from uniform.actors.store.lanes import Lane, ranking, skipped_in_each
+from uniform.actors.runtime.time_slice import TimeSlice
+from uniform.actors.store.deadlines import Deadlines
+from uniform.actors.store.groups import FairGroups, FifoGroups, Groups
+from uniform.actors.store.indexes import Index, Indexes
 from uniform.actors.store.planner import choose_path
-from uniform.actors.store.sorted_list import ChunkedSortedList
+from uniform.actors.store.ranks import lane_with_first_rank, ranking, skipped_in_each
 from uniform.grammar.expressions import Condition
-from uniform.grammar.formats.receipts import RECEIVE_PREFIX
+from uniform.grammar.options.attributes import Settings
 from uniform.grammar.options.tables import TableOptions
-from uniform.grammar.values import from_json
+from uniform.grammar.predicates import STAMP_COLUMNS
+from uniform.grammar.values import Fields
 
 # So that a crowd of rows falling due together does not keep everyone else waiting.
 MOST_DUE_AT_ONCE: Final = 2000
-_NO_PAST: Final = Hold(b"")
 
 
 class Store:
-    def __init__(self, options: TableOptions, time_slice: TimeSlice) -> None:
-        self.options, self._time_slice = options, time_slice
-        self.lanes = {priority: Lane(priority) for priority in PRIORITIES}
-        self.indexes: dict[str, Index] = {}
-        self.holds = Holds()
-        # Out of attempts, and waiting to leave for the dead-letter table.
-        self.exhausted: deque[Hold] = deque()
-        # Those of them that it refused for a duplicate key.
-        self.clashing: list[Hold] = []
-        # On loan, to whoever is moving or reading them.
-        self.in_transit: dict[ReservationKey, list[Hold]] = {}
-        self.held = self.ready = self.bytes = 0
-        self.is_journalled = False
-        self.changes: list[Change] = []
-        # Rows that became ready since the waiters last looked.
-        self.arrivals: list[Entry] = []
+    def __init__(self, lanes: Lanes, settings: Settings, time_slice: TimeSlice) -> None:
+        """`lanes` may come from the journal, and then `Leases.restore` must follow."""
+        self.lanes, self._time_slice = lanes, time_slice
+        self.indexes, self.deadlines = Indexes(), Deadlines(lanes)
+        self.fifo = FifoGroups(settings, lanes) if settings.is_fifo else None
+        self.groups: Groups | None = self.fifo
+        self.buffer: Store | None = None
         # Nothing falls due before this.
         self.due = NEVER
         # While this is set, no row expires or leaves as a dead letter.
         self.is_expiry_paused = False
-        self._usual_lane = self.lanes[USUAL_PRIORITY]
-        self._unique: list[Index] = []
-        # The last hold on a ready row that was delivered before, by its header. Most never were.
-        self.redeliverable: dict[bytes, Hold] = {}
-        # Those of them that SQS delivered, by receipt; and those of these that are out of attempts.
-        self.expired_receipts: dict[bytes, Entry] = {}
-        self.over_max_receives: dict[bytes, Entry] = {}
-        self.groups: FifoGroups | FairGroups | None = None
-        self._ticket = 0
-        self.buffer: Store | None = None
+        self.is_journalled = False
+        self.changes: list[Change] = []
+        # While `is_watched`, the rows that have become ready since the watchers last looked.
+        self.is_watched = False
+        self.arrivals: list[RowId] = []
+        self._retention_ms = self._aging_ms = 0
+        self._ticket = lanes.last_ticket
+        self._queues = lanes.by_number[:DELAYED_LANES]
+        self._usual_lane = self._queues[USUAL_PRIORITY - 1]
+        # Whose indexes hold the unique keys: those of a buffer are its table's.
         self._key_owner = self
+        if not self.fifo and any([each.mentions(b'"MessageGroupId"') for each in lanes.segments()]):
+            self.groups = FairGroups([])
+        if self.groups is not None:
+            for row_id in lanes.ready_ids():
+                self.groups.note(group_of(lanes.row(row_id)), row_id, GONE, READY)
+
+    def configure(self, options: TableOptions) -> None:
+        self._retention_ms, self._aging_ms = options.retention_ms, options.aging_ms
+
+    def be_buffer_of(self, table: "Store") -> None:
+        self._key_owner, table.buffer = table, self
 
     def note(self, change: Change) -> None:
         if self.is_journalled:
             self.changes.append(change)
 
-    # Changes of state
-
-    def add(self, rows: list[Admitted], now: int) -> None:
-        """Accept all the rows, or raise and accept none."""
-        if self._unique:
-            self._reserve_keys(rows)
-        self.held += len(rows)
-        for row in rows:
-            if isinstance(row, bytes):
-                self._append(self._usual_lane, row, now)
-                continue
-            if row.has_group and self.groups is None:
-                self._begin_taking_turns()
-            if row.due <= now:
-                self._append(self.lanes[row.priority], row.row, now, TRANSIENT * row.is_transient)
-            else:
-                self._ticket = max(now << TICKET_SHIFT, self._ticket + 1)
-                self.note(entry := pack_header(row.priority, self._ticket, 0) + row.row)
-                self.bytes += len(entry)
-                self.hold(Hold(entry), row.due)
-
-    def withdraw(self, entry: Entry) -> Hold:
-        self.lanes[entry[0]].remove(entry)
-        return self._left_lane(entry)
-
-    def withdraw_first(self, now: int) -> Hold:
-        return self._left_lane(self._first_lane(now).pop_first())
-
-    def restore(self, hold: Hold) -> None:
-        """Back to its old place."""
-        entry = hold.entry
-        self.lanes[entry[0]].add(entry)
-        if hold.attempts:
-            self.redeliverable[entry[:HEADER_SIZE]] = hold
-            if hold.receipt.startswith(RECEIVE_PREFIX):
-                self.expired_receipts[hold.receipt] = entry
-                if self._is_exhausted(hold):
-                    self.over_max_receives[hold.receipt] = entry
-        self.ready += 1
-        self.arrivals.append(entry)
-        self._track(entry)
-
-    def forget(self, entry: Entry) -> None:
-        self.held -= 1
-        self.bytes -= len(entry)
-        self.note(entry[:KEY_SIZE])
-        if self.groups:
-            self._leave_group(entry)
-        if self._unique:
-            fields = fields_of(entry)
-            for index in self._unique:
-                index.release(fields.get(index.column))
-
-    async def remove(self, entries: list[Entry]) -> None:
-        """Empties the list."""
-        for entry in draining(entries):
-            self.forget(self.withdraw(entry).entry)
-            if entries and self._time_slice.is_over():
-                await WAKEUP
-
-    def pop_first(self, now: int) -> bytes:
-        """`withdraw_first` and `forget` at once, for the commonest statement of all."""
-        if self._usual_lane.size != self.ready or self.indexes or self.redeliverable or self.groups:
-            self.forget(entry := self.withdraw_first(now).entry)
-            return row_of(entry)
-        self.ready -= 1
-        self.held -= 1
-        self.bytes -= len(entry := self._usual_lane.pop_first())
-        self.note(entry[:KEY_SIZE])
-        return entry[HEADER_SIZE:]
-
-    async def clear(self) -> None:
-        """Rows in transit stay: another table may have them already."""
-        for lane in self.lanes.values():
-            await self._empty(lane)
-        self.holds, self.ready = Holds(), 0
-        self.exhausted.clear()
-        self.clashing.clear()
-        self.redeliverable, self.expired_receipts, self.over_max_receives = {}, {}, {}
-        if self.groups:
-            self.groups.clear()
-        kept = [hold.entry for hold in self.holds_out_of_lanes()]
-        self.held, self.bytes = len(kept), sum(map(len, kept))
-        self.note(Cleared([entry[:KEY_SIZE] for entry in kept]))
-        for store in {self, self._key_owner}:
-            for index in list(store.indexes.values()):
-                await store.add_index(Index(index.name, index.options), is_checked=False)
-
-    async def _empty(self, items: ChunkedSortedList[Any]) -> None:
-        while items.size:
-            items.drop_some()
-            if self._time_slice.is_over():
-                await WAKEUP
-
-    def _append(self, lane: Lane, row: bytes, now: int, flags: int = 0) -> None:
-        ticket = now << TICKET_SHIFT
-        self._ticket = ticket = ticket if ticket > self._ticket else self._ticket + 1
-        self.ready += 1
-        self.arrivals.append(entry := lane.enter(ticket, row, flags))
-        self.bytes += len(entry)
-        if not flags:
-            self.note(entry)
-        if self.indexes or self.options.retention_ms or self.groups:
-            self._track(entry)
-
-    def _track(self, entry: Entry) -> None:
-        if self.indexes:
-            fields = fields_of(entry)
-            for index in self.indexes.values():
-                index.add(fields.get(index.column), entry)
-        if self.groups:
-            self.groups.note_ready(entry)
-        if self.options.retention_ms:
-            self.due = min(self.due, ready_since(entry) + self.options.retention_ms)
-
-    def _left_lane(self, entry: Entry) -> Hold:
-        self.ready -= 1
-        if self.indexes:
-            fields = fields_of(entry)
-            for index in self.indexes.values():
-                index.remove(fields.get(index.column), entry)
-        if self.groups:
-            self.groups.note_out(entry)
-        if (
-            not self.redeliverable
-            or (hold := self.redeliverable.pop(entry[:HEADER_SIZE], None)) is None
-        ):
-            return Hold(entry)
-        self.expired_receipts.pop(hold.receipt, None)
-        self.over_max_receives.pop(hold.receipt, None)
-        return hold
-
-    # From the journal
-
-    def load(self, entries: list[Entry]) -> None:
-        """They are in order, and come before any index does."""
-        for priority, run in groupby(entries, itemgetter(0)):
-            self.lanes[priority].load(some := list(run))
-            self._ticket = max(self._ticket, read_header(some[-1])[1])
-        self.held = self.ready = len(entries)
-        self.bytes, self.due = sum(map(len, entries)), 0
-        if self.groups is None and any(map(names_a_group, entries)):
-            self.groups = FairGroups([])
-        if self.groups:
-            for entry in entries:
-                self.groups.note_ready(entry)
-
-    def load_delayed(self, entry: Entry, due: int) -> None:
-        self.held += 1
-        self.bytes += len(entry)
-        self._ticket = max(self._ticket, read_header(entry)[1])
-        if self.groups is None and names_a_group(entry):
-            self._begin_taking_turns()
-        self.hold(Hold(entry), due)
-
-    # Groups
-
-    def _begin_taking_turns(self) -> None:
-        self.groups = FairGroups(list(self.ready_entries()))
-
-    def _leave_group(self, entry: Entry) -> None:
-        if self.groups and (unblocked := self.groups.note_gone(entry)):
-            self.arrivals.append(unblocked)
-
-    # Time
-
-    def hold(self, hold: Hold, due: int) -> None:
-        self.holds.add(hold, due)
-        self.note(Held(hold.entry[:KEY_SIZE], hold.attempts, hold.receipt, due))
+    def wake_at(self, due: int) -> None:
         if due < self.due:
             self.due = due
 
-    def release(self, hold: Hold, due: int, now: int) -> None:
-        """A delivery failed: the row returns at `due`, unless that was its last attempt. As on AWS,
-        one that SQS delivered returns even then, and may be deleted until rows are next taken."""
-        if self._is_exhausted(hold) and not hold.receipt.startswith(RECEIVE_PREFIX):
-            self._exhaust(hold)
-        elif due > now:
-            self.hold(hold, due)
+    # Rows arrive
+
+    def push(self, extent: Extent, now: int) -> None:
+        """Rows of the usual priority, with no delay. Accepts them all, or raises."""
+        if self._key_owner.indexes.unique:
+            self._hold_keys([extent.row(at) for at in range(len(extent.payloads))])
+        self._enter(USUAL_PRIORITY - 1, extent, now)
+
+    def add(
+        self,
+        rows: list[Row],
+        placements: list[Placement],
+        dues: list[int],
+        now: int,
+        is_transient: bool = False,
+    ) -> None:
+        """Rows of any kind. Accepts them all, or raises."""
+        if self._key_owner.indexes.unique:
+            self._hold_keys(rows)
+        for row, placement, due in zip(rows, placements, dues):
+            if placement.has_group and self.groups is None:
+                self.groups = FairGroups(list(self.lanes.ready_ids()))
+            extent, lane = _extent_of(row), placement.priority - 1
+            extent.is_transient = is_transient and due <= now
+            self._enter(lane if due <= now else lane + DELAYED_LANES, extent, now)
+            if due > now:
+                self.hide(Hold(extent.first_id, 0, due), DELAYED)
+            if row.origin:
+                self.note(MovedIn(row.origin.table, [row.origin.row_id]))
+
+    def join_lane(self, row_id: RowId, due: int) -> None:
+        """A row that was pushed with a delay has served it, and goes to the end of its lane."""
+        extent = self.lanes.extent_of(row_id)
+        self.lanes.set_state(row_id, GONE)
+        self.note(row_id)
+        self._enter(priority_of(row_id) - 1, extent, due)
+
+    def _enter(self, lane: int, extent: Extent, now: int) -> None:
+        """Gives the rows their ids."""
+        ticket = max(now << TICKET_SHIFT, self._ticket + 1)
+        self._ticket = ticket + len(extent.payloads) - 1
+        extent.first_id = row_id_for(lane, ticket)
+        extent.first_seq = self.lanes.by_number[lane].next_seq
+        self.lanes.append(extent)
+        if self.is_journalled and not extent.is_transient:
+            self.changes.append(added(extent, extent.payloads))
+        if lane >= DELAYED_LANES:
+            return
+        if self.is_watched or self.indexes.every or self.groups is not None:
+            for row_id in extent.ids():
+                self._note_ready(row_id, GONE)
+        elif self._retention_ms:
+            self.wake_at(ready_since(extent.first_id) + self._retention_ms)
+
+    # Rows change state
+
+    def set_state(self, row_id: RowId, new: RowState) -> None:
+        lanes, keys = self.lanes, self._key_owner.indexes
+        old = lanes.state_of(row_id)
+        if not may_become(old, new):
+            raise BrokenInvariant(f"a row cannot go from {old.name} to {new.name}")
+        leaves_indexes = old is READY and len(self.indexes.every) > 0
+        if leaves_indexes or (new is GONE and keys.unique):
+            fields = self._indexed_fields(lanes.row(row_id))
+            if leaves_indexes:
+                self.indexes.remove(fields, row_id)
+            if new is GONE:
+                keys.release_keys(fields)
+        if new is READY:
+            lanes.set_state(row_id, new)
+            self._note_ready(row_id, old)
+        elif self.groups is not None and has_joined_its_lane(row_id):
+            group = group_of(lanes.row(row_id))
+            lanes.set_state(row_id, new)
+            unblocked = self.groups.note(group, row_id, old, new)
+            if unblocked != MISS and self.is_watched:
+                self.arrivals.append(unblocked)
         else:
-            self.restore(hold)
+            lanes.set_state(row_id, new)
+        if new is GONE:
+            self.note(row_id)
+            if old is not READY:
+                self.deadlines.drop_stale()
 
-    def exhaust_over_max_receives(self) -> None:
-        """In a FIFO table, each must wait until the older rows of its group have gone."""
-        for entry in sorted(self.over_max_receives.values()):
-            if not isinstance(self.groups, FifoGroups) or self.groups.is_first(entry):
-                self._exhaust(self.withdraw(entry))
+    def hide(self, hold: Hold, state: RowState) -> None:
+        """Until the hold is due."""
+        self.set_state(hold.row_id, state)
+        self.deadlines.add(hold)
+        if self.is_journalled:
+            self.changes.append(held(hold))
+        self.wake_at(hold.due)
 
-    def reconsider_attempts(self) -> None:
-        """After a change of MaxAttempts."""
-        holds, self.exhausted = self.exhausted, deque(filter(self._is_exhausted, self.exhausted))
-        for hold in sorted(filterfalse(self._is_exhausted, holds), key=attrgetter("entry"))[::-1]:
-            self.restore(hold)
-        expired_receipts = self.expired_receipts.items()
-        self.over_max_receives = {
-            receipt: e for receipt, e in expired_receipts if self._is_exhausted(self.past_of(e))
-        }
+    def _note_ready(self, row_id: RowId, old: RowState) -> None:
+        if self.indexes.every:
+            self.indexes.add(self._indexed_fields(self.lanes.row(row_id)), row_id)
+        if self.groups is not None:
+            self.groups.note(group_of(self.lanes.row(row_id)), row_id, old, READY)
+        if self.is_watched:
+            self.arrivals.append(row_id)
+        if self._retention_ms:
+            self.wake_at(ready_since(row_id) + self._retention_ms)
 
-    def end_wait_for_dead_letters(self, receipt: bytes) -> Hold | None:
-        for waiting in (self.exhausted, self.clashing):
-            for at, hold in enumerate(waiting):
-                if hold.receipt == receipt:
-                    del waiting[at]
-                    return hold
-        return None
+    # Rows leave
 
-    def shift_delays(self, ms: int) -> None:
-        self.holds.shift_new_rows(ms)
-        for hold in self.holds:
-            if not hold.attempts:
-                self.note(Held(hold.entry[:KEY_SIZE], 0, b"", hold.due))
-        self.due = min(self.due, self.holds.next_due())
+    def head(self, most: int, most_bytes: int, now: int) -> Extent:
+        """Some of the first rows to leave: at least one, which there must be. Not for groups."""
+        lane = self._first_lane(now)
+        segment = lane.head()
+        start = segment.first_ready()
+        most = most if lane.ready == self.lanes.ready else 1
+        return segment.extent(start, segment.end_of_ready_run(start, most, most_bytes))
 
-    def _is_exhausted(self, hold: Hold) -> bool:
-        return 0 < self.options.max_attempts <= hold.attempts
+    def remove_head(self, extent: Extent) -> None:
+        """What `head` has just given."""
+        if self.indexes.every or self._key_owner.indexes.unique:
+            for row_id in extent.ids():
+                self.set_state(row_id, GONE)
+            return
+        count, lane = len(extent.payloads), self._queues[priority_of(extent.first_id) - 1]
+        start = lane.head().first_ready()
+        self.lanes.remove_ready(lane, lane.head(), start, start + count)
+        if self.is_journalled:
+            self.changes.append(extent.first_id if count == 1 else Removed(extent.first_id, count))
 
-    def _exhaust(self, hold: Hold) -> None:
-        self.exhausted.append(hold)
-        self._leave_group(hold.entry)
+    async def remove_all(self, row_ids: list[RowId]) -> None:
+        """Empties the list."""
+        for row_id in draining(row_ids):
+            self.set_state(row_id, GONE)
+            if row_ids and self._time_slice.is_over():
+                await WAKEUP
 
-    def advance(self, now: int) -> int:
-        """Do some of what has fallen due, and say how many rows expired."""
-        for _ in range(MOST_DUE_AT_ONCE):
-            if (due := self.holds.next_due()) > now:
-                break
-            hold = self.holds.pop_next()
-            if hold.attempts:
-                self.release(hold, due, now)
-            else:
-                self.bytes -= len(hold.entry)
-                self.note(hold.entry[:KEY_SIZE])
-                self._append(self.lanes[hold.entry[0]], row_of(hold.entry), due)
-        self.due, held, retention = self.holds.next_due(), self.held, self.options.retention_ms
-        for lane in self.lanes.values() if retention and not self.is_expiry_paused else ():
-            while lane.size:
-                expiry = ready_since(lane.first()) + retention
-                if expiry > now or held - self.held == MOST_DUE_AT_ONCE:
-                    self.due = min(self.due, expiry)
-                    break
-                self.forget(self._left_lane(lane.pop_first()).entry)
-        return held - self.held
+    def expire(self, now: int) -> int:
+        """Removes some of the rows that are past their retention, and says how many."""
+        count = 0
+        if self._retention_ms and not self.is_expiry_paused:
+            for lane in self._queues:
+                while lane.ready:
+                    expiry = ready_since(lane.first()) + self._retention_ms
+                    if expiry > now or count == MOST_DUE_AT_ONCE:
+                        self.wake_at(expiry)
+                        break
+                    self.set_state(lane.first(), GONE)
+                    count += 1
+        return count
+
+    async def clear(self) -> None:
+        """Reserved rows stay, since another table may have them already."""
+        lanes, kept = self.lanes, list[RowId]()
+        if self.groups is not None:
+            self.groups.clear()
+        if lanes.counts[RESERVED]:
+            for row_id in list(lanes.ids()):
+                if lanes.state_of(row_id) is RESERVED:
+                    kept.append(row_id)
+                else:
+                    lanes.set_state(row_id, GONE)
+                if self._time_slice.is_over():
+                    await WAKEUP
+        while not kept and lanes.drop_some():
+            if self._time_slice.is_over():
+                await WAKEUP
+        self.deadlines.rebuild()
+        self.note(Cleared(self._ticket, kept))
+        for store in {self, self._key_owner}:
+            for index in store.indexes.every:
+                await store.add_index(Index(index.name, index.options), is_checked=False)
 
     # Indexes
 
-    def share_keys_with(self, owner: "Store") -> None:
-        """Be the owner's front buffer, whose rows hold their unique keys there already."""
-        self._unique, self._key_owner, owner.buffer = owner._unique, owner, self
-
-    @contextmanager
-    def keys_lent_by(self, entry: Entry) -> Iterator[None]:
+    def lend_keys(self, row: Row, is_lent: bool) -> None:
         """So that a row can be added while its former self, in the buffer, has yet to leave."""
-        fields = fields_of(entry) if self._unique else {}
-        for index in self._unique:
-            index.release(fields.get(index.column))
-        try:
-            yield
-        finally:
-            for index in self._unique:
-                index.reserve(fields.get(index.column))
+        if self.indexes.unique:
+            fields = self._indexed_fields(row)
+            (self.indexes.release_keys if is_lent else self.indexes.hold_keys)(fields)
 
     async def add_index(self, index: Index, is_checked: bool = True) -> None:
         """One that stood before is not checked: a row that is leaving a buffer is there twice."""
-        is_unique = index.options.unique
-        entries = chain(self.ready_entries(), self._out_of_lanes() if is_unique else ())
-        for at, entry in enumerate(entries):
-            value = fields_of(entry).get(index.column)
-            if is_unique:
-                if is_checked:
+        is_unique, with_stamp = index.options.unique, index.column in STAMP_COLUMNS
+        for store in [self, self.buffer] if is_unique and self.buffer else [self]:
+            lanes = store.lanes
+            for row_id in lanes.ids() if is_unique else lanes.ready_ids():
+                value = lanes.row(row_id).fields(with_stamp).get(index.column)
+                if is_unique and is_checked:
                     index.check_free([value])
-                index.reserve(value)
-            if at < self.ready:
-                index.add(value, entry)
-            if self._time_slice.is_over():
-                await WAKEUP
-        if index.name in self.indexes:
+                if is_unique:
+                    index.hold_key(value)
+                if store is self and lanes.state_of(row_id) is READY:
+                    index.add(value, row_id)
+                if self._time_slice.is_over():
+                    await WAKEUP
+        if index.name in self.indexes.by_name:
             await self.remove_index(index.name)
-        if is_unique:
-            self._unique.append(index)
-        self.indexes[index.name] = index
+        self.indexes.put(index)
 
     async def remove_index(self, name: str) -> None:
-        gone = self.indexes.pop(name)
-        self._unique[:] = [index for index in self._unique if index is not gone]
-        for items in gone.families:
-            await self._empty(items)
+        for pairs in self.indexes.pop(name).families:
+            while pairs.size:
+                pairs.drop_some()
+                if self._time_slice.is_over():
+                    await WAKEUP
 
-    def holds_out_of_lanes(self) -> Iterator[Hold]:
-        return chain(self.holds, self.exhausted, self.clashing, *self.in_transit.values())
+    def _hold_keys(self, rows: list[Row]) -> None:
+        keys, decoded = self._key_owner.indexes, [self._indexed_fields(row) for row in rows]
+        keys.check_free(decoded)
+        for fields in decoded:
+            keys.hold_keys(fields)
 
-    def _out_of_lanes(self) -> Iterator[Entry]:
-        for hold in self.holds_out_of_lanes():
-            yield hold.entry
-        if self.buffer:
-            yield from chain(self.buffer.ready_entries(), self.buffer._out_of_lanes())
-
-    def _reserve_keys(self, rows: list[Admitted]) -> None:
-        decoded = [from_json(row if isinstance(row, bytes) else row.row) for row in rows]
-        for index in self._unique:
-            index.check_free([fields.get(index.column) for fields in decoded])
-        for index in self._unique:
-            for fields in decoded:
-                index.reserve(fields.get(index.column))
+    def _indexed_fields(self, row: Row) -> Fields:
+        return row.fields(self.indexes.read_stamp or self._key_owner.indexes.read_stamp)
 
     # Order
 
-    def _first_lane(self, now: int) -> Lane:
-        if self._usual_lane.size == self.ready:
-            return self._usual_lane
-        rank = ranking(now, self.options.aging_ms)
-        return min(
-            [each for each in self.lanes.values() if each.size], key=lambda lane: rank(lane.first())
-        )
-
-    def candidates(self, where: Condition | None, offset: int, now: int) -> Iterable[Entry]:
-        """From position `offset` on and in the order of leaving, at least the rows that match."""
-        path = choose_path(where, self.indexes.values()) if self.indexes else None
-        usual = self._usual_lane
-        if self.ready and usual.size == self.ready and not offset:
-            return path.candidates(usual, usual.first()) if path else usual
-        lanes = [lane for lane in self.lanes.values() if lane.size]
-        rank = ranking(now, self.options.aging_ms)
-        runs = [
-            path.candidates(lane, lane[skipped]) if path else lane.onward_from(lane[skipped])
-            for lane, skipped in zip(lanes, skipped_in_each(lanes, offset, rank))
-            if skipped < lane.size
-        ]
-        return runs[0] if len(runs) == 1 else merge(*runs, key=rank)
-
     @property
     def has_takeable(self) -> bool:
-        return self.groups.has_open if isinstance(self.groups, FifoGroups) else self.ready > 0
+        return self.fifo.has_open if self.fifo else self.lanes.ready > 0
 
-    def is_ready(self, entry: Entry) -> bool:
-        return entry in self.lanes[entry[0]]
+    @property
+    def has_one_priority(self) -> bool:
+        """Whether all the ready rows have the usual priority."""
+        return self._usual_lane.ready == self.lanes.ready
 
-    def ready_entries(self) -> Iterator[Entry]:
-        """In no particular order."""
-        return chain.from_iterable(self.lanes.values())
+    def candidates(self, where: Condition | None, offset: int, now: int) -> Iterable[RowId]:
+        """From position `offset` on and in the order of leaving, at least the rows that match."""
+        path = choose_path(where, self.indexes.every) if self.indexes.every else None
+        lanes = [lane for lane in self._queues if lane.ready]
+        rank = ranking(now, self._aging_ms)
+        runs: list[Iterable[RowId]] = []
+        for lane, skipped in zip(lanes, skipped_in_each(lanes, offset, rank)):
+            if skipped < lane.ready:
+                start = lane.at(skipped)
+                runs.append(path.candidates(lane, start) if path else lane.onward_from(start))
+        return runs[0] if len(runs) == 1 else merge(*runs, key=rank)
 
-    def past_of(self, entry: Entry) -> Hold:
-        """How often a ready row was delivered, and under which receipt at last."""
-        return self.redeliverable.get(entry[:HEADER_SIZE]) or _NO_PAST
+    def _first_lane(self, now: int) -> Lane:
+        if self.has_one_priority:
+            return self._usual_lane
+        return lane_with_first_rank(self._queues, ranking(now, self._aging_ms))
+
+
+def _extent_of(row: Row) -> Extent:
+    """It has no id yet. A document that procs or a move have made is taken apart to save memory."""
+    if row.form == WHOLE and row.placement is None:
+        payload, form, uuid, created_at = unstamped(row.payload)
+        return Extent(MISS, 0, created_at, form, uuid, [payload])
+    return Extent(MISS, 0, row.created_at, row.form, row.uuid, [row.payload])

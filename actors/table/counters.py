@@ -1,5 +1,6 @@
 """What has become of a table's rows since the start."""
 
+from uniform.actors.messages.requests import Fate
 from uniform.grammar.values import Fields
 
 
@@ -8,6 +9,12 @@ class Counters:
         self.inserted = self.refused = self.deduplicated = 0
         self.popped = self.acked = self.deleted = self.expired = 0
         self.dead_lettered = self.redriven = self.late_replies = 0
+
+    def count(self, fate: Fate) -> None:
+        self.popped += fate is Fate.POPPED
+        self.acked += fate is Fate.ACKED
+        self.redriven += fate is Fate.REDRIVEN
+        self.dead_lettered += fate is Fate.DEAD_LETTERED
 
     def shown(self) -> Fields:
         return {

@@ -1,326 +1,205 @@
-"""Serves one table: its messages, its waiters and its timers."""
+"""Serves one table or buffer: its messages, its waiters and its timers."""
 
 from bisect import bisect_left
-from collections import deque
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Coroutine
 from operator import neg
-from traceback import format_exc
+from typing import Any, TypeAlias
 
-from msgspec import Raw
-from thespian.actors import (
-    Actor,
-    ActorAddress,
-    DeadEnvelope,
-    PoisonMessage,
-    WakeupMessage,
-)
+from thespian.actors import ActorAddress, WakeupMessage
 
-from uniform.actors.journal import frames
-from uniform.actors.journal.changes import Keyed
-from uniform.actors.journal.journal import Journal, PendingReply
-from uniform.actors.journal.replay import ReplayedTable
+from uniform.actors.journal.changes import ReplyKey
 from uniform.actors.messages import requests as msg
-from uniform.actors.messages.requests import Batch
-from uniform.actors.messages.results import Appended, Done, Moved, Outcome, Result, Rows, Scalar
-from uniform.actors.runtime.notes import Level, Note
-from uniform.actors.shared.logger import COMPLAINT_INTERVAL_MS, unquoted
-from uniform.actors.store.holds import NEVER
+from uniform.actors.messages.correlator import Correlator
+from uniform.actors.messages.envelopes import Batch, Wait
+from uniform.actors.messages.notices import Claim, Room, Withdraw
+from uniform.actors.messages.results import Done, Moved, Outcome, Result, Scalar
+from uniform.actors.rows.holds import NEVER
+from uniform.actors.shared.logger import unquoted
 from uniform.actors.store.indexes import Index
-from uniform.actors.table import reads, reports, transfers
-from uniform.actors.table import snapshots as snapshots
+from uniform.actors.table import reads, reports
+from uniform.actors.table.batches import BatchRun
 from uniform.actors.table.dead_letters import DeadLetters
-from uniform.actors.table.handlers import HANDLERS, LONG_HANDLERS, changes_rows
-from uniform.actors.table.opening import OpenTable
+from uniform.actors.table.handlers import LONG_HANDLERS
+from uniform.actors.table.outbox import Outbox
 from uniform.actors.table.pending_replies import PendingReplies
 from uniform.actors.table.table import Table
 from uniform.actors.table.waiters import Waiter, Waiters
-from uniform.grammar import statements as st
-from uniform.grammar.errors import Code, UniformError, internal_error, no_such
-from uniform.grammar.limits import MAX_IN_FLIGHT, MAX_UNREAD_REPLY_BYTES
+from uniform.grammar.errors import no_such
+from uniform.grammar.statements import TableStatement
+
+# What is left to do about a message, which may have to be done in slices.
+Job: TypeAlias = Coroutine[Any, Any, None]
 
 
 class TableDispatcher:
-    def __init__(self, actor: Actor, table: Table, opening: OpenTable, number: int) -> None:
-        self._actor, self._address, self._number = actor, actor.myAddress, number
-        self._journal = table.quota.journal
-        self.send: Callable[[ActorAddress, object], None] = actor.send
-        if self._journal:
-            table.store.is_journalled = True
-            self.send = partial(self._send_once_recorded, self._journal)
-        table.quota.tables.add(table)
-        self._clock, self._log = opening.clock, opening.log
-        self._table, self._store = table, table.store
-        self._waiters = Waiters(table, self.send, self._refusal)
-        self._dead_letters = DeadLetters(table, self.send)
-        self._dead_letters.aim_at(None if table.is_buffer else opening.dead_letters, 0)
+    def __init__(
+        self,
+        table: Table,
+        outbox: Outbox,
+        calls: Correlator,
+        wake_after: Callable[[float, object], None],
+        dead_letters: ActorAddress | None,
+    ) -> None:
+        self.table, self.waiters = table, Waiters(table, outbox)
+        self._store, self._outbox, self._calls = table.store, outbox, calls
+        self._wake_after = wake_after
+        self._dead_letters = DeadLetters(table, calls)
+        self._dead_letters.aim_at(dead_letters, 0)
         self._pending_replies: PendingReplies | None = None
-        # What came while an offer was out.
-        self._postponed: deque[tuple[object, ActorAddress]] = deque()
-        self._packed: deque[Raw] = deque()
-        # The request that is being worked on, and whose it is.
-        self._in_hand: object = None
-        self._asker = self._address
+        # The batch that a long job is working on.
+        self._unanswered: BatchRun | None = None
         # Thespian cannot cancel a wakeup, so another is asked for only if it is sooner than these.
         self._wakeups = [NEVER]
         # Tables whose dead letters were refused, and how many rows had left this one by then.
         self._wanting_room: list[ActorAddress] = []
         self._departed_at_refusal = 0
-        self._quiet_until = 0
 
-    def restore(self, image: ReplayedTable) -> None:
-        now = int(self._clock() * 1000)
-        snapshots.restore(self._table, image, now)
-        self._store.changes.clear()
-        if image.reply_key:
-            # Nobody is waiting for these any more.
-            self._pending_replies = PendingReplies(image.reply_key)
-            self._store.arrivals = list(self._store.ready_entries())
-        # The indexes come first, and then this sets everything in motion.
-        self._wakeups.append(now)
-        self._actor.wakeupAfter(0, (self._table.name, now))
+    def resume(self, reply_key: bytes) -> None:
+        """For a table from the journal. The indexes come first, and then a wakeup does the rest."""
+        if reply_key:
+            # Nobody is waiting for the replies among these any more.
+            self._pending_replies = PendingReplies(self.table.lanes, reply_key)
+            self._store.is_watched, self._store.arrivals = True, list(self.table.lanes.ready_ids())
+        now = self.table.clock.ms()
+        self._wake_at(now, now)
 
-    def _send_once_recorded(self, journal: Journal, address: ActorAddress, message: object) -> None:
-        # Room must not overtake the answer about the rows that were refused. An offer tells of no
-        # change, and the table stands still until it is answered, even for a snapshot.
-        if (self._store.changes and type(message) is not msg.Offer) or type(message) is msg.Room:
-            self._hand_over(journal, (address, message, self._address))
-        else:
-            self._actor.send(address, message)
+    def catch_up(self) -> Job | None:
+        """What has fallen due goes to the waiters before the next message is looked at, as it would
+        have had the timer been exact."""
+        now = self.table.clock.ms()
+        return self._follow_up(now) if min(self._store.due, self.waiters.due) <= now else None
 
-    def _record_changes(self) -> None:
-        if self._journal and self._store.changes:
-            self._hand_over(self._journal, None)
-
-    def _hand_over(self, journal: Journal, letter: PendingReply | None) -> None:
-        while self._packed:
-            journal.record(self._number, self._packed.popleft())
-        changes, self._store.changes = self._store.changes, []
-        journal.record(self._number, changes, letter)
-
-    def pack_changes(self) -> None:
-        """A long job's changes are one record, which would take long to encode all at once."""
-        if len(changes := self._store.changes) > 1:
-            self._store.changes = [changes.pop()]
-            self._packed.append(frames.packed(changes))
+    def receive_batch(self, batch: Batch, sender: ActorAddress) -> Job | None:
+        """Most batches are answered at once, and leave nothing to do."""
+        now, run = self.table.clock.ms(), BatchRun(batch, sender, self.table, self._outbox)
+        if self._store.due > now:
+            run.proceed(now)
+        if not run.is_done:
+            self._unanswered = run
+            return self._finish_batch(run, now)
+        run.answer()
+        is_watched = self._store.is_watched or self._wanting_room or self.table.leases.exhausted
+        if is_watched or self._store.due < self._wakeups[-1] or self._store.due <= now:
+            return self._follow_up(now)
+        return None
 
     async def receive(self, message: object, sender: ActorAddress) -> None:
-        now, store, waiters = int(self._clock() * 1000), self._store, self._waiters
-        if type(message) is Batch and store.due > now and waiters.offered is None:
-            await self._answer(message, sender, now)
-            watched = waiters.waiting or self._wanting_room or self._pending_replies
-            is_sooner = store.due < self._wakeups[-1] or self._dead_letters.due < NEVER
-            if watched or is_sooner or store.exhausted:
-                await self._follow_up(now)
-            else:
-                store.arrivals.clear()
-                self._record_changes()
-            return
-        offered = waiters.offered
-        if offered and sender == offered.address and (accepted := _answer_in(message)) is not None:
-            await waiters.settle(offered, accepted, now)
-        else:
-            self._postponed.append((message, sender))
-        # What fell due goes first, to the waiters, as it would have had the timer been exact.
+        now, offered = self.table.clock.ms(), self.waiters.offered
+        if isinstance(message, Wait):
+            await self.waiters.begin(Waiter(message, sender), now)
+        elif offered:
+            await self.waiters.settle(offered, isinstance(message, Claim) and message.accepted, now)
+        elif isinstance(message, Withdraw):
+            await self.waiters.withdraw(message.waiter, now)
+        elif isinstance(message, WakeupMessage):
+            del self._wakeups[bisect_left(self._wakeups, -message.payload[1], key=neg)]
+        elif isinstance(message, Room):
+            self._dead_letters.note_room(now)
+        elif self._calls.receive(message) and (refusal := self._dead_letters.finish(now)):
+            cause = f"dead letters stay here for now: {unquoted(refusal)}"
+            self._outbox.complain(self.table, cause)
         await self._follow_up(now)
-        while self._postponed and waiters.offered is None:
-            await self._handle(*self._postponed.popleft(), now)
-            await self._follow_up(now)
 
     def close(self) -> None:
-        """A job that is cut short was never answered, so none of its changes may be recorded."""
-        self._store.changes.clear()
-        self._packed.clear()
-        self._table.close()
-        self._waiters.refuse_all(no_such("Table", self._table.name, ()))
-        if self._in_hand is not None:
-            self.send(self._asker, DeadEnvelope(self._address, self._in_hand))
-        for message, sender in self._postponed:
-            self.send(sender, DeadEnvelope(self._address, message))
+        self.table.close()
+        self.waiters.refuse_all(no_such("Table", self.table.name, ()))
+        if run := self._unanswered:
+            self._outbox.refuse(run.sender, run.batch.tag, run.batch.failed(True))
 
-    async def _handle(self, message: object, sender: ActorAddress, now: int) -> None:
-        match message:
-            case Batch():
-                await self._answer(message, sender, now)
-            case msg.Wait():
-                await self._waiters.begin(Waiter(message, sender), now)
-            case msg.Withdraw(_, number):
-                await self._waiters.withdraw(number, now)
-            case WakeupMessage(payload=(_, moment)):
-                del self._wakeups[bisect_left(self._wakeups, -moment, key=neg)]
-            case msg.DeadRows():
-                await self._take_dead_rows(message, sender, now)
-            case msg.Room():
-                self._dead_letters.note_room(now)
-            case (
-                Moved()
-                | DeadEnvelope(deadMessage=msg.DeadRows())
-                | PoisonMessage(poisonMessage=msg.DeadRows())
-            ):
-                moved = message if isinstance(message, Moved) else None
-                if refusal := self._dead_letters.settle(moved, now):
-                    self._complain(f"dead letters stay here for now: {unquoted(refusal)}")
+    async def _finish_batch(self, run: BatchRun, now: int) -> None:
+        while not run.is_done:
+            if run.long_statement is not None:
+                run.note(await self._run_long(run.long_statement, run, now))
+            if self._store.due <= now:
+                await self.table.advance(now)
+            run.proceed(now)
+        self._unanswered = None
+        run.answer()
+        await self._follow_up(now)
+
+    async def _run_long(self, statement: TableStatement, run: BatchRun, now: int) -> Outcome:
+        handler = LONG_HANDLERS.get(type(statement))
+        try:
+            if handler is None:
+                return await self._administer(statement, now)
+            result = await handler(self.table, statement, run.batch.limits, now)
+        except Exception as failure:
+            return self._outbox.refusal_for(self.table, failure)
+        wants_room = isinstance(statement, msg.MoveIn) and statement.wants_room
+        is_refused = isinstance(result, Moved) and any(result.refusals)
+        if wants_room and is_refused and run.sender not in self._wanting_room:
+            self._wanting_room.append(run.sender)
+            self._departed_at_refusal = self.table.departed
+        return result
 
     async def _follow_up(self, now: int) -> None:
         """Everything that a change, or the passing of time, sets in motion."""
-        store, waiters = self._store, self._waiters
+        table, store, waiters = self.table, self._store, self.waiters
         if waiters.offered is not None:
             return
         if store.due <= now:
-            await self._table.advance(now)
+            await table.advance(now)
         if self._dead_letters.due <= now:
             self._dead_letters.retry_clashing(now)
-        if self._wanting_room and self._table.departed != self._departed_at_refusal:
+        if self._wanting_room and table.departed != self._departed_at_refusal:
             self._announce_room()
         if self._pending_replies and store.arrivals:
-            await reads.drop_late_replies(
-                self._table, self._pending_replies.late_among(store.arrivals)
-            )
-        due = min(store.due, self._dead_letters.due)
+            await reads.drop_late_replies(table, self._pending_replies.late_among(store.arrivals))
+        arrivals, store.arrivals = store.arrivals, []
+        due = self._dead_letters.due
         if waiters.waiting:
-            if store.over_max_receives and not all(
-                each.wait.select.peek for each in waiters.waiting.values()
-            ):
-                store.exhaust_over_max_receives()
-            if self._table.is_withholding and len(store.holds.leases) < MAX_IN_FLIGHT:
-                self._table.is_withholding, waiters.due = False, now
-            arrivals, store.arrivals = store.arrivals, []
             await waiters.serve(arrivals, now)
             due = min(due, waiters.due)
-        elif store.arrivals:
-            store.arrivals.clear()
+        else:
+            waiters.due = NEVER
+        store.is_watched = len(waiters.waiting) > 0 or self._pending_replies is not None
         # Last, as a waiter's search can find rows to be out of attempts.
-        if store.exhausted and not store.is_expiry_paused:
-            self._dead_letters.dispatch()
-        self._record_changes()
+        if table.leases.exhausted and not store.is_expiry_paused:
+            self._dead_letters.deliver()
+        self._outbox.record_changes()
+        self._wake_at(min(due, store.due), now)
+
+    def _wake_at(self, due: int, now: int) -> None:
         if due < self._wakeups[-1]:
             self._wakeups.append(due)
-            self._actor.wakeupAfter(max(due - now, 0) / 1000, (self._table.name, due))
-
-    # Statements
-
-    async def _answer(self, batch: Batch, sender: ActorAddress, now: int) -> None:
-        table, store, waiting = self._table, self._store, self._waiters.waiting
-        statements = batch.statements
-        stoppage = self._journal.refusal if self._journal else None
-        pipelined = len(statements) > 1 and type(statements[0]) is st.Insert and not waiting
-        outcomes = table.insert_together(statements, now) if pipelined else []
-        reply_bytes, self._in_hand, self._asker = 0, batch, sender
-        while len(outcomes) < len(statements):
-            statement = statements[len(outcomes)]
-            outcome: Outcome | None = None
-            try:
-                if stoppage is not None and changes_rows(statement):
-                    outcome = stoppage
-                elif handler := HANDLERS.get(type(statement)):
-                    outcome = handler(table, statement, batch.limits, now)
-                if outcome is None and (job := LONG_HANDLERS.get(type(statement))):
-                    outcome = await job(table, statement, batch.limits, now)
-                if outcome is None:
-                    outcome = await self._administer(statement, now)
-            except Exception as failure:
-                outcome = self._refusal(failure)
-            outcomes.append(outcome)
-            if store.due <= now:
-                await table.advance(now)
-            if type(outcome) is Rows:
-                for row in outcome.rows:
-                    if (reply_bytes := reply_bytes + len(row)) > MAX_UNREAD_REPLY_BYTES:
-                        break
-                if reply_bytes > MAX_UNREAD_REPLY_BYTES and not batch.whole:
-                    break
-            elif type(outcome) is Appended:
-                for written in outcome.outcomes:
-                    if type(written) is UniformError:
-                        self._refusal(written)
-            elif waiting and store.arrivals and not batch.whole:
-                break
-        self._in_hand = None
-        self.send(sender, msg.Answer(batch.tag, outcomes) if batch.tag else outcomes)
-
-    async def _administer(self, statement: st.TableStatement, now: int) -> Result:
-        match statement:
-            case msg.TableStatus():
-                return reports.table_status(self._table, len(self._waiters.waiting), now)
-            case msg.TakeSnapshot():
-                # The journal may be waiting for this answer, so the answer must not wait for it.
-                self._record_changes()
-                self._table.admission.forget_old(now)
-                return await snapshots.take_snapshot(
-                    self._table, self._pending_replies.key if self._pending_replies else b""
-                )
-            case msg.Expect(_, waiter):
-                await self._table.ensure_index("u_reply_id")
-                self._waiters.seat(waiter)
-                if self._pending_replies is None:
-                    self._pending_replies = PendingReplies()
-                    self._store.note(Keyed(self._pending_replies.key))
-                return Scalar("u_id", self._pending_replies.open())
-            case msg.Leave(_, waiter, request_id):
-                self._waiters.unseat(waiter)
-                if self._pending_replies:
-                    await reads.drop_late_replies(
-                        self._table, self._pending_replies.close(request_id)
-                    )
-            case msg.AddIndex(_, name, options):
-                await self._store.add_index(Index(name, options))
-                self._announce_room()
-            case msg.RemoveIndex(_, name):
-                await self._store.remove_index(name)
-                self._announce_room()
-            case msg.Resume():
-                self._store.is_expiry_paused, self._store.due = False, now
-            case msg.Configure(_, options, dead_letters):
-                self._table.configure(options, now)
-                self._dead_letters.aim_at(dead_letters, now)
-                # New options can expire rows, or bring them into a waiter's view.
-                self._store.due = self._waiters.due = now
-            case _:
-                raise TypeError(f"a table cannot run {type(statement).__name__}")
-        return Done()
-
-    # Being a dead-letter table
-
-    async def _take_dead_rows(self, dead: msg.DeadRows, source: ActorAddress, now: int) -> None:
-        self._in_hand, self._asker = dead, source
-        moved = await transfers.accept(self._table, dead.rows, now)
-        self._in_hand = None
-        self.send(source, moved)
-        if any(moved.refusals) and source not in self._wanting_room:
-            self._wanting_room.append(source)
-            self._departed_at_refusal = self._table.departed
+            self._wake_after(max(due - now, 0) / 1000, (self.table.name, due))
 
     def _announce_room(self) -> None:
         for source in self._wanting_room:
-            self.send(source, msg.Room())
+            self._outbox.send(source, Room())
         self._wanting_room.clear()
 
-    # The log
-
-    def _refusal(self, failure: Exception) -> UniformError:
-        if not isinstance(failure, UniformError):
-            self._note(Level.CRIT, format_exc())
-            return internal_error()
-        if failure.code in (Code.TABLE_FULL, Code.NO_ROOM):
-            self._complain(failure.cause)
-        return failure.with_traceback(None)
-
-    def _complain(self, text: str) -> None:
-        if (now := int(self._clock() * 1000)) >= self._quiet_until:
-            self._quiet_until = now + COMPLAINT_INTERVAL_MS
-            self._note(Level.ERROR, text)
-
-    def _note(self, level: Level, text: str) -> None:
-        if self._log is not None and not self._table.options.silent:
-            # Not by `send`, which would hold this back in place of the answer that is to come.
-            self._actor.send(self._log, Note(level, f"table {self._table.name}", text))
-
-
-def _answer_in(message: object) -> bool | None:
-    """Whether the message accepts an offer, or None if it is not about one."""
-    match message:
-        case msg.Claim(_, accepted):
-            return accepted
-        case DeadEnvelope(deadMessage=msg.Offer()) | PoisonMessage(poisonMessage=msg.Offer()):
-            return False
-    return None
+    async def _administer(self, statement: TableStatement, now: int) -> Result:
+        """The requests that are about more than the table's rows."""
+        table, store, pending = self.table, self._store, self._pending_replies
+        if isinstance(statement, msg.TableStatus):
+            return reports.table_status(table, len(self.waiters.waiting), now)
+        if isinstance(statement, msg.TakeSnapshot):
+            return await table.snapshot(pending.key if pending else b"")
+        if isinstance(statement, msg.Expect):
+            await table.ensure_index("u_reply_id")
+            self.waiters.hold_place(statement.waiter)
+            if pending is None:
+                pending = self._pending_replies = PendingReplies(table.lanes)
+                store.note(ReplyKey(pending.key))
+            return Scalar("u_id", pending.open())
+        if isinstance(statement, msg.Leave):
+            self.waiters.give_up_place(statement.waiter)
+            if pending:
+                await reads.drop_late_replies(table, pending.close(statement.request_id))
+        elif isinstance(statement, msg.AddIndex):
+            await store.add_index(Index(statement.name, statement.options))
+            self._announce_room()
+        elif isinstance(statement, msg.RemoveIndex):
+            await store.remove_index(statement.name)
+            self._announce_room()
+        elif isinstance(statement, msg.Resume):
+            store.is_expiry_paused, store.due = False, now
+        elif isinstance(statement, msg.Configure):
+            table.configure(statement.options, now)
+            self._dead_letters.aim_at(statement.dead_letters, now)
+            # New options can expire rows, or bring them into a waiter's view.
+            store.due = self.waiters.due = now
+        else:
+            raise TypeError(f"a table cannot run {type(statement).__name__}")
+        return Done()

@@ -1,32 +1,43 @@
 """The first message to a table actor."""
 
-from collections.abc import Callable
-
 from msgspec import Struct
 from thespian.actors import ActorAddress
 
+from uniform.actors.journal.journal import Journal
 from uniform.actors.journal.replay import ReplayedTable
+from uniform.actors.runtime.clock import Clock
+from uniform.actors.shared.activity import Activity
 from uniform.actors.shared.quota import Quota
+from uniform.actors.shared.sizes import TableSizes
 from uniform.grammar.options.tables import IndexOptions, TableOptions
 
 
 class TableStorage(Struct, frozen=True):
-    """What ties a table to the process's memory and journal, and what the journal had of it."""
+    """What a table shares with all the others in its process."""
 
+    journal: Journal
     quota: Quota
-    number: int
-    indexes: dict[str, IndexOptions]
-    # Its own and its buffer's.
-    images: list[ReplayedTable | None]
-    is_expiry_paused: bool = False
+    sizes: TableSizes
+    activity: Activity
+
+    @classmethod
+    def of_its_own(cls, clock: Clock) -> "TableStorage":
+        sizes = TableSizes()
+        return cls(Journal(clock), Quota(sizes), sizes, Activity())
 
 
-class OpenTable(Struct, frozen=True):
-    """A table's first message. `clock` gives seconds since the epoch."""
-
+class OpenTable(Struct):
     name: str
     options: TableOptions
-    clock: Callable[[], float]
+    clock: Clock
+    # None for a table in a process of its own.
+    storage: TableStorage | None = None
+    # The journal's name for it.
+    number: int = 1
+    indexes: dict[str, IndexOptions] | None = None
     log: ActorAddress | None = None
     dead_letters: ActorAddress | None = None
-    storage: TableStorage | None = None
+    is_expiry_paused: bool = False
+    # What the journal had of it and of its buffer.
+    replayed: ReplayedTable | None = None
+    replayed_buffer: ReplayedTable | None = None

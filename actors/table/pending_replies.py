@@ -4,7 +4,9 @@ import hashlib
 import os
 from uuid import uuid4
 
-from uniform.actors.rows.entries import Entry, fields_of
+from uniform.actors.rows.ids import RowId
+from uniform.actors.rows.lanes import Lanes
+from uniform.actors.rows.states import READY
 
 _MARK_DIGITS = 12
 
@@ -13,29 +15,32 @@ class PendingReplies:
     """The end of a request's id is a keyed hash of the rest. So a reply to a client who has gone
     can be told from any other row, however late it comes, without remembering the client."""
 
-    def __init__(self, key: bytes = b"") -> None:
+    def __init__(self, lanes: Lanes, key: bytes = b"") -> None:
+        self._lanes = lanes
         self.key = key or os.urandom(16)
         # The replies that have come for each id, whether or not they have been taken since.
-        self._expected: dict[str, list[Entry]] = {}
+        self._expected: dict[str, list[RowId]] = {}
 
     def open(self) -> str:
         stem = str(uuid4())[:-_MARK_DIGITS]
         self._expected[request_id := stem + self._mark(stem)] = []
         return request_id
 
-    def close(self, request_id: str) -> list[Entry]:
+    def close(self, request_id: str) -> list[RowId]:
         return self._expected.pop(request_id, [])
 
-    def late_among(self, arrivals: list[Entry]) -> list[Entry]:
+    def late_among(self, arrivals: list[RowId]) -> list[RowId]:
         late = []
-        for entry in arrivals:
-            reply_id = fields_of(entry).get("u_reply_id")
+        for row_id in arrivals:
+            if self._lanes.state_of(row_id) is not READY:
+                continue
+            reply_id = self._lanes.row(row_id).fields(False).get("u_reply_id")
             if not isinstance(reply_id, str):
                 continue
             if reply_id in self._expected:
-                self._expected[reply_id].append(entry)
+                self._expected[reply_id].append(row_id)
             elif reply_id[-_MARK_DIGITS:] == self._mark(reply_id[:-_MARK_DIGITS]):
-                late.append(entry)
+                late.append(row_id)
         return late
 
     def _mark(self, stem: str) -> str:

@@ -4,34 +4,78 @@ One that may visit many rows is a coroutine, and pauses now and then. Nothing el
 table meanwhile.
 """
 
-from uniform.actors.messages.requests import NO_LIMITS, QueryLimits, Retract, least
+from typing import Final
+
+from uniform.actors.messages.limits import NO_LIMITS, QueryLimits, least
+from uniform.actors.messages.requests import Retract
 from uniform.actors.messages.results import Affected, Rows, Scalar
+from uniform.actors.messages.runs import Pops
 from uniform.actors.rows.documents import as_leased, project
-from uniform.actors.rows.entries import Entry, row_of
-from uniform.actors.rows.records import Hold
+from uniform.actors.rows.holds import Hold
+from uniform.actors.rows.ids import RowId
+from uniform.actors.rows.states import LEASED, READY
+from uniform.actors.runtime.memory import draining, untracked
 from uniform.actors.runtime.task import WAKEUP
-from uniform.actors.runtime.time_slice import draining
-from uniform.actors.store.search import gather, matches, takeable, tally
-from uniform.actors.store.sorted_list import CHUNK, untracked
+from uniform.actors.runtime.time_slice import ROWS_PER_SLICE
+from uniform.actors.store.search import count_found, gather, matches, takeable
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
 from uniform.grammar.errors import hung_up
 from uniform.grammar.expressions import Column, Compare, Constant
-from uniform.grammar.formats.receipts import RECEIVE_PREFIX, new_receipt
-from uniform.grammar.limits import MAX_IN_FLIGHT
+from uniform.grammar.formats.receipts import LeaseKind
+from uniform.grammar.limits import MAX_IN_FLIGHT, MAX_UNREAD_REPLY_BYTES
 from uniform.grammar.sqs_faults import Fault
 
-
-async def retract(table: Table, retract: Retract, limits: QueryLimits, now: int) -> Affected:
-    await table.ensure_index("u_id")
-    its_own = Compare("=", Column("u_id"), Constant(retract.request_id))
-    return await delete(table, st.Delete(table.name, its_own, limit=1), limits, now)
+# Up to this many rows are taken from the head in one step, with no pause.
+_MOST_AT_ONCE: Final = 512
+_NO_LIMITS: Final[object] = NO_LIMITS
 
 
-async def drop_late_replies(table: Table, entries: list[Entry]) -> None:
-    late = list(filter(table.store.is_ready, dict.fromkeys(entries)))
-    table.counters.late_replies += len(late)
-    await table.store.remove(late)
+def takes_from_head(table: Table, select: st.Select, limits: QueryLimits) -> bool:
+    """Whether a SELECT wants the first rows as they are, and so needs no search."""
+    if select.where is not None or select.offset or select.columns or select.peek:
+        return False
+    is_unlimited = limits is _NO_LIMITS and table.own_limits is _NO_LIMITS
+    return is_unlimited and table.store.groups is None and not table.leases.over_max_receives
+
+
+def pops(table: Table, run: Pops, limits: QueryLimits, now: int) -> Rows:
+    """For a SELECT that `takes_from_head`. It may leave some of the run for later."""
+    times = run.times
+    rows = _take_head(table, run.select, min(times, _MOST_AT_ONCE), MAX_UNREAD_REPLY_BYTES, now)
+    return Rows(rows, (), len(rows) if table.lanes.ready else times)
+
+
+def select_head(table: Table, select: st.Select, limits: QueryLimits, now: int) -> Rows | None:
+    """None if it is a long job."""
+    most = select.limit
+    if most is None or most > _MOST_AT_ONCE or not takes_from_head(table, select, limits):
+        return None
+    if table.lanes.ready and _is_over_limit(table, select):
+        return Rows([])
+    return Rows(_take_head(table, select, most, 2**60, now))
+
+
+def _take_head(
+    table: Table, select: st.Select, most: int, most_bytes: int, now: int
+) -> list[bytes]:
+    store, lease_ms = table.store, select.lease_ms
+    rows: list[bytes] = []
+    while table.lanes.ready and len(rows) < most and most_bytes >= 0:
+        extent = store.head(most - len(rows), most_bytes, now)
+        made = extent.as_pushed() if select.as_pushed else extent.documents()
+        if lease_ms:
+            leases = mint(table, list(extent.ids()), select, now)
+            made = [as_leased(row, each.receipt, each.attempts) for row, each in zip(made, leases)]
+            for lease in leases:
+                table.leases.grant(lease, now + lease_ms)
+        else:
+            store.remove_head(extent)
+            table.counters.popped += len(made)
+        for row in made:
+            most_bytes -= len(row)
+        rows += made
+    return rows
 
 
 async def select(table: Table, select: st.Select, limits: QueryLimits, now: int) -> Rows:
@@ -41,102 +85,97 @@ async def select(table: Table, select: st.Select, limits: QueryLimits, now: int)
     return await take(table, select, found, now)
 
 
-def take_head(table: Table, select: st.Select, limits: QueryLimits, now: int) -> Rows | None:
-    """A short way through the commonest SELECT, for the first row as it is. Else None."""
-    store = table.store
-    plain = select.where is None and not (select.offset or select.columns or select.peek)
-    is_head = plain and select.limit == 1 and limits is NO_LIMITS and table.own_limits is NO_LIMITS
-    if store.groups or store.over_max_receives or not (is_head and store.ready):
-        return None
-    if not select.lease_ms:
-        table.counters.popped += 1
-        return Rows([store.pop_first(now)])
-    if _is_over_limit(table, select):
-        return Rows([])
-    hold = store.withdraw_first(now)
-    hold.receipt = new_receipt(select.receipt_prefix, next(table.uuids), hold.receipt, now)
-    hold.attempts += 1
-    store.hold(hold, now + select.lease_ms)
-    return Rows([as_leased(row_of(hold.entry), hold.receipt, hold.attempts)])
-
-
-async def search(table: Table, query: st.Query, limits: QueryLimits, now: int) -> list[Entry]:
+async def search(table: Table, query: st.Query, limits: QueryLimits, now: int) -> list[RowId]:
     """The rows that a query is after, still in the table."""
-    store = table.store
-    if not store.ready:
+    store, wall = table.store, table.clock.wall_at(now)
+    if not table.lanes.ready:
         return []
     limits = table.limits_with(limits)
     if type(query) is not st.Select:
         find = takeable if type(query) is st.Redrive else matches
-        found = find(store, query, query.offset, now)
+        found = find(store, query, query.offset, now, wall)
         return await gather(found, query.limit, limits.scan_ms, table.time_slice)
     if not query.peek:
         if limits.hung_up:
             raise hung_up()
-        if store.over_max_receives:
-            store.exhaust_over_max_receives()
+        if table.leases.over_max_receives:
+            table.leases.exhaust_over_max_receives()
     if _is_over_limit(table, query):
         return []
-    found = takeable(store, query, max(query.offset, limits.offset), now)
+    found = takeable(store, query, max(query.offset, limits.offset), now, wall)
     return await gather(found, least(query.limit, limits.limit), limits.scan_ms, table.time_slice)
 
 
+def has_too_many_in_flight(table: Table) -> bool:
+    return table.lanes.counts[LEASED] >= MAX_IN_FLIGHT
+
+
 def _is_over_limit(table: Table, select: st.Select) -> bool:
-    if len(table.store.holds.leases) < MAX_IN_FLIGHT or select.receipt_prefix != RECEIVE_PREFIX:
+    if select.lease_kind is not LeaseKind.RECEIVE or not has_too_many_in_flight(table):
         return False
-    if table.fifo or select.wait_ms:
+    if table.admission or select.wait_ms:
         table.is_withholding = True
         return True
     raise Fault("OverLimit", f"{MAX_IN_FLIGHT} messages are in flight already")
 
 
-async def take(table: Table, select: st.Select, found: list[Entry], now: int) -> Rows:
+async def take(table: Table, select: st.Select, found: list[RowId], now: int) -> Rows:
     """A pop empties `found`."""
-    store, time_slice = table.store, table.time_slice
+    time_slice = table.time_slice
     rows: list[bytes] = []
     leases: list[Hold] = []
-    if len(found) > CHUNK:
-        for large in (found, rows, leases):
-            untracked(large)
-    for entry in found:
+    if len(found) > ROWS_PER_SLICE:
+        untracked(rows)
+        untracked(leases)
+    for at, row_id in enumerate(found):
         if rows and time_slice.is_over():
             await WAKEUP
-        row = row_of(entry)
+        extent = table.lanes.extent_of(row_id)
+        row = extent.as_pushed()[0] if select.as_pushed else extent.documents()[0]
         if select.lease_ms:
-            leases.append(lease := _lease_on(table, entry, select, now))
-            row = as_leased(row, lease.receipt, lease.attempts)
+            if at == len(leases):
+                leases += mint(table, found[at : at + ROWS_PER_SLICE], select, now)
+            row = as_leased(row, leases[at].receipt, leases[at].attempts)
         rows.append(project(row, select.columns) if select.columns else row)
-    for lease in draining(leases) if leases else ():
-        store.withdraw(lease.entry)
-        store.hold(lease, now + select.lease_ms)
+    for lease in draining(leases):
+        table.leases.grant(lease, now + select.lease_ms)
         if time_slice.is_over():
             await WAKEUP
     if not (select.peek or select.lease_ms):
-        await store.remove(found)
+        await table.store.remove_all(found)
         table.counters.popped += len(rows)
     return Rows(rows, tuple([label for label, _ in select.columns]))
 
 
-def _lease_on(table: Table, entry: Entry, select: st.Select, now: int) -> Hold:
-    past = table.store.past_of(entry)
-    receipt = new_receipt(select.receipt_prefix, next(table.uuids), past.receipt, now)
-    return Hold(entry, past.attempts + 1, receipt)
+def mint(table: Table, row_ids: list[RowId], select: st.Select, now: int) -> list[Hold]:
+    return table.leases.mint(row_ids, select.lease_kind, now, table.clock.wall_at(now))
 
 
 async def delete(table: Table, delete: st.Delete, limits: QueryLimits, now: int) -> Affected:
     found = await search(table, delete, limits, now)
     count = len(found)
-    await table.store.remove(found)
+    await table.store.remove_all(found)
     table.counters.deleted += count
     return Affected(count)
 
 
 async def truncate(table: Table, truncate: st.Truncate, limits: QueryLimits, now: int) -> Affected:
-    before = table.store.held
-    await table.store.clear()
-    table.admission.seen.clear()
-    table.counters.deleted += before - table.store.held
-    return Affected(before - table.store.held)
+    before = table.lanes.held
+    await table.clear()
+    table.counters.deleted += before - table.lanes.held
+    return Affected(before - table.lanes.held)
+
+
+async def retract(table: Table, retract: Retract, limits: QueryLimits, now: int) -> Affected:
+    await table.ensure_index("u_id")
+    its_own = Compare("=", Column("u_id"), Constant(retract.request_id))
+    return await delete(table, st.Delete(table.name, its_own, limit=1), limits, now)
+
+
+async def drop_late_replies(table: Table, row_ids: list[RowId]) -> None:
+    late = [each for each in dict.fromkeys(row_ids) if table.lanes.state_of(each) is READY]
+    table.counters.late_replies += len(late)
+    await table.store.remove_all(late)
 
 
 async def count(table: Table, count: st.Count, limits: QueryLimits, now: int) -> Scalar | Rows:
@@ -144,18 +183,19 @@ async def count(table: Table, count: st.Count, limits: QueryLimits, now: int) ->
     if count.limit == 0 or count.offset:
         return Rows([], (count.label,))
     if count.where is None:
-        return Scalar(count.label, table.store.ready)
-    found, scan_ms = matches(table.store, count, 0, now), table.limits_with(limits).scan_ms
-    return Scalar(count.label, await tally(found, scan_ms, table.time_slice))
+        return Scalar(count.label, table.lanes.ready)
+    found = matches(table.store, count, 0, now, table.clock.wall_at(now))
+    scan_ms = table.limits_with(limits).scan_ms
+    return Scalar(count.label, await count_found(found, scan_ms, table.time_slice))
 
 
 async def positions(table: Table, wanted: st.Range, limits: QueryLimits, now: int) -> Rows:
-    ready = table.store.ready
-    first, last = [at + ready if at < 0 else at for at in (wanted.first, wanted.last)]
+    look = st.Select(table.name, peek=True, as_pushed=True)
+    return await take(table, look, await in_range(table, wanted, now), now)
+
+
+async def in_range(table: Table, wanted: st.Range, now: int) -> list[RowId]:
+    first, last = [at + table.lanes.ready if at < 0 else at for at in (wanted.first, wanted.last)]
     first = max(first, 0)
-    entries, most = table.store.candidates(None, first, now), max(last + 1 - first, 0)
-    return await look_at(table, await gather(entries, most, None, table.time_slice), now)
-
-
-async def look_at(table: Table, found: list[Entry], now: int) -> Rows:
-    return await take(table, st.Select(table.name, peek=True), found, now)
+    row_ids, most = table.store.candidates(None, first, now), max(last + 1 - first, 0)
+    return await gather(row_ids, most, None, table.time_slice)

@@ -3,9 +3,11 @@
 from decimal import Decimal
 from itertools import islice
 
-from uniform.actors.messages.requests import IndexStatus, QueryLimits, least
+from uniform.actors.messages.limits import QueryLimits, least
+from uniform.actors.messages.requests import IndexStatus
 from uniform.actors.messages.results import Rows, report
-from uniform.actors.rows.entries import fields_of, ready_since
+from uniform.actors.rows.ids import PRIORITIES, ready_since
+from uniform.actors.rows.states import DELAYED, EXHAUSTED, LEASED, RESERVED
 from uniform.actors.store.planner import Lookup, choose_path
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
@@ -19,18 +21,17 @@ _TEXT = "longtext"
 
 
 def table_status(table: Table, waiting: int, now: int) -> Rows:
-    store = table.store
-    stuck = len(store.exhausted) + len(store.clashing)
+    counts, buffer = table.lanes.counts, table.store.buffer
+    heads = [ready_since(lane.first()) for lane in table.lanes.by_number if lane.ready]
     depth: Fields = {
         "Name": table.name,
-        "Ready": store.ready,
-        "Leased": len(store.holds.leases) + sum(map(len, store.in_transit.values())),
-        "Delayed": store.holds.delayed + stuck,
-        "Stuck": stuck,
-        "Buffered": store.buffer.held if store.buffer else 0,
+        "Ready": table.lanes.ready,
+        "Leased": counts[LEASED] + counts[RESERVED],
+        "Delayed": counts[DELAYED] + counts[EXHAUSTED],
+        "Stuck": counts[EXHAUSTED],
+        "Buffered": buffer.lanes.held if buffer else 0,
         "Waiting": waiting,
-        "OldestMs": now
-        - min([now, *(ready_since(each.first()) for each in store.lanes.values() if each.size)]),
+        "OldestMs": now - min([now, *heads]),
     }
     return report([depth | table.counters.shown() | table.options.shown()])
 
@@ -38,25 +39,25 @@ def table_status(table: Table, waiting: int, now: int) -> Rows:
 def show_lanes(table: Table, show: st.ShowLanes, limits: QueryLimits, now: int) -> Rows:
     return report(
         {
-            "Priority": lane.priority,
+            "Priority": priority,
             "NextSeq": lane.next_seq,
             "ClaimSeq": lane.claim_seq,
             "Available": max(lane.next_seq - lane.claim_seq, 0),
-            "Ready": lane.size,
+            "Ready": lane.ready,
         }
-        for lane in table.store.lanes.values()
+        for priority, lane in zip(PRIORITIES, table.lanes.by_number)
     )
 
 
 def show_partitions(table: Table, show: st.ShowPartitions, limits: QueryLimits, now: int) -> Rows:
     columns = ("Partition", "OpenGroups", "Sent", "Received", "Deleted")
-    partitions = table.fifo.partitions if table.fifo else ()
+    partitions = table.store.fifo.partitions if table.store.fifo else ()
     figures = ((p.number, len(p.open), p.sent, p.received, p.deleted) for p in partitions)
     return report((dict(zip(columns, each)) for each in figures), columns)
 
 
 def index_status(table: Table, status: IndexStatus, limits: QueryLimits, now: int) -> Rows:
-    indexes = table.store.indexes.values()
+    indexes = table.store.indexes.every
     return report({"Name": i.name, **i.options.shown(), "Entries": len(i)} for i in indexes)
 
 
@@ -64,8 +65,8 @@ def explain(table: Table, explain: st.Explain, limits: QueryLimits, now: int) ->
     query, limits = explain.query, table.limits_with(limits)
     assert isinstance(query, st.Query)
     forced = limits if isinstance(query, st.Select) else QueryLimits()
-    by_group = table.fifo is not None and isinstance(query, st.Select)
-    path = None if by_group else choose_path(query.where, table.store.indexes.values())
+    by_group = table.store.fifo is not None and isinstance(query, st.Select)
+    path = None if by_group else choose_path(query.where, table.store.indexes.every)
     action = type(query).__name__.lower()
     if isinstance(query, st.Select):
         action = "peek" if query.peek else "lease" if query.lease_ms else "pop"
@@ -77,7 +78,7 @@ def explain(table: Table, explain: st.Explain, limits: QueryLimits, now: int) ->
         "Action": action,
         "Access": access,
         "Index": path.index.name if path else None,
-        "Candidates": path.estimate() if path else table.store.ready,
+        "Candidates": path.estimate() if path else table.lanes.ready,
         "Offset": max(query.offset, forced.offset),
         "Limit": least(query.limit, forced.limit),
     }
@@ -85,7 +86,7 @@ def explain(table: Table, explain: st.Explain, limits: QueryLimits, now: int) ->
 
 
 def describe(table: Table, describe: st.Describe, limits: QueryLimits, now: int) -> Rows:
-    indexes = sorted(table.store.indexes.values(), key=lambda index: index.options.unique)
+    indexes = sorted(table.store.indexes.every, key=lambda index: index.options.unique)
     keys = {index.column: "UNI" if index.options.unique else "MUL" for index in indexes}
     return report(
         {
@@ -117,12 +118,12 @@ def show_create_table(
 def _column_types(table: Table, now: int) -> dict[str, str]:
     """A table has no schema, so this is what its first rows and its indexes show."""
     seen: dict[str, set[str]] = {}
-    for entry in islice(table.store.candidates(None, 0, now), _ROWS_SAMPLED):
-        for name, value in islice(fields_of(entry).items(), MAX_RESULT_COLUMNS):
+    for row_id in islice(table.store.candidates(None, 0, now), _ROWS_SAMPLED):
+        for name, value in islice(table.lanes.row(row_id).fields().items(), MAX_RESULT_COLUMNS):
             kinds = seen.setdefault(name, set())
             if value is not None:
                 kinds.add(_TYPE_NAMES.get(type(value), _TEXT))
-    for name in (*(index.column for index in table.store.indexes.values()), "u_id", "u_created_at"):
+    for name in (*(index.column for index in table.store.indexes.every), "u_id", "u_created_at"):
         seen.setdefault(name, set())
     return {name: _common_type(kinds) for name, kinds in seen.items()}
 

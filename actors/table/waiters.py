@@ -4,19 +4,23 @@ Rows leave only after a waiter has answered an offer to say that it is still the
 them. So one that hung up, or that another table served first, takes nothing.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import count
 
 from thespian.actors import ActorAddress
 
-from uniform.actors.messages.requests import Offer, Wait
-from uniform.actors.messages.results import Outcome
-from uniform.actors.rows.entries import Entry, fields_of
+from uniform.actors.messages.envelopes import Wait
+from uniform.actors.messages.notices import Offer
+from uniform.actors.messages.results import Rows
+from uniform.actors.rows.holds import NEVER
+from uniform.actors.rows.ids import RowId
+from uniform.actors.rows.states import READY
 from uniform.actors.runtime.task import WAKEUP
-from uniform.actors.store.holds import NEVER
+from uniform.actors.store.search import fields_of
 from uniform.actors.table import reads
+from uniform.actors.table.outbox import Outbox
+from uniform.actors.table.reserving import reserve_all
 from uniform.actors.table.table import Table
-from uniform.actors.table.transfers import set_aside
 from uniform.grammar import expressions as ex
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.predicates import ages_that_matter, compile_condition, created_at
@@ -25,47 +29,41 @@ from uniform.grammar.values import BOOLEAN_WORDS, Fields, to_number
 
 class Waiter:
     def __init__(self, wait: Wait, address: ActorAddress) -> None:
-        self.wait, self.address, self.place = wait, address, 0
+        self.wait, self.address, self.order = wait, address, 0
         self.ages = ages_that_matter(wait.select.where)
         # A column and the text that it must hold, if that is all the waiter asks.
         self.key: tuple[str, str] | None = None
 
 
 class Waiters:
-    def __init__(
-        self,
-        table: Table,
-        send: Callable[[ActorAddress, object], None],
-        refusal_for: Callable[[Exception], UniformError],
-    ) -> None:
+    def __init__(self, table: Table, outbox: Outbox) -> None:
         self.waiting: dict[int, Waiter] = {}
         self.offered: Waiter | None = None
         # When everyone should look again, although no row has arrived.
         self.due = NEVER
-        self._table = table
-        self._send = send
-        self._refusal_for = refusal_for
-        self._seats: dict[int, int] = {}
-        self._places = count()
+        self._table, self._outbox = table, outbox
+        # For each session that counts against LongPollMaxClients, how many places it holds.
+        self._places: dict[int, int] = {}
+        self._arrival_order = count()
         # So that a reply finds its one waiter among thousands at once.
         self._by_key: dict[str, dict[str, dict[int, Waiter]]] = {}
         self._unkeyed: dict[int, Waiter] = {}
-        self._found: list[Entry] = []
+        self._found: list[RowId] = []
         # One whose first search is under way.
         self._newcomer: Waiter | None = None
         self._next_in_line: Iterator[Waiter] = iter(())
 
-    def seat(self, number: int) -> None:
-        """Keep a place for one who will wait shortly."""
+    def hold_place(self, number: int) -> None:
+        """Also for a session that will wait shortly."""
         most = self._table.options.long_poll_max_clients
-        if number not in self._seats and len(self._seats) >= most:
+        if number not in self._places and len(self._places) >= most:
             cause = f"'{self._table.name}' already has {most} waiting clients (LongPollMaxClients)"
             raise UniformError(Code.TOO_MANY_WAITERS, cause)
-        self._seats[number] = self._seats.get(number, 0) + 1
+        self._places[number] = self._places.get(number, 0) + 1
 
-    def unseat(self, number: int) -> None:
-        if (left := self._seats.pop(number, 1) - 1) > 0:
-            self._seats[number] = left
+    def give_up_place(self, number: int) -> None:
+        if (left := self._places.pop(number, 1) - 1) > 0:
+            self._places[number] = left
 
     async def begin(self, waiter: Waiter, now: int) -> None:
         self._newcomer = waiter
@@ -75,12 +73,12 @@ class Waiters:
             return
         number = waiter.wait.waiter
         try:
-            self.seat(number)
+            self.hold_place(number)
         except UniformError as refusal:
-            self._send(waiter.address, refusal)
+            self._refuse(waiter, refusal)
             return
         self.waiting[number] = waiter
-        waiter.place, waiter.key = next(self._places), _key_of(waiter.wait)
+        waiter.order, waiter.key = next(self._arrival_order), _key_of(waiter.wait)
         if waiter.key:
             column, text = waiter.key
             self._by_key.setdefault(column, {}).setdefault(text, {})[number] = waiter
@@ -95,7 +93,7 @@ class Waiters:
     def _remove(self, waiter: Waiter) -> None:
         number = waiter.wait.waiter
         del self.waiting[number]
-        self.unseat(number)
+        self.give_up_place(number)
         if waiter.key is None:
             del self._unkeyed[number]
             return
@@ -106,7 +104,12 @@ class Waiters:
         if not self._by_key[column]:
             del self._by_key[column]
 
-    async def serve(self, arrivals: list[Entry], now: int) -> None:
+    async def serve(self, arrivals: list[RowId], now: int) -> None:
+        table = self._table
+        if table.leases.over_max_receives and not self._are_all_peeking():
+            table.leases.exhaust_over_max_receives()
+        if table.is_withholding and not reads.has_too_many_in_flight(table):
+            table.is_withholding, self.due = False, now
         if self.due <= now:
             self.due, self._next_in_line = NEVER, iter(list(self.waiting.values()))
         elif arrivals:
@@ -120,34 +123,45 @@ class Waiters:
 
     def refuse_all(self, refusal: UniformError) -> None:
         for waiter in filter(None, (self.offered, self._newcomer, *self.waiting.values())):
-            self._send(waiter.address, refusal)
+            self._refuse(waiter, refusal)
 
-    def _interested_in(self, arrivals: list[Entry], now: int) -> Iterator[Waiter]:
+    def _interested_in(self, arrivals: list[RowId], now: int) -> Iterator[Waiter]:
         """Spares a waiter its search when none of the new rows can be for it."""
         decoded: list[Fields] = []
+        wall = self._table.clock.wall_at(now)
         line = list(
             self.waiting.values()
             if self._table.options.force_offset > 0
             else self._unkeyed.values()
         )
         if self._by_key and len(line) < len(self.waiting):
-            decoded = list(map(fields_of, arrivals))
+            decoded = self._decoded(arrivals)
             named = {id(each): each for row in decoded for each in self._keyed_on(row)}
             if not line and len(self._by_key) == 1:
                 # They cannot want each other's rows, and in this order each finds its own first.
                 yield from named.values()
                 return
-            line = sorted([*line, *named.values()], key=lambda waiter: waiter.place)
+            line = sorted([*line, *named.values()], key=lambda waiter: waiter.order)
         for waiter in line:
             select, limits = waiter.wait.select, self._table.limits_with(waiter.wait.limits)
             # With an offset, a new row can also push an old one into view.
             if select.where is not None and not (select.offset or limits.offset):
-                decoded = decoded or list(map(fields_of, arrivals))
-                if not any(map(compile_condition(select.where, now), decoded)):
+                decoded = decoded or self._decoded(arrivals)
+                if not any(map(compile_condition(select.where, wall), decoded)):
                     for row in decoded if waiter.ages else ():
                         self._watch_age(waiter, row, now)
                     continue
             yield waiter
+
+    def _decoded(self, row_ids: list[RowId]) -> list[Fields]:
+        lanes = self._table.lanes
+        return [fields_of(lanes, each) for each in row_ids if lanes.state_of(each) is READY]
+
+    def _are_all_peeking(self) -> bool:
+        return all([waiter.wait.select.peek for waiter in self.waiting.values()])
+
+    def _refuse(self, waiter: Waiter, refusal: UniformError) -> None:
+        self._outbox.refuse(waiter.address, waiter.wait.tag, refusal)
 
     def _keyed_on(self, row: Fields) -> Iterator[Waiter]:
         for column, by_text in self._by_key.items():
@@ -170,36 +184,43 @@ class Waiters:
                 self._table, waiter.wait.select, waiter.wait.limits, now
             )
         except Exception as failure:
-            self._send(waiter.address, self._refusal_for(failure))
+            self._refuse(waiter, self._outbox.refusal_for(self._table, failure))
             return True
-        if self._found:
+        refusal = self._table.journal.refusal
+        if self._found and refusal and not waiter.wait.select.peek:
+            self._refuse(waiter, refusal)
+        elif self._found:
             self.offered = waiter
-            self._send(waiter.address, Offer(self._table.name))
+            self._outbox.send(waiter.address, Offer(self._table.name, waiter.wait.tag))
         elif waiter.ages:
-            for entry in self._table.store.ready_entries():
-                self._watch_age(waiter, fields_of(entry), now)
+            for row_id in self._table.lanes.ready_ids():
+                self._watch_age(waiter, fields_of(self._table.lanes, row_id), now)
                 if self._table.time_slice.is_over():
                     await WAKEUP
         return bool(self._found)
 
     def _watch_age(self, waiter: Waiter, row: Fields, now: int) -> None:
         """A row can come to match `RECORD_AGE_REL_MS() > 5000` just by getting older."""
-        where = waiter.wait.select.where
+        where, wall = waiter.wait.select.where, self._table.clock.wall_at(now)
         for age in waiter.ages:
             moment = created_at(row) + age
-            if now < moment < self.due and where and compile_condition(where, moment)(row):
-                self.due = moment
+            due = now + moment - wall
+            if now < due < self.due and where and compile_condition(where, moment)(row):
+                self.due = due
 
-    async def _answer(self, waiter: Waiter, found: list[Entry], now: int) -> None:
-        outcome: Outcome
+    async def _answer(self, waiter: Waiter, found: list[RowId], now: int) -> None:
+        wait, outcome = waiter.wait, Rows([])
         try:
-            if waiter.wait.reservation_key:
-                outcome = await set_aside(self._table, waiter.wait.reservation_key, found)
-            else:
-                outcome = await reads.take(self._table, waiter.wait.select, found, now)
+            if wait.reservation_key is None:
+                outcome = await reads.take(self._table, wait.select, found, now)
+            elif found:
+                await reserve_all(self._table, wait.reservation_key, found)
+                # The Read that follows gets the rows. This only says that there are some.
+                outcome = Rows([b"{}"])
         except Exception as failure:
-            outcome = self._refusal_for(failure)
-        self._send(waiter.address, outcome)
+            self._refuse(waiter, self._outbox.refusal_for(self._table, failure))
+        else:
+            self._outbox.reply(waiter.address, wait.tag, outcome)
 
 
 def _key_of(wait: Wait) -> tuple[str, str] | None:

@@ -8,8 +8,8 @@ from thespian.actors import Actor, ActorAddress, ActorExitRequest
 from twisted.internet.defer import CancelledError, Deferred, DeferredSemaphore, gatherResults
 from twisted.internet.task import deferLater
 
-from uniform.actors.messages import requests as msg
-from uniform.actors.messages.results import report
+from uniform.actors.messages.envelopes import GetStats, Reply
+from uniform.actors.messages.notices import Stop
 from uniform.actors.shared.context import Context
 from uniform.actors.worker.delivery import Delivery
 from uniform.actors.worker.pipeline import DeliveryError, Pipeline
@@ -42,23 +42,23 @@ class WorkerActor(Actor):
         match message:
             case OpenWorker():
                 self._open(message, sender)
-            case msg.GetStats():
-                self.send(sender, [report([self._status()])])
+            case GetStats():
+                self.send(sender, Reply(message.tag, self._status()))
             case st.PauseWorker(_, is_paused):
                 self._schedule.pause(is_paused)
                 for take in list(self._takes) if is_paused else ():
                     take.cancel()
-            case msg.Stop():
+            case Stop():
                 self._retire()
 
     def _open(self, opening: OpenWorker, catalog: ActorAddress) -> None:
         context, options, name = opening.context, opening.start.options, opening.start.name
         self._options, self._catalog = options, catalog
-        self._clock, self._sessions = context.clock, opening.sessions
-        self._schedule = Schedule(options, context.clock, context.now)
+        self._clock, self._sessions = context.timers, opening.sessions
+        self._schedule = Schedule(options, context.timers, context.clock.wall_seconds)
         self._stats = WorkerStats(
             options,
-            context.now,
+            context.clock,
             lambda level, text: context.log.note(level, f"worker {name}", text),
         )
         shared = options, self._sessions, self._schedule, self._stats, self._clock

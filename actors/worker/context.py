@@ -9,6 +9,7 @@ from uniform.actors.worker.local import ExecSink, TableSource
 from uniform.actors.worker.pipeline import Pipeline, Sink
 from uniform.actors.worker.session_pool import SessionPool
 from uniform.grammar import statements as st
+from uniform.grammar.formats.buffers import names_a_buffer, table_in
 from uniform.grammar.options.attributes import FIFO_SUFFIX
 from uniform.grammar.options.workers import WorkerOptions
 from uniform.grammar.parsing.exec_query import ExecQuery
@@ -32,7 +33,7 @@ class WorkerContext(Generic[Options]):
         self.exec_query = ExecQuery(options.statement()) if options.statement() else None
         self.query = read_query(options.selection(), options.source())
         named = [options.table, *(table for _, table in options.outputs())]
-        if self.query.table.startswith("@"):
+        if names_a_buffer(self.query.table):
             named.append(self.query.table)
         if self.exec_query and self.exec_query.table:
             named.append(self.exec_query.table)
@@ -43,7 +44,7 @@ class WorkerContext(Generic[Options]):
         """From the worker's own table."""
         source = TableSource(self.sessions, self.query, self.options.lease_ms)
         return Pipeline(
-            source, sink, self.query.table.removeprefix("@"), self.query.table.endswith(FIFO_SUFFIX)
+            source, sink, table_in(self.query.table), self.query.table.endswith(FIFO_SUFFIX)
         )
 
     def exec_sink(self) -> Sink:

@@ -10,6 +10,7 @@ from twisted.internet.interfaces import IReactorTime
 
 from uniform.actors.rows.documents import project, with_columns, without_delay
 from uniform.actors.worker.failed_rows import FailedRows
+from uniform.actors.worker.local import TableSource
 from uniform.actors.worker.pipeline import (
     DeliveryError,
     Fetch,
@@ -102,7 +103,10 @@ class Delivery:
             failures = await self._try(rows, is_first=tries == 1)
             delivered = [row for at, row in enumerate(rows) if at not in failures]
             self._stats.delivered += len(delivered)
-            await self._ack(delivered)
+            if self._sink.removes_rows:
+                self._let_go(delivered)
+            else:
+                await self._ack(delivered)
             again: list[LeasedRow] = []
             given_up: list[tuple[LeasedRow, DeliveryError]] = []
             for at, failure in sorted(failures.items()):
@@ -164,12 +168,10 @@ class Delivery:
         self._stats.failed += len(given_up)
         staying = rows = [row for row, _ in given_up]
         if rows and self._options.dest_table:
-            letters = [self._letter(row, failure) for row, failure in given_up]
-            refusals = await self._sessions.store(self._options.dest_table, letters)
+            refusals = await self._divert(given_up)
             for refusal in refusals.values():
                 self._stats.note_about_dest(DeliveryError.of(refusal))
             self._stats.diverted += len(rows) - len(refusals)
-            await self._ack([row for at, row in enumerate(rows) if at not in refusals])
             staying = [rows[at] for at in sorted(refusals)]
         for attempt, run in groupby(staying, lambda row: row.attempt):
             delay_ms = min(self._schedule.rest_ms(attempt), MAX_DURATION_MS)
@@ -178,9 +180,23 @@ class Delivery:
             self._failed_rows.note_nack(some, self._clock.seconds() + delay_ms / 1000)
         return staying
 
-    def _letter(self, row: LeasedRow, failure: DeliveryError) -> bytes:
-        marks: Fields = {"u_error": self._stats.told(failure), "u_source": self._origin}
-        return with_columns(without_delay(row.whole), marks)
+    async def _divert(
+        self, given_up: list[tuple[LeasedRow, DeliveryError]]
+    ) -> dict[int, UniformError]:
+        """To DestTable. Gives its refusals by position."""
+        rows, table = [row for row, _ in given_up], self._options.dest_table
+        marks: list[Fields] = [
+            {"u_error": self._stats.told(failure), "u_source": self._origin}
+            for _, failure in given_up
+        ]
+        if isinstance(self._source, TableSource):
+            refusals = await self._source.divert(rows, table, marks)
+            self._let_go([row for at, row in enumerate(rows) if at not in refusals])
+            return refusals
+        marked = [with_columns(without_delay(row.whole), mark) for row, mark in zip(rows, marks)]
+        refusals = await self._sessions.store(table, marked)
+        await self._ack([row for at, row in enumerate(rows) if at not in refusals])
+        return refusals
 
     async def _ack(self, rows: list[LeasedRow]) -> None:
         if rows and not await self._tell_source(partial(self._source.ack, self._let_go(rows))):

@@ -4,18 +4,20 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from uniform.actors.messages import requests as msg
 from uniform.actors.messages.results import Affected
 from uniform.actors.rows.documents import split_lease, without_delay
+from uniform.actors.session import moves
 from uniform.actors.worker.pipeline import DeliveryError, Fetch, LeasedRow, NoRoom, Sink, Source
 from uniform.actors.worker.session_pool import SessionPool
 from uniform.grammar import expressions as ex
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
-from uniform.grammar.formats.receipts import WORKER_PREFIX
+from uniform.grammar.formats.buffers import buffer_of, table_in
+from uniform.grammar.formats.receipts import LeaseKind
 from uniform.grammar.formats.times import parse_timestamp
 from uniform.grammar.options.worker_classes import BufferOptions
 from uniform.grammar.parsing.exec_query import ExecQuery
+from uniform.grammar.values import Fields
 
 _MOST_STORED_AT_ONCE = 1000
 
@@ -28,7 +30,7 @@ class TableSource(Source):
     def __init__(self, sessions: SessionPool, query: st.Select, lease_ms: int) -> None:
         self._sessions, self._table, self._lease_ms = sessions, query.table, lease_ms
         # Whole rows are leased, so that one which fails reaches DestTable whole.
-        self._query = replace(query, columns=(), lease_ms=lease_ms, receipt_prefix=WORKER_PREFIX)
+        self._query = replace(query, columns=(), lease_ms=lease_ms, lease_kind=LeaseKind.WORKER)
 
     async def take(self, fetch: Fetch) -> list[LeasedRow]:
         offset, wait_ms = self._query.offset + fetch.skip, int(fetch.seconds * 1000)
@@ -47,6 +49,16 @@ class TableSource(Source):
 
     async def nack(self, rows: list[LeasedRow], delay_ms: int) -> None:
         await self._sessions.run(st.Nack(self._table, _receipts(rows), delay_ms, not delay_ms))
+
+    async def divert(
+        self, rows: list[LeasedRow], to: str, marks: list[Fields]
+    ) -> dict[int, UniformError]:
+        """Moves them to another table, and gives its refusals by position."""
+        receipts = _receipts(rows)
+        refusals = await self._sessions.call(
+            lambda session: moves.divert(session, self._table, receipts, to, marks)
+        )
+        return {at: refusal for at, refusal in enumerate(refusals) if refusal}
 
 
 def _receipts(rows: list[LeasedRow]) -> list[bytes]:
@@ -77,11 +89,13 @@ class ExecSink(Sink):
 class BufferSink(Sink):
     """Lets rows out of a front buffer, into the write stages that follow BUFFER_CATCH."""
 
+    removes_rows = True
+
     def __init__(
         self, sessions: SessionPool, options: BufferOptions, clock: Callable[[], float]
     ) -> None:
         self._sessions, self._options, self._clock = sessions, options, clock
-        self._table = options.table.removeprefix("@")
+        self._buffer = buffer_of(table_in(options.table))
         # When the previous row was recorded, and when its turn was.
         self._previous: tuple[int, float] | None = None
 
@@ -98,7 +112,9 @@ class BufferSink(Sink):
 
     async def send(self, row: LeasedRow) -> None:
         try:
-            await self._sessions.run(msg.Unbuffer(self._table, row.data, row.receipt))
+            await self._sessions.call(
+                lambda session: moves.unbuffer(session, self._buffer, row.receipt, row.data)
+            )
         except UniformError as refusal:
             # Waiting for room is what a buffer is for, and it keeps the rows in order.
             if refusal.code is Code.TABLE_FULL and not self._options.dest_table:

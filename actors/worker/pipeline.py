@@ -103,6 +103,8 @@ class Sink:
     most_rows = 1
     # Whether a delivery of many rows never takes some and refuses others.
     is_all_or_nothing = False
+    # Whether delivering a row also takes it out of its source, so that it needs no ACK.
+    removes_rows = False
 
     def seconds_before(self, row: LeasedRow) -> float:
         """How long the row is to wait for its turn. Asked once for each, in order."""

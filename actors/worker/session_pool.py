@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from twisted.internet.defer import Deferred
 
-from uniform.actors.messages.results import Result, Rows
+from uniform.actors.messages.results import Result
 from uniform.actors.rows.documents import split_lease
 from uniform.actors.session.execute import execute
 from uniform.actors.session.session import Session
@@ -40,12 +40,14 @@ class SessionPool:
         self._busy: set[_PooledSession] = set()
 
     def run(self, statement: st.Statement) -> Deferred[Result]:
-        return self._call(lambda pooled: execute(pooled.session, statement))
+        return self.call(lambda session: execute(session, statement))
+
+    def call(self, job: Callable[[Session], Awaitable[T]]) -> Deferred[T]:
+        return self._call(lambda pooled: job(pooled.session))
 
     def lease(self, select: st.Select) -> Deferred[list[bytes]]:
         async def lease(pooled: _PooledSession) -> list[bytes]:
-            found = await pooled.session.run(select)
-            rows = found.rows if isinstance(found, Rows) else []
+            rows = (await pooled.session.select(select)).rows
             # The wait was called off just as rows came.
             if rows and not pooled.is_wanted():
                 receipts = [split_lease(row)[1] for row in rows]
@@ -84,6 +86,8 @@ class SessionPool:
                 settle = partial(answer.callback, await job(pooled))
             except Exception as failure:
                 settle = partial(answer.errback, failure)
+            # What a worker learns, it may act on outside the process.
+            await pooled.session.until_committed()
             self._busy.remove(pooled)
             self._idle.append(pooled)
             pooled.released.callback(None)

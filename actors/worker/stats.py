@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from traceback import format_exc
 
+from uniform.actors.runtime.clock import Clock
 from uniform.actors.runtime.notes import Level
 from uniform.actors.shared.logger import COMPLAINT_INTERVAL_MS
 from uniform.actors.shared.secrets import versions_of
@@ -17,11 +18,11 @@ _LONGEST_CAUSE = 500
 
 class WorkerStats:
     def __init__(
-        self, options: WorkerOptions, now: Callable[[], float], log: Callable[[Level, str], None]
+        self, options: WorkerOptions, clock: Clock, log: Callable[[Level, str], None]
     ) -> None:
         self.runs = self.delivered = self.failed = self.retried = self.diverted = 0
         self._target_ms, self._secrets = options.latency_target_ms, options.secrets()
-        self._now, self._log, self._seconds = now, log, 0.0
+        self._clock, self._log, self._seconds = clock, log, 0.0
         self._last_error, self._last_error_at = "", 0
         self._quiet_until: dict[str, int] = {}
 
@@ -46,7 +47,7 @@ class WorkerStats:
         return "".join(char if char.isprintable() else " " for char in text[:_LONGEST_CAUSE])
 
     def note(self, failure: DeliveryError) -> None:
-        self._last_error, self._last_error_at = self.told(failure), int(self._now() * 1000)
+        self._last_error, self._last_error_at = self.told(failure), self._clock.wall_ms()
         self._complain("error", Level.ERROR, self._last_error)
 
     def note_about_dest(self, failure: DeliveryError) -> None:
@@ -65,6 +66,6 @@ class WorkerStats:
             self._complain("latency", Level.ERROR, text)
 
     def _complain(self, topic: str, level: Level, text: str) -> None:
-        if (now := int(self._now() * 1000)) >= self._quiet_until.get(topic, 0):
+        if (now := self._clock.ms()) >= self._quiet_until.get(topic, 0):
             self._quiet_until[topic] = now + COMPLAINT_INTERVAL_MS
             self._log(level, text)

@@ -1,20 +1,26 @@
-"""A receipt names one delivery of a leased row. It is `r-` and a random UUID, so that it cannot be
-guessed, met again after a restart, or taken for a row's u_id.
+"""A receipt names one delivery of a leased row.
+
+It ends in 32 hexadecimal digits, spelt as a UUID is. The first half says which row it is for. The
+second is random, so that it cannot be guessed or met again.
 """
 
 import re
+from enum import IntEnum
 from typing import Final
 
 from uniform.grammar.errors import Code, UniformError, brief
 
-RECEIPT_PREFIX: Final = b"r-"
-# A worker's lease ends with the process.
-WORKER_PREFIX: Final = b"w-"
-# An SQS receive's also has the times of the row's first receive and of this one. Groups take turns
-# for it, and it stays good after it has lapsed.
-RECEIVE_PREFIX: Final = b"q-"
 
-_is_receipt = re.compile(RECEIPT_PREFIX + rb"[0-9a-f-]{36}").fullmatch
+class LeaseKind(IntEnum):
+    # SELECT ... LEASE.
+    CLIENT = 0
+    # It ends with the process.
+    WORKER = 1
+    # An SQS receive. Message groups take turns for it, and its receipt outlasts its deadline.
+    RECEIVE = 2
+
+
+_is_receipt: Final = re.compile(rb"r-[0-9a-f-]{36}").fullmatch
 
 
 def checked_receipt(text: bytes) -> bytes:
@@ -25,13 +31,18 @@ def checked_receipt(text: bytes) -> bytes:
     return text
 
 
-def new_receipt(prefix: bytes, uuid: bytes, previous: bytes, now: int) -> bytes:
-    if prefix != RECEIVE_PREFIX:
-        return prefix + uuid
-    first = times_in(previous)[0] if previous.startswith(RECEIVE_PREFIX) else now
-    return b"%b%d-%d-%b" % (RECEIVE_PREFIX, first, now, uuid)
+def spell_receipt(kind: LeaseKind, digits: bytes, first_wall_ms: int, now: int) -> bytes:
+    """That of a receive also says when the row was first received, and when this time."""
+    if kind is LeaseKind.RECEIVE:
+        return b"q-%d-%d-%b" % (first_wall_ms, now, digits)
+    return (b"r-" if kind is LeaseKind.CLIENT else b"w-") + digits
 
 
 def times_in(receipt: bytes) -> tuple[int, int]:
+    """The wall time of a row's first receive, and the steady time of the one with this receipt."""
     _, first, latest, _ = receipt.split(b"-", 3)
     return int(first), int(latest)
+
+
+def row_named_in(receipt: bytes) -> int:
+    return int(receipt[-36:-18].replace(b"-", b"") or b"0", 16)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar
 from msgspec import Meta, Struct
 
 from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.formats.buffers import buffer_of
 from uniform.grammar.formats.patches import read_patch
 from uniform.grammar.formats.statuses import read_status
 from uniform.grammar.formats.windows import Window
@@ -67,7 +68,7 @@ class Routing(Patching, frozen=True, kw_only=True):
 
 class BufferOptions(Patching, frozen=True, kw_only=True):
     def destination(self) -> str:
-        return f"@{self.src}"
+        return buffer_of(self.src)
 
 
 class AutoReplyOptions(Routing, frozen=True, kw_only=True):

@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.formats.buffers import names_a_buffer
 from uniform.grammar.formats.windows import Window
 from uniform.grammar.limits import MAX_BURST, MAX_CONCURRENCY, MAX_DURATION_MS
 from uniform.grammar.options.base import (
@@ -49,7 +50,7 @@ class WorkerOptions(Options, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         self.window()
         for option, table in self.outputs():
-            if table.startswith("@"):
+            if names_a_buffer(table):
                 raise bad_option(option, "cannot be a buffer")
             if table == self.table:
                 raise bad_option(option, "cannot be the worker's own Table")

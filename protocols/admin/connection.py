@@ -79,7 +79,7 @@ class AdminConnection(HttpChannel):
         return seen | {
             "history": cast(AdminServer, self.owner).history.of(tables),
             "status": session.context.status(),
-            "now": session.context.now(),
+            "now": session.context.clock.wall_seconds(),
             "trouble": await self._trouble(),
             "version": VERSION,
             "role": session.context.log.role,
@@ -87,7 +87,7 @@ class AdminConnection(HttpChannel):
         }
 
     async def _trouble(self) -> str:
-        if self.session.context.is_stopping:
+        if self.session.context.activity.is_stopping:
             return "shutting down"
         try:
             await self.session.ping()

@@ -48,7 +48,7 @@ class History:
 
     async def _sample(self) -> None:
         tables, earlier = await records(self._session, Show("TABLES")), self._series
-        self._times = [*self._times[1 - _SAMPLES :], self._session.context.now()]
+        self._times = [*self._times[1 - _SAMPLES :], self._session.context.clock.wall_seconds()]
         self._series = {
             t["Name"]: earlier.get(t["Name"]) or (array("q"), array("q")) for t in tables
         }

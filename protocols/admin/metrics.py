@@ -148,7 +148,7 @@ async def _add_queue(page: _Page, session: Session, table: Record, label: str) -
         page.add("sqs_queue_messages", "Messages held", table[column], queue=label, state=state)
     if (queue := session.context.directory.queues.get(table["Name"])) is None:
         return
-    throttle, now = queue.throttle, session.context.now()
+    throttle, now = queue.throttle, session.context.clock.seconds()
     for side, bucket in throttle.buckets.items():
         labels = {"queue": label, "action": _ACTIONS[side]}
         page.add("sqs_throttle_tokens_remaining", "Tokens left", bucket.tokens(now), **labels)

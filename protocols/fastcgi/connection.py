@@ -5,7 +5,7 @@ from typing import cast
 from uniform.grammar.errors import UniformError
 from uniform.grammar.options.servers import FastcgiOptions
 from uniform.protocols.fastcgi.codec import NotFastcgi, Request, Responder
-from uniform.protocols.net.connection import Acceptor, Connection
+from uniform.protocols.net.connection import Acceptor, Connection, Phase
 from uniform.protocols.web.relay import relay
 from uniform.protocols.web.requests import request_row
 from uniform.protocols.web.responses import Rejected, Response, for_refusal
@@ -23,13 +23,13 @@ class FastcgiConnection(Connection):
         responder = self._responder
         while data := await self.read():
             self._feed(data)
-            while (request := responder.request) and request.is_ready and not self.finishing:
+            while (request := responder.request) and request.is_ready and not self.is_finishing:
                 self.commands += 1
                 self._is_answering = True
                 output = None if request.is_aborted else await self._output_for(request)
                 self._is_answering = False
                 self.write(responder.end(None if request.is_aborted else output))
-                if self.is_winding_down or not request.keep_connection:
+                if self.phase is Phase.WINDING_DOWN or not request.keep_connection:
                     return
                 await self.drain()
                 self._feed(b"")
@@ -46,7 +46,7 @@ class FastcgiConnection(Connection):
 
     def intercept(self, data: bytes) -> bool:
         """An abort comes while its request is being answered, so it cannot wait its turn."""
-        if not self._is_answering or self.congested:
+        if not self._is_answering or self.output.is_congested:
             return False
         self._feed(data)
         if self._is_aborted():

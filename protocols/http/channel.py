@@ -1,12 +1,12 @@
 """An HTTP/1.1 connection: keep-alive, and pipelined requests answered in order."""
 
 from email.utils import formatdate
-from time import monotonic, time
+from time import time
 from typing import Final
 
 from uniform.grammar.errors import UniformError
 from uniform.protocols.http.codec import Request, RequestParser
-from uniform.protocols.net.connection import STEPS_PER_TURN, Acceptor, Connection
+from uniform.protocols.net.connection import STEPS_PER_TURN, Acceptor, Connection, Phase
 from uniform.protocols.web.responses import Rejected, Response
 
 _SLOWEST_BYTES_PER_SECOND = 1000
@@ -29,7 +29,7 @@ class HttpChannel(Connection):
 
     @property
     def scheme(self) -> str:
-        return "https" if self.tls else "http"
+        return "https" if self.output.tls else "http"
 
     def fatal_error_reply(self, refusal: UniformError) -> bytes:
         response = self.reject(Rejected(503, refusal.cause), self._parser.request)
@@ -54,9 +54,9 @@ class HttpChannel(Connection):
                     response = await self.respond(event)
                 except Rejected as rejection:
                     response = rejection.response
-                goes_on = event.keep_alive and not (self.finishing or self.is_winding_down)
+                goes_on = event.keep_alive and self.phase is Phase.OPEN
                 self.write(_framed(response, event.method == "HEAD", goes_on, event.version))
-                if self.congested:
+                if self.output.is_congested:
                     await self.drain()
                 if self.commands % STEPS_PER_TURN == 0:
                     await self.give_way()
@@ -66,14 +66,14 @@ class HttpChannel(Connection):
                 self.write(_framed(self.reject(parser.failure, parser.request)))
                 return
             if events:
-                began = monotonic() if parser.mid_request else None
+                began = self.owner.context.clock.seconds() if parser.mid_request else None
                 continue
             # The idle timeout alone would let a client drip a request for ever.
-            arrived = monotonic()
+            arrived = self.owner.context.clock.seconds()
             began = (arrived if began is None else began) + len(data) / _SLOWEST_BYTES_PER_SECOND
             if 0 < self.session.timeout_seconds < arrived - began:
                 break
-        if began is not None and self.unanswered and (data or self.finishing):
+        if began is not None and self.input.unanswered and (data or self.is_finishing):
             too_slow = Rejected(408, "the request took too long to arrive")
             self.write(_framed(self.reject(too_slow, parser.request)))
 

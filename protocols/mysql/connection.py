@@ -82,7 +82,7 @@ class MysqlConnection(Connection):
 
     async def _serve(self) -> None:
         session, packets, parse = self.session, self._packets, self.session.context.plans.parse
-        while not self.finishing:
+        while not self.is_finishing:
             while not packets.pending or (payload := packets.next(0, LIMITS.request_bytes)) is None:
                 packets.pending += (data := await self.read())
                 if not data:
@@ -102,7 +102,7 @@ class MysqlConnection(Connection):
                 await self._reply(refusal)
                 if refusal.code is Code.BAD_LOGIN:
                     return
-            if self.congested:
+            if self.output.is_congested:
                 await self.drain()
 
     async def _receive(self, most: int) -> bytes:
@@ -147,7 +147,7 @@ class MysqlConnection(Connection):
     async def _run_each(self, texts: Iterator[str]) -> None:
         for number, (text, following) in enumerate(pairwise(chain(texts, [None])), start=1):
             outcome = await self.execute(self.session.context.plans.parse(text or ""))
-            last = following is None or self.finishing or isinstance(outcome, UniformError)
+            last = following is None or self.is_finishing or isinstance(outcome, UniformError)
             await self._reply(outcome, more=not last)
             if last:
                 return

@@ -1,10 +1,12 @@
-"""What every protocol's connection has: a session, flow control, a timeout and a careful close."""
+"""What every protocol's connection has: a session, flow control, a timeout and a careful close.
 
-import socket
+A connection's phase only moves on, from OPEN to DONE, and may skip any between. Apart from that,
+its input can end and its output can close at any time. What the client had sent is still run.
+"""
+
 import ssl
-from collections import deque
 from collections.abc import Callable
-from time import monotonic
+from enum import IntEnum
 from traceback import format_exc
 from typing import Any, Final, Protocol
 
@@ -25,18 +27,27 @@ from uniform.grammar.options.servers import ServerOptions, join_address
 from uniform.grammar.statements import Set, Statement
 from uniform.grammar.values import Fields
 from uniform.protocols.net import sockets
+from uniform.protocols.net.input import Input
 from uniform.protocols.net.latency import Latencies
+from uniform.protocols.net.output import Output
 from uniform.protocols.net.poller import ReadPoller
 from uniform.protocols.net.tls import Tls
 
 # How many commands of one request may run before other clients get a turn.
 STEPS_PER_TURN: Final = 200
 
-_WRITE_BYTES: Final = 256 * 1024
-# A connection's input counts against what all may buffer only once it is more than this.
-_SMALL_INPUT: Final = 128 * 1024
 # How long a client that has only just connected has to begin its request, at a shutdown.
 _SECONDS_TO_BEGIN: Final = 0.25
+
+
+class Phase(IntEnum):
+    OPEN = 0
+    # It is to close after the request that is arriving or in hand, which may take its course.
+    WINDING_DOWN = 1
+    # It runs no more commands, and has a few seconds for the reply in hand.
+    FINISHING = 2
+    # `serve` has returned, and its last replies have been sent.
+    DONE = 3
 
 
 class Acceptor(Protocol):
@@ -68,19 +79,11 @@ class Connection:
     def __init__(self, owner: Acceptor) -> None:
         self.owner = owner
         self.commands = 0
-        self.gone = False
-        self.finishing = self.is_winding_down = False
-        self.tls: Tls | None = None
-        # Bytes that were read since the last reply.
-        self.unanswered = 0
-        self._idled, self._active_at = 0.0, monotonic()
-        self._clock, self._latencies = owner.context.clock, owner.latencies
-        self._received: deque[bytes] = deque()
-        self._backlog = self._charged = 0
-        self._is_paused = False
-        self._unsent: deque[memoryview] = deque()
-        self._reading = self._over = self._input_ended = False
-        self.congested = False
+        self.phase = Phase.OPEN
+        self._clock, self._timers = owner.context.clock, owner.context.timers
+        self._is_reading = self._has_deadline = False
+        # How long the session had waited and slept when it last answered.
+        self._idled = 0.0
         self._timer: IDelayedCall | None = None
         self._reset_check: IDelayedCall | None = None
 
@@ -100,25 +103,23 @@ class Connection:
 
     # For subclasses
 
+    @property
+    def is_finishing(self) -> bool:
+        return self.phase is Phase.FINISHING
+
     async def read(self) -> bytes:
-        """The next bytes from the client; none once the conversation is to end."""
-        received = self._received
-        if received:
+        """The next bytes from the client; none once the connection is to end."""
+        input = self.input
+        if not input.is_empty:
             await self.give_way()
-        while not (received or self._input_ended or self.finishing):
-            self._reading = True
+        self._is_reading = True
+        while input.is_empty and not (input.has_ended or self.is_finishing):
             await WAKEUP
-            self._reading = False
-        if self.finishing or not received:
+        self._is_reading = False
+        if self.is_finishing or input.is_empty:
             return b""
-        data = received.popleft()
-        self.unanswered += len(data)
-        if self._backlog:
-            self._backlog -= len(data)
-            if self._is_paused and self._backlog <= LIMITS.request_bytes and not self._input_ended:
-                self._is_paused = False
-                self.owner.poller.watch(self._descriptor, self._read_socket)
-        if self.unanswered > _SMALL_INPUT and self._is_buffering_too_much():
+        data = input.take()
+        if input.has_taken_too_much():
             cause = "too many large requests are arriving at once; try again"
             self.write(self.fatal_error_reply(UniformError(Code.NO_ROOM, cause)))
             self.finish()
@@ -127,11 +128,9 @@ class Connection:
 
     def start_tls(self, context: ssl.SSLContext, unread: bytes = b"") -> None:
         """`unread` is what came after the request to start, in the same read."""
-        self.tls, self._backlog = Tls(context), 0
-        sealed = unread + b"".join(self._received)
-        self._received.clear()
-        if data := self._unseal(self.tls, sealed):
-            self._received.append(data)
+        self.output.tls = tls = Tls(context)
+        if data := self._unseal(tls, unread + self.input.take_all()):
+            self.input.put(data)
 
     async def execute(self, statement: Statement) -> Outcome:
         try:
@@ -145,34 +144,25 @@ class Connection:
         return result
 
     def write(self, data: bytes) -> None:
-        """While `congested` is true afterwards, await `drain` before making more replies."""
-        asked_at, self._active_at = self._active_at, monotonic()
-        if self.unanswered and data:
-            idled, self._idled = self._idled, self.session.mailbox.idle_seconds
-            self._latencies.note(self._active_at - asked_at + idled - self._idled)
-            self.unanswered = 0
-        if self.tls:
-            data = self.tls.seal(data)
-        if self.gone or not data:
+        """While the output is congested afterwards, await `drain` before making more replies."""
+        if not data:
             return
-        if self._charged:
-            self._is_buffering_too_much()
-        # Trying the socket at once saves a round of the reactor on nearly every reply.
-        try:
-            sent = 0 if self.congested else self._send_now(data)
-        except OSError:
-            sent = 0  # The transport will meet the same trouble, and knows what to do about it.
-        if sent < len(data):
-            self._unsent.append(memoryview(data)[sent:])
-            if not self.congested:
-                self.resumeProducing()
+        asked_at = 0.0
+        if self.input.unanswered:
+            # Time that the client asked to wait or to sleep is no latency.
+            idled, self._idled = self._idled, self.session.mailbox.idle_seconds
+            asked_at = self.output.active_at + self._idled - idled
+            self.input.note_answered()
+        self.output.write(data, self.session.record, asked_at)
 
     async def drain(self) -> None:
-        while self.congested and not self.gone:
+        self.output.is_awaited = True
+        while self.output.is_congested:
             await WAKEUP
+        self.output.is_awaited = False
 
     async def give_way(self) -> None:
-        turn = self._clock.callLater(0, self._task.wake)
+        turn = self._timers.callLater(0, self._task.wake)
         while turn.active():
             await WAKEUP
 
@@ -180,43 +170,45 @@ class Connection:
         if time_slice.is_over():
             await self.give_way()
             time_slice.begin()
-            if self.finishing:
+            if self.is_finishing:
                 self._set_timer(GRACE_SECONDS, self._end_grace)
+
+    def client_is_there(self) -> bool:
+        """Asks the socket, since the reactor may not have seen a hangup yet."""
+        if self.input.has_ended or sockets.peer_has_closed(self.input.descriptor):
+            self.session.abandon()
+            return False
+        return not self.is_finishing
 
     # For the catalog
 
     def status(self) -> Fields:
-        state = "idle" if self._reading else "waiting" if self.session.mailbox.waiting else "busy"
+        is_waiting = self.session.mailbox.waiting
+        state = "idle" if self._is_reading else "waiting" if is_waiting else "busy"
         return {
             "Address": self.peer,
             "Id": self.number,
             "Server": self.owner.name,
             "User": self.session.user,
-            "State": "paused" if self.congested else state,
+            "State": "paused" if self.output.is_congested else state,
             "Commands": self.commands,
-            "IdleMs": int((monotonic() - self._active_at) * 1000),
+            "IdleMs": int((self._clock.seconds() - self.output.active_at) * 1000),
         }
 
     def interrupt(self) -> None:
         self.session.mailbox.interrupt()
 
     def finish(self) -> None:
-        if not self.finishing:
-            self.finishing = True
+        if not self._has_deadline:
+            self._has_deadline, self.phase = True, max(self.phase, Phase.FINISHING)
             self._set_timer(GRACE_SECONDS, self._end_grace)
             self.interrupt()
             self._task.wake()
 
     def wind_down(self) -> None:
-        """Close after the request that is arriving or in hand, letting it take its course."""
-
-        def finish_if_idle() -> None:
-            if self._reading and not (self.is_mid_request() or sockets.has_input(self._descriptor)):
-                self.finish()
-
-        if not self.finishing:
-            self.is_winding_down = True
-            self._set_timer(0 if self.commands else _SECONDS_TO_BEGIN, finish_if_idle)
+        if self.phase is Phase.OPEN:
+            self.phase = Phase.WINDING_DOWN
+            self._set_timer(0 if self.commands else _SECONDS_TO_BEGIN, self._finish_if_idle)
 
     def configure(self, options: ServerOptions) -> None:
         self.session.configure(options)
@@ -225,76 +217,52 @@ class Connection:
     # For Twisted
 
     def makeConnection(self, transport: Any) -> None:
-        self.transport = transport
+        owner, context, self.transport = self.owner, self.owner.context, transport
         self.peer, host = self._meet()
-        name = f"server {self.owner.name}, client {self.peer}"
-        self.session = Session(self.owner.context, name, self.client_is_there)
-        self.number = self.session.mailbox.number
-        if self.has_users and not self.owner.is_owners_only:
-            self.guest = self.session.grant = self.owner.context.users.grant_for(host)
-        self.session.origin = {
+        name = f"server {owner.name}, client {self.peer}"
+        self.session = session = Session(context, name, self.client_is_there)
+        self.number, self._task = session.mailbox.number, session.mailbox.task
+        if self.has_users and not owner.is_owners_only:
+            self.guest = session.grant = context.users.grant_for(host)
+        session.origin = {
             "Address": self.peer,
             "Host": host,
             "Id": self.number,
-            "Server": self.owner.name,
-            "Protocol": self.owner.kind,
+            "Server": owner.name,
+            "Protocol": owner.kind,
         }
-        self._task = self.session.mailbox.task
-        self._active_at = monotonic()
-        handle: socket.socket = transport.getHandle()
-        self._send_now, self._recv = handle.send, handle.recv
-        self._descriptor, self._read_size = handle.fileno(), self.owner.options.buffer_size
-        self.transport.pauseProducing()
-        self.owner.poller.watch(self._descriptor, self._read_socket)
-        self.transport.registerProducer(self, streaming=False)
-        self.configure(self.owner.options)
-        self.owner.opened(self)
-        self.owner.poller.connections += 1
-        if self.owner.tls and self.starts_with_tls:
-            self.start_tls(self.owner.tls)
-        self._task.start(self._live())
+        transport.pauseProducing()
+        read_size = owner.options.buffer_size
+        self.input = Input(owner.poller, transport.getHandle(), read_size, self._read_socket)
+        self.output = Output(transport, context.journal, self._clock, owner.latencies, self._task)
+        transport.registerProducer(self.output, streaming=False)
+        self.configure(owner.options)
+        owner.opened(self)
+        owner.poller.connections += 1
+        if owner.tls and self.starts_with_tls:
+            self.start_tls(owner.tls)
+        self._task.start(self._run())
 
     def dataReceived(self, data: bytes) -> None:
-        """The transport reads only once the conversation is over, to let the client finish."""
-
-    def resumeProducing(self) -> None:
-        """The transport has sent all that it was given."""
-        self.congested = bool(self._unsent)
-        if self._unsent:
-            data = self._unsent.popleft()
-            if len(data) > _WRITE_BYTES:
-                self._unsent.appendleft(data[_WRITE_BYTES:])
-            self.transport.write(bytes(data[:_WRITE_BYTES]))
-        else:
-            self._active_at = monotonic()
-            self._task.wake()
-
-    def stopProducing(self) -> None:
-        """connectionLost follows."""
+        """The transport reads only once the connection is done, to let the client finish."""
 
     def readConnectionLost(self) -> None:
         """The client may still be reading, as `nc -N` is, so the replies in hand are delivered."""
-        self._input_ended = True
-        self.session.abandon()
-        self.interrupt()
-        self._task.wake()
-        if self._over and not self.congested:
+        self.input.end()
+        self._abandon()
+        if self.phase is Phase.DONE and self.output.is_empty:
             self.transport.loseConnection()
 
     def writeConnectionLost(self) -> None:
         """The client's own close, or the grace timer, ends the connection."""
 
     def connectionLost(self, reason: Failure) -> None:
-        self.gone = self._input_ended = True
-        self.owner.poller.unwatch(self._descriptor)
+        self.input.close()
+        self.output.close()
         self.owner.poller.connections -= 1
-        self._is_buffering_too_much()
-        self._unsent.clear()
         self._cancel_timer()
         self.owner.closed(self)
-        self.session.abandon()
-        self.interrupt()
-        self._task.wake()
+        self._abandon()
 
     # Inside
 
@@ -307,52 +275,35 @@ class Connection:
         address = self.transport.getPeer()
         return join_address(address.host, address.port), address.host
 
+    def _abandon(self) -> None:
+        self.session.abandon()
+        self.interrupt()
+        self._task.wake()
+
     def _read_socket(self) -> None:
-        try:
-            data = self._recv(self._read_size)
-        except BlockingIOError:
+        input, tls = self.input, self.output.tls
+        data = input.receive()
+        if data is None:
             return
-        except OSError:
-            data = b""
-        tls, has_ended = self.tls, not data
-        if tls and data:
+        has_ended = not data
+        if tls is not None and data:
             data = self._unseal(tls, data)
             has_ended = tls.is_over
-        self._active_at = monotonic()
-        if data and (self._reading or self._received or not self.intercept(data)):
-            self._received.append(data)
-            if not self._reading:
-                self._add_to_backlog(len(data))
+        self.output.active_at = self._clock.seconds()
+        if data and (self._is_reading or not input.is_empty or not self.intercept(data)):
+            input.put(data)
+            if not self._is_reading and input.pause_if_full():
+                self._watch_for_reset()
             self._task.wake()
         if has_ended:
-            self.owner.poller.unwatch(self._descriptor)
             self.readConnectionLost()
 
     def _unseal(self, tls: Tls, sealed: bytes) -> bytes:
         data = tls.open(sealed)
-        # The handshake's answers.
-        self.write(b"")
+        self.output.send_handshake()
         return data
 
-    def _add_to_backlog(self, size: int) -> None:
-        """Reading goes on behind a paused reply, for many clients send a whole pipeline before
-        they read anything."""
-        self._backlog += size
-        is_large = self._backlog > _SMALL_INPUT
-        if self._backlog > LIMITS.request_bytes or (is_large and self._is_buffering_too_much(2)):
-            self._is_paused = True
-            self.owner.poller.unwatch(self._descriptor)
-            if not (self._reset_check and self._reset_check.active()):
-                self._watch_for_reset()
-
-    def _is_buffering_too_much(self, share: int = 1) -> bool:
-        """Updates the common account, and says if it has passed 1/`share` of its limit."""
-        poller, held = self.owner.poller, self.unanswered + self._backlog
-        charge = held if held > _SMALL_INPUT and not self.gone else 0
-        poller.buffered, self._charged = poller.buffered + charge - self._charged, charge
-        return poller.buffered * share > poller.most_buffered
-
-    async def _live(self) -> None:
+    async def _run(self) -> None:
         try:
             if self.owner.poller.connections > LIMITS.connections and not self.owner.is_owners_only:
                 cause = f"Too many connections: --max-connections is {LIMITS.connections}"
@@ -361,42 +312,49 @@ class Connection:
                 await self.serve()
         except Exception:
             self.owner.context.log.note(Level.CRIT, self.session.name, format_exc())
-        if self.tls:
-            self.tls.say_goodbye()
-            self.write(b"")
-        self._over = True
+        await self._close()
+
+    async def _close(self) -> None:
+        input, output = self.input, self.output
+        output.is_awaited = True
+        while not output.is_empty:
+            await WAKEUP
+        self.phase = Phase.DONE
         self.session.mailbox.close()
-        await self.drain()
-        if self.gone:
+        if output.tls:
+            output.tls.say_goodbye()
+            output.send_handshake()
+        while not output.is_empty:
+            await WAKEUP
+        if output.is_closed:
             return
-        self.owner.poller.unwatch(self._descriptor)
+        input.stop_reading()
         self.transport.unregisterProducer()
-        unread = self._received or sockets.has_input(self._descriptor)
-        if self._input_ended or (self.finishing and not unread):
+        has_unread = not input.is_empty or sockets.has_input(input.descriptor)
+        if input.has_ended or (self._has_deadline and not has_unread):
             self.transport.loseConnection()
             return
         # Closing on unread input resets the connection, which can destroy the last reply.
-        self._received.clear()
+        input.take_all()
         self.transport.resumeProducing()
         self.transport.loseWriteConnection()
         self.finish()
 
-    def client_is_there(self) -> bool:
-        """Asks the socket, since the reactor may not have seen a hangup yet."""
-        if self._input_ended or sockets.peer_has_closed(self._descriptor):
-            self.session.abandon()
-            return False
-        return not self.finishing
+    def _finish_if_idle(self) -> None:
+        is_arriving = self.is_mid_request() or sockets.has_input(self.input.descriptor)
+        if self._is_reading and not is_arriving:
+            self.finish()
 
     def _watch_idleness(self) -> None:
-        if self.finishing or self.gone or self.is_winding_down:
+        if self.phase is not Phase.OPEN or self.output.is_closed:
             return
         self._cancel_timer()
+        now, output = self._clock.seconds(), self.output
         # A reply on its way may hold popped rows, and a slow reader looks just like a stalled one.
-        if not self._reading or sockets.has_unsent(self._descriptor):
-            self._active_at = monotonic()
+        if not (self._is_reading and output.is_empty) or sockets.has_unsent(self.input.descriptor):
+            output.active_at = now
         if timeout := self.session.timeout_seconds:
-            left = self._active_at + timeout - monotonic()
+            left = output.active_at + timeout - now
             if left > 0:
                 self._set_timer(left, self._watch_idleness)
             else:
@@ -404,23 +362,24 @@ class Connection:
 
     def _end_grace(self) -> None:
         # A long job may be popping rows for this very client.
-        if not self._over and self.owner.context.quota.busy:
+        if self.phase is not Phase.DONE and self.owner.context.activity.busy_tables:
             self._set_timer(GRACE_SECONDS, self._end_grace)
         else:
             self.transport.abortConnection()
 
     def _watch_for_reset(self) -> None:
         """Nothing else would notice one while the socket is not being read."""
-        if self._is_paused and not self.gone:
-            if sockets.was_reset(self._descriptor):
+        is_watching = self._reset_check is not None and self._reset_check.active()
+        if self.input.is_paused and not (self.output.is_closed or is_watching):
+            if sockets.was_reset(self.input.descriptor):
                 self.transport.abortConnection()
             else:
-                self._reset_check = self._clock.callLater(1, self._watch_for_reset)
+                self._reset_check = self._timers.callLater(1, self._watch_for_reset)
 
     def _set_timer(self, seconds: float, action: Callable[[], None]) -> None:
         self._cancel_timer()
-        if not self.gone:
-            self._timer = self._clock.callLater(seconds, action)
+        if not self.output.is_closed:
+            self._timer = self._timers.callLater(seconds, action)
 
     def _cancel_timer(self) -> None:
         if self._timer and self._timer.active():

@@ -17,15 +17,15 @@ from uniform.grammar.statements import Insert, Select
 from uniform.grammar.values import duration_ms, to_number, whole_number
 from uniform.grammar.version import VERSION
 from uniform.protocols.resp import codec, steps
-from uniform.protocols.resp.codec import Words
+from uniform.protocols.resp.parser import Words
 from uniform.protocols.resp.steps import (
     Block,
     Control,
+    Execute,
     Local,
     Peer,
-    Run,
     Step,
-    new_length,
+    new_lengths,
     one_value,
 )
 
@@ -42,7 +42,7 @@ _WAS_QUOTED: Final = re.compile(r"#|--|/[/*]|\b0[0-9]")
 _DATABASE_SWITCH: Final = re.compile(r"\s*SELECT\s+\d+\s*", re.IGNORECASE)
 
 
-def _text(word: bytes) -> str:
+def text_of(word: bytes) -> str:
     return word.decode("utf-8", "surrogateescape")
 
 
@@ -55,16 +55,16 @@ def _milliseconds(word: bytes, what: str) -> int:
 
 
 def _push(words: Words) -> Step:
-    return Run(Insert(_text(words[1]), words[2:]), new_length)
+    return Execute(Insert(text_of(words[1]), words[2:]), new_lengths)
 
 
 def _pop(words: Words) -> Step:
     if len(words) == 2:
-        return Run(Select(_text(words[1]), None, 1), one_value)
+        return Execute(Select(text_of(words[1]), limit=1, as_pushed=True), one_value)
     count = _integer(words[2], "the count")
     if count == 0:
-        return Run(st.Count(_text(words[1])), _nothing_popped)
-    return Run(Select(_text(words[1]), limit=count), steps.values_or_null)
+        return Execute(st.Count(text_of(words[1])), _nothing_popped)
+    return Execute(Select(text_of(words[1]), limit=count, as_pushed=True), steps.values_or_null)
 
 
 def _nothing_popped(length: Scalar, version: int) -> bytes:
@@ -72,37 +72,39 @@ def _nothing_popped(length: Scalar, version: int) -> bytes:
 
 
 def _blocking_pop(words: Words) -> Step:
-    seconds = to_number(_text(words[-1]))
+    seconds = to_number(text_of(words[-1]))
     if seconds is None or seconds > MAX_DURATION_MS // 1000:
         raise UniformError(Code.BAD_VALUE, "timeout is not a float or out of range")
     if seconds < 0:
         raise UniformError(Code.BAD_VALUE, "timeout is negative")
-    selects = [Select(_text(table), limit=1) for table in dict.fromkeys(words[1:-1])]
+    selects = [
+        Select(text_of(table), limit=1, as_pushed=True) for table in dict.fromkeys(words[1:-1])
+    ]
     return Block(selects, float(seconds or "inf"))
 
 
 def _length(words: Words) -> Step:
-    return Run(st.Count(_text(words[1])), steps.number)
+    return Execute(st.Count(text_of(words[1])), steps.number)
 
 
 def _range(words: Words) -> Step:
     first, last = [_integer(word, "a position", -(2**63)) for word in words[2:]]
-    return Run(st.Range(_text(words[1]), first, last), steps.values)
+    return Execute(st.Range(text_of(words[1]), first, last), steps.values)
 
 
 def _ack(words: Words) -> Step:
-    return Run(st.Ack(_text(words[1]), list(map(checked_receipt, words[2:]))), steps.affected)
+    return Execute(st.Ack(text_of(words[1]), list(map(checked_receipt, words[2:]))), steps.affected)
 
 
 def _nack(words: Words) -> Step:
     receipts, delay = words[2:], 0
     if len(receipts) > 1 and receipts[-1].upper() == b"UNTRIED":
         checked = list(map(checked_receipt, receipts[:-1]))
-        return Run(st.Nack(_text(words[1]), checked, is_untried=True), steps.affected)
+        return Execute(st.Nack(text_of(words[1]), checked, is_untried=True), steps.affected)
     if len(receipts) > 2 and receipts[-2].upper() == b"DELAY":
         receipts, delay = receipts[:-2], _milliseconds(receipts[-1], "DELAY")
-    return Run(
-        st.Nack(_text(words[1]), list(map(checked_receipt, receipts)), delay), steps.affected
+    return Execute(
+        st.Nack(text_of(words[1]), list(map(checked_receipt, receipts)), delay), steps.affected
     )
 
 
@@ -111,17 +113,17 @@ def _extend(words: Words) -> Step:
         list(map(checked_receipt, words[2:-1])),
         _milliseconds(words[-1], "EXTEND's time"),
     )
-    return Run(st.Extend(_text(words[1]), receipts, ms), steps.affected)
+    return Execute(st.Extend(text_of(words[1]), receipts, ms), steps.affected)
 
 
 def _ping(words: Words) -> Step:
     reply = codec.bulk(words[1]) if words[1:] else b"+PONG\r\n"
-    return Run(st.Ping(), lambda result, version: reply)
+    return Execute(st.Ping(), lambda result, version: reply)
 
 
 def _shutdown(words: Words) -> Step:
     # Redis answers by closing, and its clients take any reply for a failure.
-    return Run(st.Shutdown(), lambda result, version: b"")
+    return Execute(st.Shutdown(), lambda result, version: b"")
 
 
 def _fixed(reply: bytes) -> Local:
@@ -135,7 +137,7 @@ def _echo(words: Words) -> Step:
 def _auth(words: Words) -> Local:
     def log_in(peer: Peer) -> bytes:
         peer.session.log_in(
-            _text(words[1]) if len(words) == 3 else "default", words[-1], str.encode
+            text_of(words[1]) if len(words) == 3 else "default", words[-1], str.encode
         )
         return codec.OK
 
@@ -205,11 +207,11 @@ def _client(words: Words) -> Step:
 def _config(words: Words) -> Step:
     if words[1].upper() != b"GET":
         raise _unknown_subcommand(words)
-    patterns = [_text(word).lower() for word in words[2:] if len(word) <= _LONGEST_CONFIG_PATTERN]
+    patterns = [text_of(word).lower() for word in words[2:] if len(word) <= _LONGEST_CONFIG_PATTERN]
     names = [name for name in _CONFIG if any(fnmatchcase(name, each) for each in patterns)]
 
     def tell(peer: Peer) -> bytes:
-        values = {"save": b"", "appendonly": b"yes" if peer.session.context.journal else b"no"}
+        values = {"save": b"", "appendonly": b"yes" if peer.session.context.journal.log else b"no"}
         return codec.mapping({n.encode(): codec.bulk(values[n]) for n in names}, peer.version)
 
     return tell
@@ -248,7 +250,7 @@ def _describe(name: bytes, command: "Command") -> bytes:
 
 
 def _unknown_subcommand(words: Words) -> UniformError:
-    cause = f"unknown subcommand '{brief(_text(words[1]))}' of {_text(words[0]).upper()}"
+    cause = f"unknown subcommand '{brief(text_of(words[1]))}' of {text_of(words[0]).upper()}"
     return UniformError(Code.UNSUPPORTED, cause)
 
 
@@ -308,8 +310,12 @@ def is_http(words: Words) -> bool:
     return words[0][:6].upper() in (b"POST", b"HOST:") or words[-1][:5] == b"HTTP/"
 
 
+def command_named(name: bytes) -> Command | None:
+    return COMMANDS.get(name) or COMMANDS.get(name[:16].upper())
+
+
 def translate(words: Words, plans: PlanCache) -> Step:
-    command = COMMANDS.get(words[0]) or COMMANDS.get(words[0][:16].upper())
+    command = command_named(words[0])
     if command is None:
         return _statement(words, plans)
     try:
@@ -318,7 +324,7 @@ def translate(words: Words, plans: PlanCache) -> Step:
     except UniformError as refusal:
         quoted = command.bare_words_only and any(map(_QUOTE.search, words))
         return _statement(words, plans) if quoted else refusal.with_traceback(None)
-    cause = f"wrong number of arguments for '{_text(words[0]).lower()}' command"
+    cause = f"wrong number of arguments for '{text_of(words[0]).lower()}' command"
     return UniformError(Code.SYNTAX, cause)
 
 
@@ -326,10 +332,10 @@ def _statement(words: Words, plans: PlanCache) -> Step:
     if not (words[0].startswith(b"SELECT ") or _STATEMENT.match(words[0])):
         if is_http(words):
             return Control.HANG_UP
-        name = _text(b"".join(words[0].split(None, 1)[:1]))
-        advice = hint(name, [*FIRST_WORDS, *map(_text, COMMANDS)])
+        name = text_of(b"".join(words[0].split(None, 1)[:1]))
+        advice = hint(name, [*FIRST_WORDS, *map(text_of, COMMANDS)])
         return UniformError(Code.UNSUPPORTED, f"unknown command '{brief(name)}'{advice}")
-    text = _text(b" ".join(words))
+    text = text_of(b" ".join(words))
     try:
         statement = plans.parse(text)
         if len(words) > 1:
@@ -338,7 +344,7 @@ def _statement(words: Words, plans: PlanCache) -> Step:
         return refusal.with_traceback(None)
     if type(statement) is st.Evaluate and _DATABASE_SWITCH.fullmatch(text):
         return _fixed(codec.OK)
-    return Run(statement, steps.any_result)
+    return Execute(statement, steps.any_result)
 
 
 def _refuse_lost_quotes(statement: st.Statement, text: str) -> None:

@@ -4,17 +4,20 @@ import re
 from itertools import groupby
 from typing import Any, Final
 
-from uniform.actors.messages.results import Outcome, Rows
+from uniform.actors.messages.results import Outcome, Rows, commands_answered
+from uniform.actors.messages.runs import Run, commands_in
 from uniform.actors.runtime.time_slice import TimeSlice, pieces_of
+from uniform.actors.session.transactions import run_together
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import LIMITS, MAX_INLINE_BYTES, MAX_VALUES
 from uniform.grammar.statements import Ping
 from uniform.grammar.values import Fields
 from uniform.protocols.net.connection import Acceptor, Connection
 from uniform.protocols.resp import codec, steps
-from uniform.protocols.resp.codec import RequestParser, Words
 from uniform.protocols.resp.commands import is_http, is_statement, translate
-from uniform.protocols.resp.steps import Block, Control, Run, Step
+from uniform.protocols.resp.parser import RequestParser, Requests, Words
+from uniform.protocols.resp.runs import step_for_run
+from uniform.protocols.resp.steps import Block, Control, Execute, Step
 
 _FLUSH_BYTES: Final = 64 * 1024
 _MANY_ROWS: Final = 200
@@ -48,6 +51,7 @@ class RespConnection(Connection):
         self.version = 2
         self.client_name = b""
         self._transaction: _Transaction | None = None
+        self._batch: list[Execute[Any]] = []
         self._replies: list[bytes] = []
         self._reply_bytes = 0
 
@@ -65,46 +69,60 @@ class RespConnection(Connection):
             if not self.commands and _OPENS_LIKE_HTTP(data):
                 return
             await self._answer(parser.feed(data))
-            if self.unanswered > MAX_INLINE_BYTES and self.session.grant.is_locked:
+            if self.input.unanswered > MAX_INLINE_BYTES and self.session.grant.is_locked:
                 self.write(codec.error(_NO_LOGIN))
                 return
             if parser.failure:
                 self.write(codec.error(parser.failure))
                 return
-            if self.congested:
+            if self.output.is_congested:
                 await self.drain()
 
-    async def _answer(self, requests: list[Words]) -> None:
+    async def _answer(self, runs: list[Requests]) -> None:
         """Neighbouring statements for one table go to it in a single message."""
-        self.commands += len(requests)
-        session = self.session
-        plans, table = session.context.plans, ""
-        batch: list[Run[Any]] = []
-        for words in requests:
-            if session.grant.is_locked and words[0][:6].upper() not in _BEFORE_LOGIN:
-                step: Step = Control.HANG_UP if is_http(words) else _NO_LOGIN
-            else:
-                step = translate(words, plans)
-            if type(step) is Run and not self._transaction and session.is_batchable(step.statement):
-                if (its_table := step.statement.table) != table:
-                    if batch:
-                        await self._run_batch(batch)
-                    table = its_table
-                batch.append(step)
+        session, plans = self.session, self.session.context.plans
+        for requests in runs:
+            self.commands += len(requests.lasts)
+            is_usual = self._transaction is None and not session.grant.is_locked
+            run = step_for_run(requests, plans) if is_usual else None
+            if run is not None and session.is_batchable(run.statement):
+                if not self._join_batch(run):
+                    await self._run_batch()
+                    self._join_batch(run)
                 continue
-            if batch:
-                await self._run_batch(batch)
-            if self.finishing:
-                break
-            if self._transaction and type(step) is not Control:
-                self._add(self._transaction.queue(step, words))
-                continue
-            if _may_take_long(step):
-                await self._flush()
-            await self._run_alone(step)
-        if batch:
-            await self._run_batch(batch)
+            for words in requests.each():
+                await self._answer_one(words)
+        await self._run_batch()
         self._send()
+
+    async def _answer_one(self, words: Words) -> None:
+        session = self.session
+        if session.grant.is_locked and words[0][:6].upper() not in _BEFORE_LOGIN:
+            step: Step = Control.HANG_UP if is_http(words) else _NO_LOGIN
+        else:
+            step = translate(words, session.context.plans)
+        if type(step) is Execute and not self._transaction and session.is_batchable(step.statement):
+            if not self._join_batch(step):
+                await self._run_batch()
+                self._join_batch(step)
+            return
+        await self._run_batch()
+        if self.is_finishing:
+            return
+        if self._transaction and type(step) is not Control:
+            self._add(self._transaction.queue(step, words))
+            return
+        if _may_take_long(step):
+            await self._flush()
+        await self._run_alone(step)
+
+    def _join_batch(self, step: Execute[Any]) -> bool:
+        """Unless that is for another table."""
+        batch = self._batch
+        if batch and batch[0].statement.table != step.statement.table:
+            return False
+        batch.append(step)
+        return True
 
     def _add(self, reply: bytes) -> None:
         self._replies.append(reply)
@@ -118,37 +136,56 @@ class RespConnection(Connection):
         self._send()
         await self.drain()
 
-    async def _run_batch(self, batch: list[Run[Any]]) -> None:
-        while batch and not self.finishing:
+    async def _run_batch(self) -> None:
+        batch, self._batch = self._batch, []
+        while batch and not self.is_finishing:
             if self._replies and self.session.may_keep_waiting(batch[0].statement.table):
                 await self._flush()
             outcomes = await self.session.run_batch([step.statement for step in batch])
-            await self._add_outcomes(batch, outcomes)
-            del batch[: len(outcomes)]
+            # How many steps are answered, and how many commands of the next.
+            done = commands = 0
+            for outcome in outcomes:
+                step = batch[done]
+                if not self._add_outcome(step, outcome):
+                    await self._add_many(step, outcome)
+                commands += commands_answered(outcome)
+                if commands == commands_in(step.statement):
+                    done, commands = done + 1, 0
+            batch = batch[done:]
+            if commands:
+                run: Run = batch[0].statement
+                batch[0] = Execute(run.after(commands), batch[0].shape)
             if self._reply_bytes > _FLUSH_BYTES:
                 await self._flush()
 
-    async def _add_outcomes(self, runs: list[Run[Any]], outcomes: list[Outcome]) -> None:
-        for step, outcome in zip(runs, outcomes):
-            if type(outcome) is Rows and len(outcome.rows) > _MANY_ROWS:
-                await self._add_many(step, outcome.rows)
-            elif type(outcome) is UniformError:
-                self._add(codec.error(outcome))
-            else:
-                self._add(step.shape(outcome, self.version))
+    def _add_outcome(self, step: Execute[Any], outcome: Outcome) -> bool:
+        """Unless it has so many rows that it must be sent in pieces."""
+        if isinstance(outcome, UniformError):
+            self._add(codec.error(outcome))
+        elif isinstance(outcome, Rows) and outcome.commands == 1 and len(outcome.rows) > _MANY_ROWS:
+            return False
+        else:
+            self._add(step.shape(outcome, self.version))
+        return True
 
-    async def _add_many(self, step: Run[Any], rows: list[bytes]) -> None:
+    async def _add_outcomes(self, steps: list[Execute[Any]], outcomes: list[Outcome]) -> None:
+        for step, outcome in zip(steps, outcomes):
+            if not self._add_outcome(step, outcome):
+                await self._add_many(step, outcome)
+
+    async def _add_many(self, step: Execute[Any], found: Outcome) -> None:
         """Each piece is shaped as an array, and sent without its own length."""
+        assert isinstance(found, Rows)
         time_slice = TimeSlice()
-        self._add(b"*%d\r\n" % len(rows))
-        for piece in pieces_of(rows):
+        self._add(b"*%d\r\n" % len(found.rows))
+        for piece in pieces_of(found.rows):
             self._add(step.shape(Rows(piece), self.version).partition(b"\r\n")[2])
             self._send()
             await self.yield_if_over(time_slice)
 
     async def _run_alone(self, step: Step) -> None:
         try:
-            if isinstance(step, Run):
+            if isinstance(step, Execute):
                 await self._add_outcomes([step], [await self.execute(step.statement)])
             elif isinstance(step, Block):
                 found = await self.session.wait_for_rows(step.selects, step.seconds)
@@ -185,24 +222,22 @@ class RespConnection(Connection):
     async def _run_transaction(self, queued: list[Step]) -> None:
         self._add(b"*%d\r\n" % len(queued))
         time_slice = TimeSlice()
-        for is_plain, group in groupby(queued, self._is_plain):
-            if is_plain:
-                runs = [step for step in group if isinstance(step, Run)]
-                outcomes = await self.session.run_together([step.statement for step in runs])
+        for is_batchable, group in groupby(queued, self._is_batchable):
+            if is_batchable:
+                runs = [step for step in group if isinstance(step, Execute)]
+                outcomes = await run_together(self.session, [step.statement for step in runs])
                 await self._add_outcomes(runs, outcomes)
                 continue
             for step in group:
                 await self._run_alone(step)
                 await self.yield_if_over(time_slice)
 
-    def _is_plain(self, step: Step) -> bool:
-        if not (isinstance(step, Run) and self.session.is_batchable(step.statement)):
-            return False
-        return self.session.is_plain(step.statement.table)
+    def _is_batchable(self, step: Step) -> bool:
+        return isinstance(step, Execute) and self.session.is_batchable(step.statement)
 
 
 def _may_take_long(step: Step) -> bool:
     """Replies that are ready are not held back behind such a step."""
-    if isinstance(step, Run):
+    if isinstance(step, Execute):
         return type(step.statement) is not Ping
     return isinstance(step, Block) or step is Control.EXEC

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
-from uniform.actors.messages.results import Affected, Result, Rows, Scalar, Stored
-from uniform.actors.rows.documents import as_pushed
+from uniform.actors.messages.results import Affected, Counts, Result, Rows, Scalar, Stored
 from uniform.actors.session.session import Session
 from uniform.grammar.errors import UniformError
 from uniform.grammar.statements import Select, Statement
@@ -27,9 +26,7 @@ Shape: TypeAlias = Callable[[Any, int], bytes]
 Kind = TypeVar("Kind", bound=Statement)
 
 
-class Run(Generic[Kind]):
-    __slots__ = ("shape", "statement")
-
+class Execute(Generic[Kind]):
     def __init__(self, statement: Kind, shape: Shape) -> None:
         self.statement, self.shape = statement, shape
 
@@ -51,15 +48,25 @@ class Control(Enum):
 
 # A command about the connection itself, answered without the database.
 Local: TypeAlias = Callable[[Peer], bytes]
-Step: TypeAlias = Run[Any] | Block | Control | Local | UniformError
+Step: TypeAlias = Execute[Any] | Block | Control | Local | UniformError
 
 
-def new_length(stored: Stored, version: int) -> bytes:
-    return b":%d\r\n" % stored.length
+def new_lengths(result: Counts | Stored, version: int) -> bytes:
+    return _integers(result) if isinstance(result, Counts) else codec.integer(result.length)
 
 
-def affected(result: Affected, version: int) -> bytes:
-    return b":%d\r\n" % result.count
+def affected(result: Counts | Affected, version: int) -> bytes:
+    return _integers(result) if isinstance(result, Counts) else codec.integer(result.count)
+
+
+def _integers(result: Counts) -> bytes:
+    counts = result.counts
+    try:
+        return b":%d\r\n" * len(counts) % tuple(counts)
+    except TypeError:
+        return b"".join(
+            [codec.integer(n) if isinstance(n, int) else codec.error(n) for n in counts]
+        )
 
 
 def number(scalar: Scalar, version: int) -> bytes:
@@ -67,11 +74,20 @@ def number(scalar: Scalar, version: int) -> bytes:
 
 
 def one_value(popped: Rows, version: int) -> bytes:
-    return codec.bulk(as_pushed(popped.rows[0])) if popped.rows else codec.null_bulk(version)
+    """For each pop of a run."""
+    rows = popped.rows
+    empty = popped.commands - len(rows)
+    return codec.bulks(rows) + codec.null_bulk(version) * empty if empty else codec.bulks(rows)
+
+
+def one_row(popped: Rows, version: int) -> bytes:
+    """For each SELECT of a run."""
+    rows = [row.lstrip() for row in popped.rows]
+    return codec.bulks(rows, b"*1\r\n") + b"*0\r\n" * (popped.commands - len(rows))
 
 
 def values(found: Rows, version: int) -> bytes:
-    return codec.array([codec.bulk(as_pushed(row)) for row in found.rows])
+    return b"*%d\r\n%b" % (len(found.rows), codec.bulks(found.rows))
 
 
 def values_or_null(popped: Rows, version: int) -> bytes:
@@ -88,5 +104,5 @@ def any_result(result: Result, version: int) -> bytes:
     if type(result) is Scalar:
         result = result.as_rows()
     if type(result) is Rows:
-        return codec.array(list(map(codec.bulk, map(bytes.lstrip, result.rows))))
+        return values(Rows([row.lstrip() for row in result.rows]), version)
     return codec.integer(result.count) if isinstance(result, (Stored, Affected)) else codec.OK

@@ -28,7 +28,8 @@ class Call:
         return self.session.directory.queues
 
     def now(self) -> float:
-        return self.session.context.now()
+        """Steady time."""
+        return self.session.context.clock.seconds()
 
     def queue(self, request: OnQueue) -> Queue:
         """Only the last part of a URL counts, so those from AWS itself still work."""

@@ -30,7 +30,7 @@ class SqsConnection(HttpChannel):
     def makeConnection(self, transport: Any) -> None:
         ours = transport.getHost()
         self._address = join_address(ours.host, ours.port)
-        self._users, self._uuids = self.owner.context.users, self.owner.context.uuids
+        self._users, self._uuids = self.owner.context.users, self.owner.context.uuid_texts
         super().makeConnection(transport)
 
     def configure(self, options: ServerOptions) -> None:
@@ -38,8 +38,9 @@ class SqsConnection(HttpChannel):
         super().configure(options)
 
     async def respond(self, request: Request) -> Response:
-        request_id = next(self._uuids).decode()
+        request_id = next(self._uuids)
         codec = _codec_for(request)
+        self.session.depend_on_definitions()
         try:
             self._identify(request)
             action, given = _read_call(request, codec)
@@ -60,7 +61,9 @@ class SqsConnection(HttpChannel):
         callers.refuse_web_pages(request, has_login)
         session.user, session.grant = "", self.guest
         if has_login:
-            session.user, session.grant = callers.identify(request, users, session.context.now())
+            session.user, session.grant = callers.identify(
+                request, users, session.context.clock.wall_seconds()
+            )
 
     def reject(self, rejection: Rejected, request: Request | None) -> Response:
         error = Error.of(invalid(str(rejection)))
@@ -68,7 +71,7 @@ class SqsConnection(HttpChannel):
             error = Error.of(Fault("ServiceUnavailable", str(rejection)))
         error.status = rejection.response.status
         codec: _Codec = _codec_for(request) if request else query_codec
-        return codec.refuse(error, next(self._uuids).decode())
+        return codec.refuse(error, next(self._uuids))
 
 
 def _codec_for(request: Request) -> _Codec:

@@ -2,11 +2,13 @@
 
 import json
 import sys
-import time
 
 from thespian.actors import ActorSystem
 
 from uniform.actors.messages import requests as msg
+from uniform.actors.messages.envelopes import Batch, Wait
+from uniform.actors.messages.notices import Claim, Offer
+from uniform.actors.runtime.clock import Clock
 from uniform.actors.table.actor import TableActor
 from uniform.actors.table.opening import OpenTable
 from uniform.grammar.options.tables import IndexOptions, TableOptions
@@ -15,16 +17,16 @@ from uniform.grammar.parsing.parser import parse
 
 def serve(system):
     table = system.createActor(TableActor)
-    system.tell(table, OpenTable("t", TableOptions(size=2), time.time))
+    system.tell(table, OpenTable("t", TableOptions(size=2), Clock()))
     statements = [
         msg.AddIndex("t", "i", IndexOptions(table="t", key="n")),
         parse("INSERT INTO t (n) VALUES (1), (2)"),
         parse("INSERT INTO t (n) VALUES (3)"),
         parse("SELECT n FROM t WHERE n > 1"),
     ]
-    *_, refused, popped = system.ask(table, msg.Batch(statements), 20)
-    assert system.ask(table, msg.Wait(1, parse("SELECT n FROM t")), 20) == msg.Offer("t")
-    waited = system.ask(table, msg.Claim("t", accepted=True), 20)
+    *_, refused, popped = system.ask(table, Batch(statements), 20).value
+    assert system.ask(table, Wait(1, parse("SELECT n FROM t")), 20) == Offer("t", 0)
+    waited = system.ask(table, Claim("t", accepted=True), 20).value
     return {
         "popped": list(map(json.loads, popped.rows)),
         "refused": refused.code.name,

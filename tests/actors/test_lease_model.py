@@ -245,6 +245,10 @@ class LeasesAgainstList(RuleBasedStateMachine):
         assert self.db.column("PEEK * FROM dead") == numbers(self.dead)
 
     @invariant()
+    def the_stores_are_sound(self):
+        self.db.audit()
+
+    @invariant()
     def only_a_leased_rows_latest_receipt_is_live(self):
         live = {row.receipt for row in self.those("leased")}
         if spent := [f"'{receipt}'" for receipt in self.receipts if receipt not in live]:

@@ -5,12 +5,9 @@ import random
 
 import pytest
 
-from tests.support.local import finished
-from uniform.actors.messages.requests import NO_LIMITS
-from uniform.actors.runtime.time_slice import TimeSlice
-from uniform.actors.shared.quota import Quota
-from uniform.actors.table import leases, reads
-from uniform.actors.table.table import Table
+from tests.support.local import finished, lone_table
+from uniform.actors.messages.limits import NO_LIMITS
+from uniform.actors.table import acks, reads, writes
 from uniform.grammar.errors import UniformError
 from uniform.grammar.options.tables import TableOptions
 from uniform.grammar.parsing.parser import parse
@@ -209,11 +206,11 @@ def test_leases_lapse_on_time_after_many_others_were_acknowledged(db):
 
 
 def test_a_late_timer_changes_no_outcome():
-    table = Table("t", TableOptions(retention_ms=100), Quota(), TimeSlice())
-    table.insert(parse("INSERT INTO t (u_delay_ms) VALUES (0), (10)"), NO_LIMITS, 0)
+    table = lone_table(TableOptions(retention_ms=100))
+    writes.insert(table, parse("INSERT INTO t (u_delay_ms) VALUES (0), (10)"), NO_LIMITS, 0)
     [row] = finished(reads.select(table, parse("SELECT * FROM t LEASE 5"), NO_LIMITS, 0)).rows
     assert (
-        leases.ack(table, parse(f"ACK t '{json.loads(row)['u_receipt']}'"), NO_LIMITS, 5).count == 0
+        acks.ack(table, parse(f"ACK t '{json.loads(row)['u_receipt']}'"), NO_LIMITS, 5).count == 0
     )
     finished(table.advance(50))
     finished(table.advance(110))

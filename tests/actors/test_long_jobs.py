@@ -1,5 +1,7 @@
 """A statement that visits many rows pauses for other tables, and still runs as one step."""
 
+from collections import Counter
+from functools import partial
 from itertools import count
 from random import Random
 from unittest.mock import ANY
@@ -8,8 +10,10 @@ import pytest
 from thespian.actors import ActorExitRequest, PoisonMessage
 
 from tests.support.local import Job
-from uniform.actors.messages.requests import Batch
+from uniform.actors.messages.correlator import bounced
+from uniform.actors.messages.envelopes import Batch, Reply, Request
 from uniform.actors.runtime import time_slice as time_slice
+from uniform.actors.session.transactions import run_together
 from uniform.grammar.errors import UniformError
 
 ROWS = 60
@@ -32,15 +36,12 @@ def slow(db):
     return db
 
 
-def table_of(db, name):
-    address = db.context.directory.routes[name].table
-    return db.context.base.cells[address.addressDetails].receive.__self__
-
-
 def pause_often(db, table="t"):
     """By the table's own stopwatch, each row takes half of a slice."""
     ticks = count()
-    table_of(db, table)._time_slice.stopwatch = lambda: next(ticks) * time_slice.SLICE_SECONDS / 2
+    db.actor_of(table).table.time_slice.stopwatch = lambda: (
+        next(ticks) * time_slice.SLICE_SECONDS / 2
+    )
 
 
 def begin(db, text):
@@ -67,15 +68,24 @@ def test_other_tables_are_served_meanwhile_and_its_own_waits(slow, statement, re
 @pytest.mark.parametrize("slices", [0, 25, 45])
 def test_a_table_dropped_in_the_middle_answers_each_request_once(slow, statement, slices):
     pause_often(slow)
-    jobs = [begin(slow, statement), begin(slow, "LLEN t")]
+    sessions, replies = [slow.new_session(), slow.new_session()], Counter()
+    for session in sessions:
+        session.mailbox._cell.watch(partial(count_reply, replies))
+    jobs = [slow.begin(statement, sessions[0]), slow.begin("LLEN t", sessions[1])]
+    slow.context.base.drain()
     for _ in range(slices):
         run_one_timer(slow)
     slow.context.base.tell(slow.context.directory.routes["t"].table, ActorExitRequest())
     slow.advance(10_000)
     for job in jobs:
         assert job.done
-        assert not job.session.mailbox._replies
+        assert max(replies.values()) == 1
         assert "internal" not in str(job.outcomes)
+
+
+def count_reply(replies, cell, message, sender, began):
+    if isinstance(answered := bounced(message) or message, (Reply, Request)):
+        replies[cell.number, answered.tag] += 1
 
 
 def run_one_timer(db):
@@ -144,7 +154,7 @@ def test_a_long_read_through_procs_lets_other_messages_by(db, lease):
     db.run("CREATE TABLE u", "CREATE TABLE w ({Size: 9000})")
     db.run("CREATE PROC READ_REDUCE r ({Src: 'w', ReduceKey: 'n'})")
     db.push("w", *({"n": n // 2} for n in range(8 * time_slice.ROWS_PER_SLICE)))
-    table_of(db, "w")._time_slice.stopwatch = lambda: 1.0
+    db.actor_of("w").table.time_slice.stopwatch = lambda: 1.0
     job, served = db.begin(f"SELECT n FROM w {lease}", db.new_session()), 0
     while not job.done:
         other = db.begin("LLEN u", db.new_session())
@@ -198,9 +208,9 @@ def test_a_transaction_on_two_tables_changes_neither_while_one_is_busy(slow):
     begin(slow, "SELECT COUNT(*) FROM t WHERE n > 0")
     session = slow.new_session()
     statements = list(map(slow.context.plans.parse, ("RPUSH u 'a'", "DELETE FROM t")))
-    job = Job(session, session.run_together(statements))
+    job = Job(session, run_together(session, statements))
     while not job.done:
-        assert table_of(slow, "u")._table.store.held == 0
+        assert slow.actor_of("u").table.lanes.held == 0
         run_one_timer(slow)
     assert [each.count for each in job.outcomes[0]] == [1, ROWS]
 
@@ -210,15 +220,15 @@ def test_a_transaction_that_meets_a_job_just_begun_is_still_one_step(slow):
     count = slow.begin("SELECT COUNT(*) FROM t WHERE n > 0", slow.new_session())
     session = slow.new_session()
     statements = list(map(slow.context.plans.parse, ("RPUSH u 'a'", "DELETE FROM t")))
-    job = Job(session, session.run_together(statements))
+    job = Job(session, run_together(session, statements))
     slow.context.base.drain()
     assert (count.value, [each.count for each in job.outcomes[0]]) == (ROWS - 1, [1, ROWS])
 
 
 def test_a_dropped_table_lets_go_of_its_rows_at_once(slow):
-    store = table_of(slow, "t")._table.store
+    lanes = slow.actor_of("t").table.lanes
     slow.run("DROP TABLE t")
-    assert list(store.ready_entries()) == []
+    assert lanes.segments() == []
 
 
 def test_a_large_indexed_table_is_truncated_whole(db):

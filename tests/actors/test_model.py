@@ -95,6 +95,7 @@ class TableAgainstList(RuleBasedStateMachine):
     @invariant()
     def holds_exactly_the_rows_that_no_statement_returned_or_counted(self):
         for db in self.copies:
+            db.audit()
             held = [{k: v for k, v in r.items() if k[:2] != "u_"} for r in db.run("PEEK * FROM t")]
             assert held == self.rows
 

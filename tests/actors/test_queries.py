@@ -2,12 +2,10 @@
 
 import pytest
 
-from tests.support.local import finished
-from uniform.actors.messages.requests import QueryLimits
+from tests.support.local import finished, lone_table
+from uniform.actors.messages.limits import QueryLimits
 from uniform.actors.runtime.time_slice import TimeSlice
-from uniform.actors.shared.quota import Quota
-from uniform.actors.table import reads
-from uniform.actors.table.table import Table
+from uniform.actors.table import reads, writes
 from uniform.grammar.errors import UniformError
 from uniform.grammar.options.servers import ServerOptions
 from uniform.grammar.options.tables import TableOptions
@@ -121,8 +119,8 @@ def test_the_stricter_of_table_and_server_applies(db, table, server):
 
 def test_max_scan_time_returns_what_matched_so_far_but_never_half_a_count():
     ticks = iter(range(1000))
-    table = Table("t", TableOptions(max_scan_time_ms=9000), Quota(), TimeSlice(ticks.__next__))
-    table.insert(parse("RPUSH t " + "'{\"a\": 1}' " * 20), QueryLimits(), 0)
+    table = lone_table(TableOptions(max_scan_time_ms=9000), TimeSlice(ticks.__next__))
+    writes.insert(table, parse("RPUSH t " + "'{\"a\": 1}' " * 20), QueryLimits(), 0)
     # Each row reads the stopwatch twice: for this limit, and to see whether to pause.
     matching = parse("SELECT * FROM t WHERE a = 1")
     assert len(finished(reads.select(table, matching, QueryLimits(), 0)).rows) == 5

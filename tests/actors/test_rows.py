@@ -5,14 +5,17 @@ from uuid import UUID
 
 import pytest
 
-from uniform.actors.rows.documents import Intake, as_pushed
+from uniform.actors.rows import intake
+from uniform.actors.rows.documents import as_pushed
+from uniform.actors.runtime.ids import UuidSupply
 from uniform.grammar.errors import UniformError
 from uniform.grammar.limits import LIMITS
 
 
 def admit(value):
-    [admitted] = Intake().admit([value], 0)
-    return getattr(admitted, "row", admitted)
+    [row] = intake.admit([value], UuidSupply(), 0)
+    assert row.payload == value
+    return row.document()
 
 
 def test_a_row_gains_an_id_and_a_time(db):

@@ -39,7 +39,7 @@ class Obedient(Actor):
 class Rig:
     def __init__(self, clock):
         self.clock, self.failures, self.heard = clock, [], []
-        self.base = ReactorBase(clock, self.failures.append)
+        self.base = ReactorBase(clock, self.failures.append, self.failures.append)
         self.actor = ActorSystem(self.base, transientUnique=True).createActor(Obedient)
         self.outside = self.base.endpoint(lambda message, sender: self.heard.append(message))
 

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.local import Job
 from uniform.actors.session.execute import execute
+from uniform.actors.session.transactions import run_together
 from uniform.grammar.errors import UniformError
 from uniform.grammar.parsing.parser import parse
 
@@ -50,7 +51,7 @@ def test_rows_in_two_tables_at_once_serve_a_waiter_once_and_keep_their_order(db)
     both = db.blocking_pop(ONE, "SELECT n FROM u LIMIT 1")
     only_u = db.blocking_pop("SELECT n FROM u LIMIT 1")
     pushes = [parse("INSERT INTO t (n) VALUES (1)"), parse("INSERT INTO u (n) VALUES (2), (3)")]
-    Job(db.session, db.session.run_together(pushes))
+    Job(db.session, run_together(db.session, pushes))
     db.advance()
     assert (both.value, only_u.value) == (("t", [{"n": 1}]), ("u", [{"n": 2}]))
     assert db.column("SELECT * FROM u") == [3]

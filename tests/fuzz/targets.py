@@ -6,8 +6,17 @@ from contextlib import suppress
 
 from tests.web.test_head_cache import EARLIER, FIRST, outcome
 from uniform.actors.journal import frames
-from uniform.actors.journal.changes import Cleared, DedupEntry, Defined, Held
-from uniform.actors.journal.replay import Replay
+from uniform.actors.journal.changes import (
+    Added,
+    Cleared,
+    Deduplicated,
+    Defined,
+    Held,
+    Packed,
+    Record,
+    Removed,
+)
+from uniform.actors.journal.reader import Reader
 from uniform.grammar.errors import UniformError
 from uniform.grammar.options.tables import TableOptions
 from uniform.grammar.parsing.parser import parse
@@ -18,8 +27,9 @@ from uniform.protocols.fastcgi import requester
 from uniform.protocols.mysql import handshake
 from uniform.protocols.mysql.packets import Cursor, PacketReader, frame
 from uniform.protocols.mysql.prepared import PreparedStatements
-from uniform.protocols.resp.codec import RequestParser
 from uniform.protocols.resp.commands import is_statement, translate
+from uniform.protocols.resp.parser import RequestParser
+from uniform.protocols.resp.runs import step_for_run
 from uniform.protocols.sqs import query_codec
 from uniform.protocols.sqs.operations.registry import OPERATIONS
 
@@ -33,9 +43,14 @@ def _in_two(data):
 
 def resp(data):
     whole, pieces = RequestParser(is_statement), RequestParser(is_statement)
-    requests = whole.feed(data)
-    assert requests == [each for piece in _in_two(data) for each in pieces.feed(piece)]
+    runs = whole.feed(data)
+    requests = [words for run in runs for words in run.each()]
+    assert requests == [
+        w for piece in _in_two(data) for run in pieces.feed(piece) for w in run.each()
+    ]
     assert bool(whole.failure) == bool(pieces.failure)
+    for run in runs:
+        step_for_run(run, _plans)
     for words in requests:
         translate(words, _plans)
 
@@ -103,17 +118,13 @@ def journal(data):
     for content in (data, frames.OPENING + frames.around(data)):
         with suppress(frames.Damage, frames.NewerFormat):
             frames.read_opening(file := io.BytesIO(content))
-            images = Replay()
-            for each in frames.read_frames(file, len(content)):
-                images.apply(each)
+            Reader().read(file, len(content), may_skip=True)
 
 
-_CHANGES = frames.frame(
-    [
-        (1, [Defined("t", TableOptions(), TableOptions(), {}, 0, False), b"\2" * 17 + b"{}"]),
-        (1, [Held(b"\2" * 9, 1, b"r", 5), DedupEntry("g", "d", "i", 1, 2), Cleared([]), b"\2" * 9]),
-    ]
-)
+_ADDED = Added(7, 0, 0, 1, bytes(32), Packed(b'{"a":1}{"a":2}', [0, 7, 14]))
+_DEFINED = Defined("t", TableOptions(), TableOptions(), {}, 0, False)
+_OTHERS = [Held(7, 1, 0, b"r", 5), Deduplicated(bytes(44)), Cleared(3, []), 8, Removed(7, 1)]
+_CHANGES = frames.frame(Record(1, 0, 0, 0, 1, [(1, [_DEFINED, _ADDED]), (1, _OTHERS)]))
 _TEXTS = [
     "SELECT a, b->>'$.c[0]' AS d FROM t WHERE NOT (a IN (1, 'x') OR b LIKE 'a%' ESCAPE '!') LIMIT 1, 2",
     "PEEK * FROM db.t WHERE RAND(1, 9) < 2 AND RECORD_AGE_ABS() > '2024-01-01' LEASE 5 WAIT 6",

@@ -69,9 +69,9 @@ def test_a_playbook_may_drop_a_dead_letter_table_at_every_start(tmp_path):
 
 
 @pytest.mark.parametrize("emptying", ["TRUNCATE t", "DELETE FROM t"])
-def test_a_table_that_the_playbook_empties_is_seeded_again(tmp_path, draining):
+def test_a_table_that_the_playbook_empties_is_seeded_again(tmp_path, emptying):
     long_ago(tmp_path, "CREATE TABLE t", "RPUSH t 'a' 'b'")
-    assert lengths(tmp_path, f"CREATE TABLE t; {draining}; RPUSH t 'a';") == [1]
+    assert lengths(tmp_path, f"CREATE TABLE t; {emptying}; RPUSH t 'a';") == [1]
 
 
 @pytest.mark.parametrize(
@@ -163,8 +163,8 @@ def test_twistd_may_shed_its_privileges():
 def test_a_playbook_gets_through_on_a_full_disk(tmp_path):
     db = open_db(tmp_path)
     db.run("CREATE TABLE t")
-    db.context.quota.is_starting = True
-    db.context.quota.look_again()
-    db.context.journal.writer.reserve(1 << 20)
+    db.context.activity.is_starting = True
+    db.context.journal.void_claims()
+    db.database.log.writer.reserve(1 << 20)
     with patch.object(os, "posix_fallocate", side_effect=OSError(28, "No space left on device")):
         assert db.run("RPUSH t 'a'") == 1

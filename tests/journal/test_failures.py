@@ -11,6 +11,7 @@ from tests.journal.test_folder import compact, open_db
 from tests.support.local import Job
 from uniform.actors.journal.folder import Folder
 from uniform.actors.journal.frames import OPENING
+from uniform.actors.session.transactions import run_together
 from uniform.grammar.errors import UniformError
 
 FULL = OSError(errno.ENOSPC, "No space left on device")
@@ -39,7 +40,7 @@ def test_a_reserve_has_room_to_drain_every_row(tmp_path):
     db.run("CREATE TABLE t ({Size: 99999})")
     for _ in range(30):
         db.push("t", *[{}] * 1000)
-    writer = db.context.journal.writer
+    writer = db.database.log.writer
     reserved, size = writer.reserved, writer.size
     [row] = db.run("SELECT * FROM t LIMIT 1 LEASE 9999")
     db.run(f"ACK t '{row['u_receipt']}'")
@@ -71,7 +72,7 @@ def test_a_change_after_the_snapshot_began_is_still_written(backlog, tmp_path):
 
 @pytest.mark.parametrize("statement", ["TRUNCATE t", "DROP TABLE t"])
 def test_what_makes_room_is_allowed_when_the_reserve_is_gone(backlog, statement):
-    backlog.context.journal.writer.reserve(0)
+    backlog.database.log.writer.reserve(0)
     with patch.object(os, "posix_fallocate", side_effect=FULL):
         backlog.advance(1000)
         with pytest.raises(UniformError, match="Disk full"):
@@ -85,7 +86,7 @@ def test_a_snapshot_that_keeps_failing_leaves_no_trail_of_files(backlog, tmp_pat
 
     backlog.run("DELETE FROM t")
     with patch.object(os, "fsync", side_effect=FULL), patch.object(Folder, "adopt_snapshot"):
-        backlog.context.journal.after_tick()
+        backlog.database.compactor.wake()
         for count in range(1, 4):
             backlog.advance(5000 * (count > 1))
             wait_for(backlog, lambda count=count: failures() == count)
@@ -108,7 +109,7 @@ def test_a_line_for_the_log_does_not_let_an_answer_out_early(tmp_path):
     db.run("CREATE TABLE t ({Size: 1})")
     push = db.context.plans.parse("RPUSH t 'a'")
     with patch.object(os, "pwrite", side_effect=FULL):
-        job = Job(db.session, db.session.run_together([push, push]))
+        job = Job(db.session, run_together(db.session, [push, push]))
         db.advance()
         assert not job.done
 
@@ -129,10 +130,10 @@ def test_journals_that_were_only_begun_are_ignored(tmp_path, content, cut):
     for number in (2, 3):
         (tmp_path / f"0000000{number}.journal").write_bytes(content)
     db = open_db(tmp_path)
-    assert bool(db.context.journal.folder.torn) == bool(cut)
+    assert bool(db.database.log.folder.torn) == bool(cut)
     assert db.run("RPUSH t 'c'", "LLEN t") == open_db(tmp_path).run("LLEN t") == 3 - bool(cut)
 
 
 def test_an_empty_journal_after_a_snapshot_is_not_reported(backlog, tmp_path):
     compact(backlog)
-    assert open_db(tmp_path / "data").context.journal.folder.torn == ""
+    assert open_db(tmp_path / "data").database.log.folder.torn == ""

@@ -13,8 +13,8 @@ import pytest
 from tests.support.local import Local
 from tests.support.process import UNIFORM
 from uniform.actors.background import compactor
-from uniform.actors.database import Storage
 from uniform.actors.journal.folder import Folder, FolderError
+from uniform.actors.journal.folder_log import Storage
 from uniform.grammar.errors import UniformError
 
 FIFO_IDS = "MessageGroupId, MessageDeduplicationId"
@@ -29,11 +29,11 @@ def open_db(path, ms=0, syncs_always=False):
 
 
 def compact(db):
-    count = db.context.journal.compactions
+    count = db.database.log.compactions
     with patch.object(compactor.Compactor, "_is_due", return_value=True):
-        db.context.journal.after_tick()
+        db.database.compactor.wake()
         db.advance()
-    while db.context.journal.compactions == count:
+    while db.database.log.compactions == count:
         db.hear_from_a_thread()
 
 
@@ -47,7 +47,7 @@ def journal(tmp_path):
     db, ends = open_db(tmp_path / "data"), []
     for statement in ("CREATE TABLE t", *(f"INSERT INTO t (n) VALUES ({n})" for n in range(3))):
         db.run(statement)
-        ends.append(db.context.journal.writer.size)
+        ends.append(db.database.log.writer.size)
     return tmp_path / "data/00000001.journal", ends
 
 
@@ -60,7 +60,7 @@ def test_a_journal_cut_at_any_byte_opens_with_its_whole_records(journal, filling
         images = Folder(file.parent).load().tables
         kept = [end for end in ends if whole[:end] == file.read_bytes()[:end]]
         assert len(kept) >= sum(end <= size for end in ends)
-        assert [len(image.entries) for image in images.values()] == [len(kept) - 1][: len(kept)]
+        assert [image.lanes.held for image in images.values()] == [len(kept) - 1][: len(kept)]
 
 
 def test_what_is_written_after_a_cut_is_read_too(journal):
@@ -95,8 +95,8 @@ def test_after_a_clean_stop_damage_to_the_last_change_is_not_taken_for_a_cut(jou
 
 def test_a_newer_format_is_refused(journal):
     file, _ = journal
-    file.write_bytes(file.read_bytes().replace(b"journal 1", b"journal 2", 1))
-    with pytest.raises(FolderError, match="its format is 2, and this Uniform reads 1"):
+    file.write_bytes(file.read_bytes().replace(b"journal 2", b"journal 3", 1))
+    with pytest.raises(FolderError, match="its format is 3, and this Uniform reads 2"):
         Folder(file.parent).load()
 
 
@@ -159,7 +159,7 @@ def test_a_folder_of_each_format_opens_whole(tmp_path, name):
 def test_with_fsync_always_an_answer_waits_for_the_disk(tmp_path):
     db = open_db(tmp_path, syncs_always=True)
     db.run("CREATE TABLE t")
-    db.context.journal.may_block = False
+    db.database.log.may_block = False
     with patch.object(os, "fdatasync", wraps=os.fdatasync) as sync:
         push = db.start("RPUSH t 'a'")
         assert not push.done
@@ -196,8 +196,10 @@ def test_a_write_that_fails_is_not_acknowledged_until_it_succeeds(tmp_path):
         for statement in ("RPUSH t 'a'", "RPOP t", "CREATE TABLE u"):
             with pytest.raises(UniformError, match="No space left"):
                 db.run(statement)
-        assert db.run("LLEN t") == 0
+        length = db.start("LLEN t")
+        assert not length.done
     db.advance(1000)
+    assert length.value == 0
     assert (pop.value[0]["n"], db.run("RPUSH t 'a'"), open_db(tmp_path).run("LLEN t")) == (1, 1, 1)
 
 
@@ -210,7 +212,7 @@ def test_after_a_failed_sync_nothing_is_trusted_until_it_is_written_anew(tmp_pat
         db.advance(1000)
         with pytest.raises(UniformError, match="cannot be synced"):
             db.run("RPUSH t 'b'")
-        while not db.context.journal.compactions:
+        while not db.database.log.compactions:
             db.hear_from_a_thread()
     assert (db.run("RPUSH t 'b'"), open_db(tmp_path).run("LLEN t")) == (1, 2)
 
@@ -265,4 +267,5 @@ def test_whatever_was_done_a_restart_has_the_same_future(tmp_path, seed):
         if n == seed * 7:
             compact(db)
     restarted = open_db(shutil.copytree(tmp_path / "a", tmp_path / "b"), db.ms)
+    restarted.audit()
     assert future_of(restarted) == future_of(db)

@@ -8,9 +8,9 @@ import pytest
 from tests.support.local import Job
 from tests.support.process import replaces_a_function
 from uniform.actors.chain import reads
-from uniform.actors.rows.entries import fields_of
 from uniform.actors.session.execute import execute
 from uniform.actors.store import search as search_module
+from uniform.actors.store.search import fields_of
 from uniform.actors.table import waiters as waiters_module
 from uniform.grammar.errors import UniformError
 from uniform.grammar.limits import LIMITS
@@ -170,7 +170,7 @@ def test_a_reply_costs_the_same_however_many_wait(db, monkeypatch, waiters):
     jobs = [db.start(f"SELECT * FROM t WHERE id = 'r{n}' LIMIT 1 WAIT 50") for n in range(waiters)]
     tests = []
     for module in (search_module, waiters_module):
-        monkeypatch.setattr(module, "fields_of", lambda e: tests.append(e) or fields_of(e))
+        monkeypatch.setattr(module, "fields_of", lambda *row: tests.append(row) or fields_of(*row))
     db.push("t", *({"id": f"r{n}"} for n in reversed(range(waiters))))
     assert [job.value[0]["id"] for job in jobs] == [f"r{n}" for n in range(waiters)]
     assert len(tests) == 2 * waiters

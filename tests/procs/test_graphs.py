@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from thespian.actors import ActorExitRequest
 
 from tests.support.local import Job, Local
-from uniform.actors.rows.entries import fields_of
 from uniform.actors.session.execute import execute
 from uniform.actors.table.actor import TableActor
 from uniform.grammar.errors import UniformError
@@ -175,9 +174,8 @@ def spy_on_exits(db, dropped):
 
     def receive(actor, message, sender):
         if isinstance(message, ActorExitRequest):
-            store = actor._main._store
-            entries = [*store.ready_entries(), *store._out_of_lanes()]
-            dropped.extend(fields_of(entry)["n"] for entry in entries)
+            lanes = actor.table.lanes
+            dropped.extend(lanes.row(row_id).fields()["n"] for row_id in lanes.ids())
         actor.receiveMessage(message, sender)
 
     def watch_new_tables(*_):

@@ -3,12 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.wire import resp
-from uniform.protocols.resp.codec import RequestParser
+from uniform.protocols.resp.parser import RequestParser
 
 
 def parsed(*chunks):
     parser = RequestParser()
-    requests = [request for chunk in chunks for request in parser.feed(chunk)]
+    requests = [words for chunk in chunks for run in parser.feed(chunk) for words in run.each()]
     return requests, parser.failure and parser.failure.cause
 
 
@@ -83,7 +83,12 @@ PIECES = [
 ]
 
 
-@given(st.lists(st.sampled_from([*PIECES, resp("a"), resp("a", "\r\n")])), st.integers(0, 40))
+@given(
+    st.lists(
+        st.sampled_from([*PIECES, resp("a"), resp("a", "\r\n"), resp("a", "b"), resp("a", "b") * 3])
+    ),
+    st.integers(0, 40),
+)
 def test_no_cut_changes_the_result(pieces, cut):
     data = b"".join(pieces)
     assert parsed(data[:cut], data[cut:]) == each_way(data)

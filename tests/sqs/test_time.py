@@ -476,7 +476,7 @@ def test_a_waiter_gets_the_row_behind_one_that_has_died(local, db):
 
 def test_a_long_poll_is_woken_when_fewer_are_in_flight(local):
     local.send_message_batch(url := local.queue(), Entries=entries("a", "b"))
-    with patch.object(reads, "MAX_IN_FLIGHT", 1), patch.object(dispatcher, "MAX_IN_FLIGHT", 1):
+    with patch.object(reads, "MAX_IN_FLIGHT", 1):
         [first] = local.receive(url, 1)
         poll = local.begin("receive_message", QueueUrl=url, WaitTimeSeconds=20)
         assert not poll.done

@@ -6,13 +6,18 @@ from itertools import count
 from queue import SimpleQueue
 from unittest.mock import patch
 
-from twisted.internet.task import Clock
+from twisted.internet import task
 
 from uniform.actors.database import Database
 from uniform.actors.messages.results import Done, Rows, Scalar
 from uniform.actors.runtime import system
+from uniform.actors.runtime.clock import Clock
+from uniform.actors.runtime.time_slice import TimeSlice
 from uniform.actors.session.execute import execute
 from uniform.actors.session.session import Session
+from uniform.actors.store.audit import audit
+from uniform.actors.table.opening import TableStorage
+from uniform.actors.table.table import Table
 from uniform.grammar.errors import UniformError
 from uniform.protocols.sinks.registry import Streams, pipelines_for
 
@@ -29,9 +34,12 @@ class Job:
 
     async def _run(self, coroutine):
         try:
-            self.outcomes.append(await coroutine)
+            outcome = await coroutine
         except UniformError as refusal:
-            self.outcomes.append(refusal)
+            outcome = refusal
+        # As at any edge of the process.
+        await self.session.until_committed()
+        self.outcomes.append(outcome)
 
     @property
     def done(self):
@@ -64,7 +72,13 @@ def finished(job):
         return end.value
 
 
-class _Clock(Clock):
+def lone_table(options, time_slice=None):
+    """With no actor around it."""
+    clock = Clock()
+    return Table("t", options, clock, TableStorage.of_its_own(clock), time_slice or TimeSlice())
+
+
+class _Clock(task.Clock):
     """What threads have to say waits in `from_threads`, for a test to let it through."""
 
     def __init__(self):
@@ -76,16 +90,33 @@ class _Clock(Clock):
 
 
 class Local:
-    def __init__(self, storage=None, ms=0):
+    def __init__(self, storage=None, ms=0, wall_step=0):
         self.clock = _Clock()
         self.clock.advance(ms / 1000)
         self.notes = []
         self.sinks = {}
         self._ms = ms
-        # Half a millisecond in, so that rounding never decides a test.
-        self.database = Database(self.clock, self, lambda: START + (self._ms + 0.5) / 1000, storage)
+        # How far the wall clock has been stepped, in seconds.
+        self.wall_step = wall_step
+        self.database = Database(self.clock, Clock(self.clock.seconds, self._wall), self, storage)
         self.context = self.database.context
         self.session = self.new_session()
+
+    def _wall(self):
+        """Half a millisecond in, so that rounding never decides a test."""
+        return START + self.wall_step + (self._ms + 0.5) / 1000
+
+    def halt(self, cause):
+        self.notes.append(cause)
+
+    def actor_of(self, table):
+        address = self.context.directory.routes[table].table
+        return self.context.base.cells[address.addressDetails].receive.__self__
+
+    def audit(self):
+        """Checks the invariants of every store. No job may be under way."""
+        for table in self.context.sizes.tables:
+            audit(table.store, table.leases, table.reservations)
 
     def build_pipelines(self, worker):
         """A worker whose name is in `sinks` delivers to that."""

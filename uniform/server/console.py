@@ -86,9 +86,11 @@ class Console:
                 await self._print(self._render(await runner.run(statement)))
             except UniformError as refusal:
                 self.failed = True
+                await self.session.until_committed()
                 line = f"{passage.blame(refusal)}\n".encode(errors="replace")
                 await self._task.until(self._stderr.write(line))
 
     async def _print(self, data: bytes) -> None:
+        await self.session.until_committed()
         if data:
             await self._task.until(self._stdout.write(data))

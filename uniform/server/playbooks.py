@@ -9,17 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
-from twisted.internet.task import Clock
+from twisted.internet import task
 
 from uniform.actors.catalog.host import Client, Listener
 from uniform.actors.database import Database
 from uniform.actors.journal.replay import Replay
+from uniform.actors.runtime.clock import Clock
 from uniform.actors.runtime.notes import Note
 from uniform.actors.session.session import Session
 from uniform.actors.worker.context import WorkerContext
 from uniform.actors.worker.pipeline import Pipeline
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.formats.buffers import table_in
 from uniform.grammar.options.servers import ServerOptions, split_address
 from uniform.grammar.parsing.plans import PlanCache
 from uniform.grammar.parsing.scripts import Passage, ScriptSplitter
@@ -60,16 +62,16 @@ def load(
     return DryRun(streams, reservations).run(steps)
 
 
-def dry_run(steps: list[Step], streams: Streams, images: Replay) -> list[Step]:
+def dry_run(steps: list[Step], streams: Streams, replay: Replay) -> list[Step]:
     """A second dry run, from what the journal has. Raises PlaybookError."""
-    kept = images if _depend_on_rows(steps, images) else images.without_rows()
+    kept = replay.copy(with_rows=_depend_on_rows(steps, replay))
     return DryRun(streams, None).run(steps, kept)
 
 
-def _depend_on_rows(steps: list[Step], images: Replay) -> bool:
+def _depend_on_rows(steps: list[Step], replay: Replay) -> bool:
     """Most playbooks do not, and need not wait for a backlog to be loaded twice."""
-    tables = {definition.name for definition in images.definitions()}
-    indexes = {n: index for each in images.definitions() for n, index in each.indexes.items()}
+    tables = {definition.name for definition in replay.definitions()}
+    indexes = {n: index for each in replay.definitions() for n, index in each.indexes.items()}
     for step in steps:
         match st.without_metadata(step.statement):
             case st.Insert(table) if table in tables:
@@ -111,16 +113,14 @@ class DryRun:
         self._ordered: list[Step] = []
         self._failure: PlaybookError | None = None
 
-    def run(self, steps: list[Step], images: Replay | None = None) -> list[Step]:
-        clock = Clock()
-        started = time.time()
-        database = Database(
-            clock, self, lambda: started + clock.seconds(), images=images, awaits_playbook=True
-        )
+    def run(self, steps: list[Step], replay: Replay | None = None) -> list[Step]:
+        timers, started = task.Clock(), time.time()
+        clock = Clock(timers.seconds, lambda: started + timers.seconds())
+        database = Database(timers, clock, self, replay=replay, awaits_playbook=True)
         session = Session(database.context, "playbook")
         session.mailbox.task.start(self._play(session, deque(steps)))
-        while not self._stopped and (calls := clock.getDelayedCalls()):
-            clock.advance(min(call.getTime() for call in calls) - clock.seconds())
+        while not self._stopped and (calls := timers.getDelayedCalls()):
+            timers.advance(min(call.getTime() for call in calls) - timers.seconds())
         database.close()
         if self._failure:
             raise self._failure
@@ -172,6 +172,9 @@ class DryRun:
     def write_log(self, note: Note) -> None:
         pass
 
+    def halt(self, cause: str) -> None:
+        """The failure goes on up, and ends the start."""
+
     def shut_down(self) -> None:
         self._stopped = True
 
@@ -182,7 +185,7 @@ def _bring_forward_table(refusal: UniformError, steps: deque[Step]) -> bool:
         return False
     for at, step in enumerate(steps):
         creates = isinstance(step.statement, st.CreateTable) and step.statement.name
-        if at > 0 and creates == (refusal.about or "").removeprefix("@"):
+        if at > 0 and creates == table_in(refusal.about or ""):
             del steps[at]
             steps.appendleft(step)
             return True

@@ -1,6 +1,7 @@
 """The Uniform service, the same under `twistd uniform` and the `uniform` command."""
 
 import gc
+import os
 import resource
 import signal
 import socket
@@ -12,11 +13,13 @@ from typing import Any
 
 from twisted.application.service import Service
 from twisted.internet.defer import Deferred, DeferredList, gatherResults
-from twisted.internet.task import deferLater
+from twisted.internet.task import LoopingCall, deferLater
 
 from uniform.actors.catalog.host import Listener
-from uniform.actors.database import Database, Storage
+from uniform.actors.database import Database
 from uniform.actors.journal.folder import Folder, FolderError
+from uniform.actors.journal.folder_log import Storage
+from uniform.actors.runtime.clock import Clock, use_monotonic_timers
 from uniform.actors.runtime.notes import Level, Note
 from uniform.actors.worker.context import WorkerContext
 from uniform.actors.worker.pipeline import Pipeline
@@ -57,6 +60,7 @@ class UniformService(Service):
         user: ServiceUser | None = None,
     ) -> None:
         user = user or ServiceUser()
+        use_monotonic_timers(reactor)
         self.exit_status = 0
         self._reactor, self._settings = reactor, settings
         self._log_line, self._is_daemon = log_line, is_daemon
@@ -72,8 +76,8 @@ class UniformService(Service):
             with user.acting():
                 (folder := Folder(settings.data_dir)).lock()
                 self._storage = Storage.open(folder, settings.syncs_always)
-            if self._steps and self._storage.images.tables:
-                self._steps = playbooks.dry_run(self._steps, self._streams, self._storage.images)
+            if self._steps and self._storage.replay.tables:
+                self._steps = playbooks.dry_run(self._steps, self._streams, self._storage.replay)
                 # Or its copy of the rows would be frozen along with all else, and never freed.
                 gc.collect()
         path = settings.admin_socket
@@ -88,9 +92,11 @@ class UniformService(Service):
         self.running = True
         storage, self._storage, memory = self._storage, None, self._settings.max_memory
         self.database = Database(
-            self._reactor, self, storage=storage, max_memory=memory, awaits_playbook=True
+            self._reactor, Clock(), self, storage=storage, max_memory=memory, awaits_playbook=True
         )
         self.context = self.database.context
+        self._clock_watch = LoopingCall(self.context.journal.record_clock_step)
+        self._clock_watch.clock = self._reactor
         buffered = max(memory // 4, 2 * LIMITS.request_bytes + MIB)
         self._poller = ReadPoller(self._reactor, self.context.base, buffered)
         self._console = Console(self.context, "console", self._stdout, self._stderr)
@@ -114,21 +120,22 @@ class UniformService(Service):
     def _announce(self, storage: Storage | None) -> None:
         kept = "rows live in memory only"
         if storage:
-            rows = sum(len(image.entries) for image in storage.images.tables.values())
+            rows = storage.replay.row_count
             kept = f"rows are journalled in {storage.folder.path}, which had {rows}"
         self.context.log.note(Level.CRIT, "uniform", f"Uniform {VERSION}; {kept}")
         if storage and storage.folder.torn:
             self.context.log.note(Level.CRIT, "journal", storage.folder.torn)
 
     def _begin(self) -> None:
-        self.context.quota.is_starting = True
+        self.context.activity.is_starting = True
         self._console.session.mailbox.task.start(self._run())
         # Clients are let in only once the playbook has run, or has reached a SLEEP.
         self.context.base.drain()
-        self.context.quota.is_starting = False
-        self.context.quota.look_again()
-        if self.context.journal:
-            self.context.journal.may_block = False
+        self.context.activity.is_starting = False
+        self.context.journal.void_claims()
+        if self.database.log:
+            self.database.log.may_block = False
+            self._clock_watch.start(1)
 
     async def _run(self) -> None:
         console = self._console
@@ -159,7 +166,7 @@ class UniformService(Service):
         self.write_log(Note(Level.CRIT, "uniform", cause))
 
     def stopService(self) -> Deferred[None]:
-        self.running, self.context.is_stopping = False, True
+        self.running, self.context.activity.is_stopping = False, True
         self._console.stop()
         return Deferred.fromCoroutine(self._stop())
 
@@ -179,10 +186,12 @@ class UniformService(Service):
         self.database.stop_workers()
         ends = [server.emptied for server in everything]
         await gatherResults(ends + [self._workers_finished] * bool(self._workers))
-        held = self.context.quota.count_rows()
-        if held and not self.context.journal:
+        held = self.context.sizes.row_count()
+        if held and not self.database.log:
             text = f"{held} {'row is' if held == 1 else 'rows are'} dropped, as there is no journal"
             self.write_log(Note(Level.CRIT, "uniform", text))
+        if self._clock_watch.running:
+            self._clock_watch.stop()
         self.database.close()
         self._stdout.flush(GRACE_SECONDS)
         self._stderr.flush(1)
@@ -223,6 +232,12 @@ class UniformService(Service):
         else:
             stream = self._stdout if note.level is Level.DEBUG else self._stderr
             stream.log(f"{format_timestamp(int(time.time() * 1000))} {line}")
+
+    def halt(self, cause: str) -> None:
+        text = f"stopping at once, as Uniform has found a fault in its own state\n{cause}"
+        self.write_log(Note(Level.CRIT, "uniform", text))
+        self._stderr.flush(1)
+        os._exit(os.EX_SOFTWARE)
 
     def shut_down(self) -> None:
         self._console.stop()

@@ -2,14 +2,15 @@
 
 import mmap
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from uniform.actors.journal import frames
-from uniform.actors.journal.changes import Defined
+from uniform.actors.journal.changes import Change, Defined, Record
 from uniform.actors.journal.folder import Folder, FolderError
+from uniform.actors.journal.reader import Reader
 from uniform.actors.journal.replay import Replay, ReplayedTable
 from uniform.actors.journal.writer import Writer
 from uniform.grammar.options.tables import TableOptions
@@ -22,23 +23,23 @@ def repair(source: Path, target: Path) -> None:
         if target.exists() and any(target.iterdir()):
             raise FolderError(f"{target}: this folder is not empty")
         Folder(source).lock()
-        images = Replay()
-        for loss in (loss for path in files for loss in _salvage(path, images)):
+        reader = Reader()
+        for loss in (loss for path in files for loss in _salvage(path, reader)):
             print(loss)
-        _mend_definitions(images)
-        _write(Folder(target), images)
+        _mend_definitions(replay := reader.replay())
+        _write(Folder(target), replay)
     except (FolderError, frames.NewerFormat) as failure:
         sys.exit(str(failure))
     except OSError as failure:
         sys.exit(f"{failure.filename}: {failure.strerror}")
-    for number, image in images.tables.items():
-        if image.definition:
-            rows = len(image.entries) + len(images.tables.get(-number, ReplayedTable()).entries)
-            print(f"table {image.definition.name}: {rows} rows")
+    for number, table in replay.tables.items():
+        if table.definition:
+            rows = table.lanes.held + replay.tables.get(-number, ReplayedTable()).lanes.held
+            print(f"table {table.definition.name}: {rows} rows")
     print(f"Start Uniform with --data-dir {target}. Rows that left in a lost record are back.")
 
 
-def _salvage(path: Path, images: Replay) -> Iterator[str]:
+def _salvage(path: Path, reader: Reader) -> Iterator[str]:
     if not path.exists():
         yield f"{path}: missing"
         return
@@ -48,8 +49,7 @@ def _salvage(path: Path, images: Replay) -> Iterator[str]:
             try:
                 if file.tell() == 0:
                     frames.read_opening(file)
-                for frame in frames.read_frames(file, size):
-                    images.apply(frame)
+                reader.read(file, size, may_skip=True)
             except frames.Damage as damage:
                 with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                     found = data.find(frames.MARK, damage.offset + 1)
@@ -57,28 +57,34 @@ def _salvage(path: Path, images: Replay) -> Iterator[str]:
                 yield f"{path}: bytes {damage.offset} to {end} are lost: {damage}"
 
 
-def _mend_definitions(images: Replay) -> None:
+def _mend_definitions(replay: Replay) -> None:
     """A lost record may have made a table, dropped one, or given one its buffer."""
-    tables, names = images.tables, set[str]()
+    tables, names = replay.tables, set[str]()
     for number in sorted({abs(number) for number in tables}, reverse=True):
-        image = tables.setdefault(number, ReplayedTable())
-        if image.definition is None or image.definition.name in names:
-            options = TableOptions(size=len(image.entries) + 1000)
-            image.definition = Defined(f"salvaged_{number}", options, options, {}, 0, False)
-        names.add(image.definition.name)
-    for number, image in tables.items():
-        if definition := image.definition:
+        table = tables.setdefault(number, ReplayedTable())
+        if table.definition is None or table.definition.name in names:
+            options = TableOptions(size=table.lanes.held + 1000)
+            table.definition = Defined(f"salvaged_{number}", options, options, {}, 0, False)
+        names.add(table.definition.name)
+    for number, table in tables.items():
+        if definition := table.definition:
             if definition.options.dead_letter_table not in ("", *names):
                 definition.options = replace(
                     definition.options, max_attempts=0, dead_letter_table=""
                 )
-            buffered = len(tables.get(-number, ReplayedTable()).entries)
+            buffered = tables.get(-number, ReplayedTable()).lanes.held
             room = max(definition.options.buffer_size, buffered)
             definition.options = replace(definition.options, buffer_size=room)
 
 
-def _write(folder: Folder, images: Replay) -> None:
+def _write(folder: Folder, replay: Replay) -> None:
     folder.lock()
-    folder.write_snapshot(1, [(n, image.as_changes()) for n, image in images.tables.items()])
-    Writer(folder).append(frames.frame([]))
+    last = Record(replay.last_record, 0, replay.time, replay.skew, 0, [])
+    tables: list[tuple[int, Iterable[list[Change]]]] = []
+    for number, table in replay.tables.items():
+        if table.definition:
+            tables.append((number, [[table.definition]]))
+        tables.append((number, table.snapshot().as_changes()))
+    folder.write_snapshot(1, last, tables)
+    Writer(folder).append(frames.frame(last))
     folder.adopt_snapshot(1)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from functools import partial
 
 from uniform.actors.messages.requests import TableStatus
-from uniform.actors.messages.results import Rows
 from uniform.actors.shared.queue import Queue
 from uniform.grammar.errors import brief
 from uniform.grammar.options import attributes as known
@@ -30,8 +29,7 @@ async def get(call: Call, request: GetQueueAttributes) -> Reply:
         if name not in possible:
             raise known.unknown(name, possible)
     if not {"All", *_COUNTS}.isdisjoint(names):
-        status = await call.session.run(TableStatus(queue.name))
-        assert isinstance(status, Rows)
+        status = await call.session.request(TableStatus(queue.name))
         depths = from_json(status.rows[0])
         found |= {name: str(depths[column]) for name, column in _COUNTS.items()}
     return present(Attributes={k: v for k, v in found.items() if k in names or "All" in names})

@@ -8,6 +8,7 @@ from uniform.actors.session.execute import execute
 from uniform.actors.shared.directory import COOLDOWN_SECONDS
 from uniform.actors.shared.queue import Queue
 from uniform.grammar import statements as st
+from uniform.grammar.formats.buffers import buffer_of
 from uniform.grammar.options.attributes import FIFO_SUFFIX, spelt, with_defaults
 from uniform.grammar.options.tables import TableOptions
 from uniform.grammar.sqs_faults import Fault, invalid, missing
@@ -62,7 +63,7 @@ async def purge(call: Call, request: shapes.OnQueue) -> None:
     if _is_cooling(call, queue.purged_at):
         raise Fault("PurgeQueueInProgress", f"a queue can be purged once in {COOLDOWN_SECONDS} s")
     queue.purged_at = call.now()
-    for table in [f"@{queue.name}"] * bool(queue.options.buffer_size) + [queue.name]:
+    for table in [buffer_of(queue.name)] * bool(queue.options.buffer_size) + [queue.name]:
         await execute(call.session, st.Truncate(table))
 
 

@@ -1,11 +1,11 @@
 """ReceiveMessage, and what can be done with its receipt handles."""
 
 from uniform.actors.messages.requests import ChangeVisibility
-from uniform.actors.messages.results import ACCEPTED, Outcome, ReceiptStatus, ReceiptStatuses, Rows
+from uniform.actors.messages.results import ACCEPTED, ReceiptStatus
 from uniform.actors.rows.documents import split_lease
 from uniform.actors.shared.queue import Queue
-from uniform.grammar.errors import Code, UniformError, internal_error
-from uniform.grammar.formats.receipts import RECEIVE_PREFIX, times_in
+from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.formats.receipts import LeaseKind, times_in
 from uniform.grammar.options.attributes import MAX_VISIBILITY_SECONDS
 from uniform.grammar.sqs_faults import invalid, missing
 from uniform.grammar.statements import Select
@@ -43,7 +43,7 @@ async def receive(call: Call, request: ReceiveMessage) -> Reply:
             limit=most,
             lease_ms=lease_ms,
             wait_ms=wait_ms,
-            receipt_prefix=RECEIVE_PREFIX,
+            lease_kind=LeaseKind.RECEIVE,
         )
         if not (rows := await _lease(call, select)):
             return {}
@@ -58,13 +58,12 @@ async def receive(call: Call, request: ReceiveMessage) -> Reply:
 
 async def _lease(call: Call, select: Select) -> list[bytes]:
     try:
-        found = await call.session.run(select)
+        return (await call.session.select(select)).rows
     except UniformError as refusal:
         # A long poll that is cut short, as by a shutdown, has simply found nothing.
         if refusal.code is Code.INTERRUPTED:
             return []
         raise
-    return found.rows if isinstance(found, Rows) else []
 
 
 async def _repeat(call: Call, queue: Queue, name: str, hidden_ms: int) -> list[bytes]:
@@ -76,8 +75,8 @@ async def _repeat(call: Call, queue: Queue, name: str, hidden_ms: int) -> list[b
 
 
 async def delete(call: Call, handle: Handle) -> None:
-    [answer] = await call.session.run_batch([_change_for_one(call, handle, deletes=True)])
-    if refusal := _refusal_for(_statuses_in(answer)[0], deletes=True):
+    answer = await call.session.request(_change_for_one(call, handle, deletes=True))
+    if refusal := _refusal_for(answer.statuses[0], deletes=True):
         raise refusal
 
 
@@ -152,14 +151,5 @@ def _timeout(seconds: int) -> int:
     return within(seconds, "VisibilityTimeout", 0, MAX_VISIBILITY_SECONDS)
 
 
-async def _change_visibility(
-    call: Call, change_visibility: ChangeVisibility
-) -> list[ReceiptStatus]:
-    [answer] = await call.session.run_batch([change_visibility])
-    return _statuses_in(answer)
-
-
-def _statuses_in(answer: Outcome) -> list[ReceiptStatus]:
-    if type(answer) is not ReceiptStatuses:
-        raise answer if isinstance(answer, UniformError) else internal_error()
-    return answer.statuses
+async def _change_visibility(call: Call, request: ChangeVisibility) -> list[ReceiptStatus]:
+    return (await call.session.request(request)).statuses

@@ -3,9 +3,11 @@
 from hashlib import sha256
 
 from uniform.actors.messages.requests import Append
-from uniform.actors.messages.results import Appended, Outcome, Stored, Written
-from uniform.actors.rows.documents import stamp
+from uniform.actors.messages.results import Stored, Written
 from uniform.actors.rows.fifo_ids import is_identifier
+from uniform.actors.rows.row import Row
+from uniform.actors.rows.stamps import OBJECT
+from uniform.actors.runtime.ids import spell_uuids
 from uniform.actors.shared.queue import Queue
 from uniform.grammar.errors import UniformError, internal_error
 from uniform.grammar.options.attributes import MAX_MESSAGE_BYTES
@@ -26,8 +28,8 @@ async def send(call: Call, message: Message) -> Reply:
     row, reply = _prepare(call, queue, message)
     if queue.throttle.buckets:
         queue.throttle.charge("Send", 1, call.now())
-    [answer] = await call.session.run_batch([Append(queue.name, [[row]])])
-    if isinstance(outcome := _outcome(_written_in(answer)[0], reply), UniformError):
+    appended = await call.session.request(Append(queue.name, [[row]]))
+    if isinstance(outcome := _outcome(appended.outcomes[0], reply), UniformError):
         raise outcome
     return outcome
 
@@ -43,7 +45,7 @@ async def send_batch(call: Call, batch: SendMessageBatch) -> Reply:
     for entry in entries if queue.settings.is_fifo else ():
         _check_fifo(queue, entry)
     queue.throttle.charge("Send", len(entries), call.now())
-    prepared: list[tuple[bytes, Reply] | UniformError] = []
+    prepared: list[tuple[Row, Reply] | UniformError] = []
     for entry in entries:
         try:
             prepared.append(_prepare(call, queue, entry))
@@ -64,7 +66,7 @@ def _check_fifo(queue: Queue, message: Message) -> None:
         )
 
 
-def _prepare(call: Call, queue: Queue, message: Message) -> tuple[bytes, Reply]:
+def _prepare(call: Call, queue: Queue, message: Message) -> tuple[Row, Reply]:
     """The row, and the answer to give if it is stored."""
     if not (body := message.message_body):
         raise missing("MessageBody")
@@ -73,8 +75,9 @@ def _prepare(call: Call, queue: Queue, message: Message) -> tuple[bytes, Reply]:
         raise invalid(f"a message must be no longer than {most} bytes, with its attributes")
     contents.check_body(body)
     context = call.session.context
+    uuid = context.uuids.take(1)
     row: dict[str, object] = {"Body": body}
-    reply = {"MessageId": next(context.uuids).decode(), "MD5OfMessageBody": contents.digest(data)}
+    reply = {"MessageId": spell_uuids(uuid).decode(), "MD5OfMessageBody": contents.digest(data)}
     if attributes:
         contents.check_attributes(attributes)
         row["MessageAttributes"] = attributes
@@ -96,9 +99,7 @@ def _prepare(call: Call, queue: Queue, message: Message) -> tuple[bytes, Reply]:
         within(delay, "DelaySeconds", 0, 0 if queue.settings.is_fifo else 900)
         if delay or (queue.settings.delay_seconds and not queue.settings.is_fifo):
             row["u_delay_ms"] = 1000 * delay
-    row["u_id"] = reply["MessageId"]
-    row["u_created_at"] = stamp(int(context.now() * 1000))
-    return to_json(row), reply
+    return Row(to_json(row), OBJECT, uuid, context.clock.wall_ms()), reply
 
 
 def identifier(text: str, parameter: str) -> str:
@@ -107,20 +108,13 @@ def identifier(text: str, parameter: str) -> str:
     return text
 
 
-async def _store(call: Call, queue: Queue, rows: list[bytes]) -> list[Written]:
-    [answer] = await call.session.run_batch([Append(queue.name, [[row] for row in rows])])
-    return _written_in(answer)
-
-
-def _written_in(answer: Outcome) -> list[Written]:
-    if type(answer) is not Appended:
-        raise answer if isinstance(answer, UniformError) else internal_error()
-    return answer.outcomes
+async def _store(call: Call, queue: Queue, rows: list[Row]) -> list[Written]:
+    return (await call.session.request(Append(queue.name, [[row] for row in rows]))).outcomes
 
 
 def _outcome(written: Written, reply: Reply) -> Reply | UniformError:
     if type(written) is not Stored:
         return written if isinstance(written, UniformError) else internal_error()
     if written.marks and (mark := written.marks[0]):
-        reply["MessageId"], reply["SequenceNumber"] = mark.row_id, str(mark.number)
+        reply["MessageId"], reply["SequenceNumber"] = mark.u_id, str(mark.number)
     return reply

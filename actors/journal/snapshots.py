@@ -1,0 +1,27 @@
+"""A table's rows at one moment."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from uniform.actors.journal.changes import Change, Deduplicated, ReplyKey
+from uniform.actors.journal.encoding import changes_for
+from uniform.actors.rows.segment import Segment
+from uniform.actors.runtime.memory import draining
+
+
+class TableSnapshot(Struct):
+    """Nothing in it changes, so another thread can write it out."""
+
+    segments: list[Segment]
+    dedup_entries: list[bytes]
+    reply_key: bytes
+
+    def as_changes(self) -> Iterator[list[Change]]:
+        """In small lists, as encoding one keeps other threads waiting. Uses up the snapshot."""
+        if self.reply_key:
+            yield [ReplyKey(self.reply_key)]
+        for segment in draining(self.segments):
+            yield from changes_for(segment)
+        for entries in draining(self.dedup_entries):
+            yield [Deduplicated(entries)]

@@ -1,0 +1,73 @@
+"""Whether JSON is within the limits, so that no protocol can fail on a row once it is popped."""
+
+from typing import Final
+
+import msgspec
+
+from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.limits import LIMITS
+from uniform.grammar.values import Fields, from_json
+
+# Every digit becomes 0, and whatever can stand before the digits of an exponent becomes e.
+_NUMBER_SHAPES: Final = bytes.maketrans(b"123456789E+-", b"000000000eee")
+_LONG_EXPONENT: Final = b"e" + b"0" * 18
+_LONG_INTEGER: Final = b"0" * 4299
+
+_ALL_SQUARE: Final = bytes.maketrans(b"{}", b"[]")
+_NOT_STRUCTURE: Final = bytes([byte for byte in range(256) if byte not in b'"[]{}'])
+
+
+def parse_object(text: bytes) -> Fields | None:
+    """None if it is not JSON. Raises UniformError if it is past a limit."""
+    try:
+        fields: Fields = from_json(text)
+    except (msgspec.ValidationError, ArithmeticError):
+        raise UniformError(Code.BAD_VALUE, "a number in the row is too large to read") from None
+    except RecursionError:
+        raise _too_deep() from None
+    except ValueError:
+        return None
+    if nests_too_deep(text):
+        raise _too_deep()
+    return fields
+
+
+def is_surely_readable(text: bytes) -> bool:
+    """For text whose JSON syntax has been checked: its UTF-8 is valid and its numbers are short.
+    If this says no, only `parse_object` can tell."""
+    if not text.isascii():
+        try:
+            text.decode()
+        except UnicodeDecodeError:
+            return False
+    shapes = text.translate(_NUMBER_SHAPES)
+    if len(shapes) >= len(_LONG_INTEGER) and shapes.find(_LONG_INTEGER) >= 0:
+        return False
+    return shapes.find(_LONG_EXPONENT) < 0
+
+
+def nests_too_deep(text: bytes) -> bool:
+    """For valid JSON."""
+    allowed = LIMITS.nesting
+    if len(text) <= 2 * allowed:
+        return False
+    brackets = _brackets_in(text)
+    while len(brackets) > 2 * allowed >= 0:
+        brackets, allowed = brackets.replace(b"[]", b""), allowed - 1
+    return allowed < 0
+
+
+def _brackets_in(text: bytes) -> bytes:
+    """Those outside strings, all as square ones."""
+    if text.find(b"\\") >= 0:
+        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    structure = text.translate(_ALL_SQUARE, _NOT_STRUCTURE)
+    brackets = structure.translate(None, b'"')
+    # Nearly always the quotes are all in adjacent pairs, and so no string holds a bracket.
+    if 2 * structure.count(b'""') == len(structure) - len(brackets):
+        return brackets
+    return b"".join(structure.split(b'"')[::2])
+
+
+def _too_deep() -> UniformError:
+    return UniformError(Code.TOO_LARGE, f"a row may nest at most {LIMITS.nesting} deep")

@@ -1,0 +1,141 @@
+"""Moves rows between tables: reserve them at their source, deliver them, and finish at the source.
+
+The table that stores a row also has the journal remove it from its source, in the same record.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+from typing import TypeAlias
+
+from uniform.actors.messages import requests as msg
+from uniform.actors.messages.requests import Fate
+from uniform.actors.messages.results import Affected, Partly, Reserved, Stored
+from uniform.actors.rows.documents import with_columns, without_columns, without_delay
+from uniform.actors.rows.row import Row
+from uniform.actors.session.session import Session
+from uniform.grammar import statements as st
+from uniform.grammar.errors import Code, UniformError, internal_error
+from uniform.grammar.formats.buffers import names_a_buffer, table_in
+from uniform.grammar.limits import MAX_DELIVERY_BYTES
+from uniform.grammar.values import Fields
+
+# For each row, why it stays where it is, or None if it has moved.
+Refusals: TypeAlias = list[UniformError | None]
+Deliver: TypeAlias = Callable[[Reserved], Awaitable[Refusals]]
+
+
+async def redrive(session: Session, statement: st.Redrive) -> Affected:
+    if statement.sleep_ms:
+        await session.mailbox.sleep(statement.sleep_ms / 1000)
+    refusals = await redrive_rows(session, statement)
+    if refusal := next(filter(None, refusals), None):
+        tally = f"{refusals.count(None)} of {len(refusals)} rows were moved, and the rest stay"
+        raise UniformError(refusal.code, f"{refusal.cause}; {tally}", refusal.about)
+    return Affected(len(refusals))
+
+
+async def redrive_rows(session: Session, statement: st.Redrive) -> Refusals:
+    if statement.to is not None:
+        session.check(msg.MoveIn(statement.to, []))
+        session.directory.route(statement.to)
+    deliver = partial(_to_their_sources, session, statement)
+    return (await _move(session, statement.table, statement, deliver, Fate.REDRIVEN))[1]
+
+
+async def divert(
+    session: Session, table: str, receipts: list[bytes], to: str, marks: list[Fields]
+) -> Refusals:
+    """A worker's leased rows go to another table as they are stored, each with its marks added."""
+
+    async def deliver(reserved: Reserved) -> Refusals:
+        marked = [
+            row.changed_to(with_columns(without_delay(row.document()), marks[at]))
+            for at, row in zip(reserved.positions, reserved.rows)
+        ]
+        return await _move_in(session, to, marked)
+
+    return await _move_leased(session, table, receipts, deliver)
+
+
+async def unbuffer(session: Session, buffer: str, receipt: bytes, document: bytes) -> None:
+    """A leased row goes on into its table, through the procs that follow BUFFER_CATCH."""
+
+    async def deliver(reserved: Reserved) -> Refusals:
+        row = reserved.rows[0].changed_to(document)
+        append = msg.Append(table_in(buffer), [[row]], is_from_buffer=True)
+        [written] = (await session.request(append)).outcomes
+        if isinstance(written, Stored):
+            return [None]
+        return [written.refusal if isinstance(written, Partly) else written]
+
+    if refusal := (await _move_leased(session, buffer, [receipt], deliver))[0]:
+        raise refusal
+
+
+async def _move(
+    session: Session, table: str, wanted: st.Query | list[bytes], deliver: Deliver, fate: Fate
+) -> tuple[Reserved, Refusals]:
+    key = session.mailbox.number, table
+    reserved = await session.request(msg.Reserve(table, wanted, key))
+    refusals: Refusals = []
+    try:
+        refusals = await deliver(reserved) if reserved.rows else []
+    finally:
+        fates = [Fate.RETURNED if refusal else fate for refusal in refusals]
+        await session.request(msg.Finish(table, key, fates))
+    return reserved, refusals
+
+
+async def _move_leased(
+    session: Session, table: str, receipts: list[bytes], deliver: Deliver
+) -> Refusals:
+    refusals: Refusals = [UniformError(Code.BAD_VALUE, "its lease has ended")] * len(receipts)
+    for source in session.directory.read_from(table):
+        reserved, answers = await _move(session, source, receipts, deliver, Fate.ACKED)
+        for at, refusal in zip(reserved.positions, answers):
+            refusals[at] = refusal
+    return refusals
+
+
+async def _to_their_sources(
+    session: Session, statement: st.Redrive, reserved: Reserved
+) -> Refusals:
+    by_table: dict[str, list[int]] = {}
+    rows: list[Row] = []
+    for at, row in enumerate(reserved.rows):
+        await session.mailbox.step()
+        table = statement.to or row.fields(False).get("u_source")
+        by_table.setdefault(table if isinstance(table, str) else "", []).append(at)
+        document = without_columns(row.document(), "u_error", "u_source", "u_receives")
+        rows.append(row.changed_to(document))
+    refusals: Refusals = [internal_error()] * len(rows)
+    for table, positions in by_table.items():
+        if not table or table == statement.table or names_a_buffer(table):
+            cause = "a row's u_source names no other table; say where it should go with TO"
+            answers: Refusals = [UniformError(Code.BAD_VALUE, cause)] * len(positions)
+        else:
+            answers = await _move_in(session, table, [rows[at] for at in positions])
+        for at, refusal in zip(positions, answers):
+            refusals[at] = refusal
+    return refusals
+
+
+async def _move_in(session: Session, table: str, rows: list[Row]) -> Refusals:
+    refusals: Refusals = []
+    for some in _deliveries(rows):
+        try:
+            refusals += (await session.request(msg.MoveIn(table, some))).refusals
+        except UniformError as refusal:
+            return refusals + [refusal] * (len(rows) - len(refusals))
+    return refusals
+
+
+def _deliveries(rows: list[Row]) -> Iterator[list[Row]]:
+    """Each is one record of the journal, and a large one would hold up every client."""
+    start = size = 0
+    for at, row in enumerate(rows):
+        if size > MAX_DELIVERY_BYTES:
+            yield rows[start:at]
+            start, size = at, 0
+        size += len(row.payload)
+    yield rows[start:]

@@ -1,0 +1,78 @@
+"""ACK, NACK and EXTEND, which count the receipts that were live; and their like for SQS."""
+
+from uniform.actors.messages.limits import QueryLimits
+from uniform.actors.messages.requests import ChangeVisibility
+from uniform.actors.messages.results import (
+    ACCEPTED,
+    Affected,
+    Counts,
+    ReceiptStatus,
+    ReceiptStatuses,
+)
+from uniform.actors.messages.runs import Acks
+from uniform.actors.rows.states import EXHAUSTED, GONE, LEASED, READY
+from uniform.actors.table.table import Table
+from uniform.grammar import statements as st
+
+
+def ack(table: Table, ack: st.Ack, limits: QueryLimits, now: int) -> Affected:
+    return Affected(sum([_ack_one(table, receipt, now) for receipt in ack.receipts]))
+
+
+def acks(table: Table, run: Acks, limits: QueryLimits, now: int) -> Counts:
+    return Counts([_ack_one(table, receipt, now) for receipt in run.receipts])
+
+
+def _ack_one(table: Table, receipt: bytes, now: int) -> int:
+    lease = table.leases.find_live(receipt, now)
+    if lease is None:
+        return 0
+    table.store.set_state(lease.row_id, GONE)
+    table.counters.acked += 1
+    return 1
+
+
+def nack(table: Table, nack: st.Nack, limits: QueryLimits, now: int) -> Affected:
+    count = 0
+    for receipt in nack.receipts:
+        if lease := table.leases.find_live(receipt, now):
+            table.leases.nack(lease, nack.is_untried, now + nack.delay_ms, now)
+            count += 1
+    return Affected(count)
+
+
+def extend(table: Table, extend: st.Extend, limits: QueryLimits, now: int) -> Affected:
+    count = 0
+    for receipt in dict.fromkeys(extend.receipts):
+        if lease := table.leases.find_live(receipt, now):
+            table.leases.grant(lease, now + extend.ms)
+            count += 1
+    return Affected(count)
+
+
+def change_visibility(
+    table: Table, request: ChangeVisibility, limits: QueryLimits, now: int
+) -> ReceiptStatuses:
+    find, is_fifo = table.leases.find, table.admission is not None
+    if request.is_repeat and not all(
+        [find(receipt, LEASED) or find(receipt, READY) for receipt, _ in request.changes]
+    ):
+        return ReceiptStatuses([ReceiptStatus.UNKNOWN] * len(request.changes))
+    statuses: list[ReceiptStatus] = []
+    for receipt, ms in request.changes:
+        lease = table.leases.find(receipt, LEASED)
+        expired = None if lease else find(receipt, READY)
+        if request.is_repeat or not is_fifo:
+            lease = lease or expired
+        if lease is None and ms is None and not is_fifo:
+            lease = find(receipt, EXHAUSTED)
+        if lease is None:
+            statuses.append(ReceiptStatus.TOO_LATE if expired else ReceiptStatus.UNKNOWN)
+            continue
+        if ms is None:
+            table.store.set_state(lease.row_id, GONE)
+            table.counters.acked += 1
+        else:
+            table.leases.grant(lease, now + ms)
+        statuses.append(ACCEPTED)
+    return ReceiptStatuses(statuses)

@@ -1,0 +1,97 @@
+"""Runs the statements of one batch, for as long as that keeps nobody waiting."""
+
+from typing import Any
+
+from thespian.actors import ActorAddress
+
+from uniform.actors.messages.envelopes import Batch
+from uniform.actors.messages.results import Appended, Counts, Outcome, Rows
+from uniform.actors.messages.runs import Pops, commands_in
+from uniform.actors.table import reads
+from uniform.actors.table.handlers import changes_rows, run_at_once
+from uniform.actors.table.outbox import Outbox
+from uniform.actors.table.table import Table
+from uniform.grammar.errors import UniformError
+from uniform.grammar.limits import MAX_UNREAD_REPLY_BYTES
+from uniform.grammar.statements import TableStatement
+
+
+class BatchRun:
+    def __init__(self, batch: Batch, sender: ActorAddress, table: Table, outbox: Outbox) -> None:
+        self.batch, self.sender, self._table, self._outbox = batch, sender, table, outbox
+        self.is_done = False
+        # One that `proceed` has stopped at, because it may be a long job.
+        self.long_statement: TableStatement | None = None
+        self._outcomes: list[Outcome] = []
+        self._next = self._reply_bytes = 0
+        # How many commands of the next statement, if that is a run, have been answered.
+        self._answered = 0
+        self._has_run_any = False
+
+    def proceed(self, now: int) -> None:
+        """Until it is done, meets a long statement, or something has fallen due."""
+        table, limits, refusal = self._table, self.batch.limits, self._table.journal.refusal
+        while not self.is_done:
+            statement = self.batch.statements[self._next]
+            if isinstance(statement, Pops):
+                if not reads.takes_from_head(table, statement.select, limits):
+                    statement = statement.select
+                elif self._answered:
+                    statement = statement.after(self._answered)
+            if refusal is not None and changes_rows(statement):
+                self.note(self._outbox.refusal_for(table, refusal))
+                continue
+            self._has_run_any = True
+            try:
+                result = run_at_once(table, statement, limits, now)
+            except Exception as failure:
+                self.note(self._outbox.refusal_for(table, failure))
+                continue
+            if result is None:
+                self.long_statement = statement
+                return
+            self.note(result)
+            if table.store.due <= now:
+                return
+
+    def note(self, outcome: Outcome) -> None:
+        """That of the command or commands that were next."""
+        self._outcomes.append(outcome)
+        self.long_statement, statements = None, self.batch.statements
+        covered, gives_way = 1, self._table.store.is_watched and len(self._table.store.arrivals) > 0
+        if isinstance(outcome, Counts):
+            covered = len(outcome.counts)
+            self._log_refusals(outcome.counts)
+        elif isinstance(outcome, Rows):
+            covered = outcome.commands
+            if self._next + 1 < len(statements) or covered < commands_in(statements[self._next]):
+                gives_way = self._is_too_much(outcome)
+        elif isinstance(outcome, Appended):
+            self._log_refusals(outcome.outcomes)
+        self._answered += covered
+        statement = statements[self._next]
+        if self._answered >= commands_in(statement):
+            self._next, self._answered = self._next + 1, 0
+        elif not isinstance(statement, Pops):
+            # The session sends the rest again.
+            self.is_done = True
+        if self._next == len(statements) or (gives_way and not self.batch.whole):
+            self.is_done = True
+
+    def answer(self) -> None:
+        if self._has_run_any:
+            self._outbox.reply(self.sender, self.batch.tag, self._outcomes)
+        else:
+            self._outbox.refuse(self.sender, self.batch.tag, self._outcomes)
+
+    def _is_too_much(self, found: Rows) -> bool:
+        for row in found.rows:
+            self._reply_bytes += len(row)
+            if self._reply_bytes > MAX_UNREAD_REPLY_BYTES:
+                return True
+        return False
+
+    def _log_refusals(self, outcomes: list[Any]) -> None:
+        for outcome in outcomes:
+            if isinstance(outcome, UniformError):
+                self._outbox.refusal_for(self._table, outcome)

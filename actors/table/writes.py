@@ -1,0 +1,146 @@
+"""The statements that store rows.
+
+Each does everything that can fail before it changes anything, so an error leaves the table whole.
+"""
+
+from functools import partial
+
+from uniform.actors.messages.limits import QueryLimits
+from uniform.actors.messages.requests import Append, MoveIn
+from uniform.actors.messages.results import Appended, Counts, FifoOutcome, Moved, Stored, Written
+from uniform.actors.messages.runs import Pushes
+from uniform.actors.rows.extent import Extent
+from uniform.actors.rows.ids import MISS
+from uniform.actors.rows.intake import admit, common_form, placement_of, placement_when_moved
+from uniform.actors.rows.row import USUAL, Row
+from uniform.actors.rows.stamps import IRREGULAR
+from uniform.actors.runtime.task import WAKEUP
+from uniform.actors.shared.quota import ROW_OVERHEAD
+from uniform.actors.table.table import Table
+from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.statements import Insert
+
+
+def insert(table: Table, insert: Insert, limits: QueryLimits, now: int) -> Stored:
+    values = insert.values
+    try:
+        _claim_room(table, values, False)
+        if _push_as_they_are(table, values, now):
+            return Stored(len(values), table.lanes.ready, table.name)
+        return _add(table, admit(values, table.uuids, table.clock.wall_at(now)), now, False)
+    except UniformError:
+        table.counters.refused += len(values)
+        raise
+
+
+def pushes(table: Table, run: Pushes, limits: QueryLimits, now: int) -> Counts:
+    """While clients are waiting it takes only the first, so that they get their turn."""
+    values = run.values[:1] if table.store.is_watched else run.values
+    counts: list[int | UniformError] = []
+    try:
+        _claim_room(table, values, False)
+        if _push_as_they_are(table, values, now):
+            for length in range(table.lanes.ready - len(values), table.lanes.ready):
+                counts.append(length + 1)
+            return Counts(counts)
+    except UniformError:
+        # Nothing has changed, and each push now gets an outcome of its own.
+        pass
+    for value in values:
+        try:
+            counts.append(insert(table, Insert(table.name, [value]), limits, now).length)
+        except UniformError as refusal:
+            counts.append(refusal.with_traceback(None))
+    return Counts(counts)
+
+
+def append(table: Table, append: Append, limits: QueryLimits, now: int) -> Appended:
+    outcomes: list[Written] = []
+    is_transient = append.is_transient and not table.is_buffer
+    for rows in append.pushes:
+        origin, buffer = rows[0].origin, table.store.buffer
+        is_unbuffered = origin is not None and origin.table == -table.number
+        former = buffer.lanes.row(origin.row_id) if buffer and origin and is_unbuffered else None
+        if former:
+            table.store.lend_keys(former, True)
+        try:
+            _claim_room(table, [row.payload for row in rows], origin is not None)
+            outcomes.append(_add(table, rows, now, is_transient))
+        except UniformError as refusal:
+            table.counters.refused += len(rows)
+            outcomes.append(refusal.with_traceback(None))
+        finally:
+            if former:
+                table.store.lend_keys(former, False)
+    return Appended(outcomes)
+
+
+async def move_in(table: Table, move: MoveIn, limits: QueryLimits, now: int) -> Moved:
+    """Row by row, so that one duplicate key does not hold back the others."""
+    refusals: list[UniformError | None] = []
+    for row in move.rows:
+        if table.lanes.held >= table.size:
+            return Moved(refusals + [_full(table, 1)] * (len(move.rows) - len(refusals)))
+        try:
+            _claim_room(table, [row.payload], True)
+            if table.admission:
+                table.admission.move_in(row, now)
+            else:
+                table.store.add([row], [placement_when_moved(row)], [now], now)
+            table.counters.inserted += 1
+            refusals.append(None)
+        except UniformError as refusal:
+            refusals.append(refusal.with_traceback(None))
+        if table.time_slice.is_over():
+            await WAKEUP
+    return Moved(refusals)
+
+
+def _claim_room(table: Table, payloads: list[bytes], is_a_move: bool) -> None:
+    """A row that moves between tables needs no more memory."""
+    count, size, is_starting = len(payloads), 0, table.activity.is_starting
+    # A FIFO table drops duplicates first.
+    if table.admission is None:
+        _check_size(table, count)
+    for payload in payloads:
+        size += len(payload)
+    if not (is_a_move or is_starting):
+        table.quota.claim(size + count * ROW_OVERHEAD)
+    table.journal.claim(size, count, is_starting)
+
+
+def _push_as_they_are(table: Table, values: list[bytes], now: int) -> bool:
+    """As one extent, if none of the values needs a look of its own. Says whether it did."""
+    form = IRREGULAR if table.admission or table.delay_ms else common_form(values)
+    if form == IRREGULAR:
+        return False
+    uuids = table.uuids.take(len(values))
+    table.store.push(Extent(MISS, 0, table.clock.wall_at(now), form, uuids, values), now)
+    table.counters.inserted += len(values)
+    return True
+
+
+def _add(table: Table, rows: list[Row], now: int, is_transient: bool) -> Stored:
+    # A buffer keeps the order of arrival; priorities and delays are for its table.
+    placements = [USUAL if table.is_buffer else placement_of(row) for row in rows]
+    held, wall = table.lanes.held, table.clock.wall_at(now)
+    outcomes: list[FifoOutcome] | None = None
+    if table.admission:
+        outcomes = table.admission.add(rows, placements, now, wall, partial(_check_size, table))
+    else:
+        dues = [placement.due(now, wall, table.delay_ms) for placement in placements]
+        table.store.add(rows, placements, dues, now, is_transient)
+    table.counters.inserted += table.lanes.held - held
+    table.counters.deduplicated += len(rows) - (table.lanes.held - held)
+    return Stored(len(rows), table.lanes.ready, table.name, outcomes)
+
+
+def _check_size(table: Table, count: int) -> None:
+    if count and table.lanes.held + count > table.size:
+        raise _full(table, count)
+
+
+def _full(table: Table, wanted: int) -> UniformError:
+    held, size = table.lanes.held, table.size
+    cause = f"Table full: '{table.name}' holds {held} of {size} rows and cannot take {wanted} more"
+    return UniformError(Code.TABLE_FULL, cause)

@@ -1,0 +1,96 @@
+"""What a client has sent and its connection has yet to use, and the bounds on that."""
+
+from collections.abc import Callable
+from socket import socket
+from typing import Final
+
+from uniform.grammar.limits import LIMITS
+from uniform.protocols.net.poller import ReadPoller
+
+# A connection's input counts against what all may buffer only once it is more than this.
+_SMALL_INPUT: Final = 128 * 1024
+
+
+class Input:
+    """Reading goes on while replies are held up, for many clients send a whole pipeline before
+    they read anything."""
+
+    def __init__(
+        self, poller: ReadPoller, handle: socket, read_size: int, when_readable: Callable[[], None]
+    ) -> None:
+        self.has_ended = self.is_paused = self._is_closed = False
+        # Bytes that were taken since the last reply.
+        self.unanswered = 0
+        self.descriptor = handle.fileno()
+        self._poller, self._when_readable = poller, when_readable
+        self._recv, self._read_size = handle.recv, read_size
+        self._pieces: list[bytes] = []
+        self._backlog = self._charged = 0
+        poller.watch(self.descriptor, when_readable)
+
+    @property
+    def is_empty(self) -> bool:
+        return len(self._pieces) == 0
+
+    def receive(self) -> bytes | None:
+        """From the socket. Empty if the client has finished sending; None if nothing has come."""
+        try:
+            data: bytes = self._recv(self._read_size)
+        except BlockingIOError:
+            return None
+        except OSError:
+            return b""
+        return data
+
+    def put(self, data: bytes) -> None:
+        self._pieces.append(data)
+        self._backlog += len(data)
+
+    def take(self) -> bytes:
+        data = self._pieces.pop(0)
+        self._backlog -= len(data)
+        self.unanswered += len(data)
+        if self.is_paused and self._backlog <= LIMITS.request_bytes and not self.has_ended:
+            self.is_paused = False
+            self._poller.watch(self.descriptor, self._when_readable)
+        return data
+
+    def take_all(self) -> bytes:
+        data, self._pieces, self._backlog = b"".join(self._pieces), [], 0
+        return data
+
+    def pause_if_full(self) -> bool:
+        is_large = self._backlog > _SMALL_INPUT
+        if self._backlog > LIMITS.request_bytes or (is_large and self._is_over_budget(2)):
+            self.is_paused = True
+            self._poller.unwatch(self.descriptor)
+        return self.is_paused
+
+    def has_taken_too_much(self) -> bool:
+        """Whether a large request is arriving while all connections together hold too much."""
+        return self.unanswered > _SMALL_INPUT and self._is_over_budget(1)
+
+    def note_answered(self) -> None:
+        self.unanswered = 0
+        if self._charged:
+            self._is_over_budget(1)
+
+    def end(self) -> None:
+        """What has arrived can still be taken."""
+        self.has_ended = True
+        self.stop_reading()
+
+    def stop_reading(self) -> None:
+        self._poller.unwatch(self.descriptor)
+
+    def close(self) -> None:
+        self.end()
+        self._poller.buffered -= self._charged
+        self._charged, self._is_closed = 0, True
+
+    def _is_over_budget(self, share: int) -> bool:
+        """Updates the common account, and says if it has passed 1/`share` of its limit."""
+        poller, held = self._poller, self.unanswered + self._backlog
+        charge = held if held > _SMALL_INPUT and not self._is_closed else 0
+        poller.buffered, self._charged = poller.buffered + charge - self._charged, charge
+        return poller.buffered * share > poller.most_buffered

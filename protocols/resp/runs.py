@@ -1,0 +1,67 @@
+"""A run of like requests as one step: pushes to a table, pops from it, or ACKs."""
+
+from typing import Final
+
+from uniform.actors.messages.runs import Acks, Pops, Pushes
+from uniform.grammar.errors import UniformError
+from uniform.grammar.formats.receipts import checked_receipt
+from uniform.grammar.parsing.plans import PlanCache
+from uniform.grammar.statements import Select, TableStatement
+from uniform.protocols.resp import steps
+from uniform.protocols.resp.commands import text_of, translate
+from uniform.protocols.resp.parser import Requests, Words
+from uniform.protocols.resp.steps import Execute
+
+_PUSH: Final = (b"RPUSH", b"LPUSH")
+_POP: Final = (b"RPOP", b"LPOP")
+
+
+class _Meaning:
+    """What the words before the last one say."""
+
+    def __init__(self, words: Words) -> None:
+        name = words[0][:16].upper() if words else b""
+        self.is_push = len(words) == 2 and name in _PUSH
+        self.is_ack = len(words) == 2 and name == b"ACK"
+        self.is_pop = len(words) == 1 and name in _POP
+        self.table = text_of(words[1]) if self.is_push or self.is_ack else ""
+        # The last words of the latest run of pops, and its step.
+        self.lasts: list[bytes] = []
+        self.step: Execute[TableStatement] | None = None
+
+
+def step_for_run(requests: Requests, plans: PlanCache) -> Execute[TableStatement] | None:
+    """None if each request needs a step of its own."""
+    head, lasts = requests.head, requests.lasts
+    meaning = head.meaning
+    if not isinstance(meaning, _Meaning):
+        meaning = head.meaning = _Meaning(head.words)
+    if meaning.is_push:
+        return Execute(Pushes(meaning.table, lasts), steps.new_lengths)
+    if meaning.is_ack:
+        return _acks(meaning.table, lasts)
+    if not meaning.is_pop:
+        return _pops(head.words, lasts, plans) if len(lasts) > 1 else None
+    if lasts != meaning.lasts:
+        meaning.lasts, meaning.step = lasts, _pops(head.words, lasts, plans)
+    return meaning.step
+
+
+def _acks(table: str, receipts: list[bytes]) -> Execute[TableStatement] | None:
+    try:
+        return Execute(Acks(table, [checked_receipt(each) for each in receipts]), steps.affected)
+    except UniformError:
+        return None
+
+
+def _pops(words: Words, lasts: list[bytes], plans: PlanCache) -> Execute[TableStatement] | None:
+    if lasts.count(lasts[0]) < len(lasts):
+        return None
+    step = translate([*words, lasts[0]], plans)
+    if not (isinstance(step, Execute) and type(step.statement) is Select):
+        return None
+    select, is_command = step.statement, step.shape is steps.one_value
+    if select.limit != 1 or not (is_command or step.shape is steps.any_result):
+        return None
+    shape = steps.one_value if is_command else steps.one_row
+    return Execute(Pops(select.table, select, len(lasts)), shape)
