@@ -17,7 +17,7 @@ from uniform.protocols.admin import metrics
 from uniform.protocols.admin.server import AdminServer
 from uniform.protocols.admin.survey import survey
 from uniform.protocols.http.channel import HttpChannel
-from uniform.protocols.http.codec import Request
+from uniform.protocols.http.request import HttpRequest
 from uniform.protocols.web.requests import host_name, is_an_address
 from uniform.protocols.web.responses import Rejected, Response
 
@@ -39,7 +39,7 @@ _STATUSES = {Code.DENIED: 403, Code.NO_TABLE: 404, Code.INTERNAL: 500}
 
 
 class AdminConnection(HttpChannel):
-    async def respond(self, request: Request) -> Response:
+    async def respond(self, request: HttpRequest) -> Response:
         path, _, query = request.target.partition("?")
         if path == "/healthz":
             trouble = await self._trouble()
@@ -54,7 +54,7 @@ class AdminConnection(HttpChannel):
             raise Rejected(_STATUSES.get(refusal.code, 409), refusal.cause) from None
         return Response(200, [("Content-Type", kind), *_GUARDS], body)
 
-    async def _content(self, request: Request, path: str, table: str) -> tuple[str, bytes]:
+    async def _content(self, request: HttpRequest, path: str, table: str) -> tuple[str, bytes]:
         if path in _FILES:
             return f"{_FILES[path][1]}; charset=utf-8", _file(_FILES[path][0])
         if path == "/metrics":
@@ -95,20 +95,20 @@ class AdminConnection(HttpChannel):
             return refusal.cause
         return ""
 
-    def _check_host(self, request: Request) -> None:
+    def _check_host(self, request: HttpRequest) -> None:
         """Or a page could point its own name at this machine, and be of the same origin."""
         host = request.named.get("host", "localhost")
         known = [each.lower() for each in cast(AdminOptions, self.owner.options).hosts]
         if not (is_an_address(host) or host_name(host) in known):
             raise Rejected(403, f"{brief(host_name(host))} is not among this server's Hosts")
 
-    def _check_origin(self, request: Request) -> None:
+    def _check_origin(self, request: HttpRequest) -> None:
         """Any browser names the origin of a POST, and other clients need not."""
         ours = [f"{scheme}://{request.named.get('host')}" for scheme in ("http", "https")]
         if request.named.get("origin", ours[0]) not in ours:
             raise Rejected(403, "a page of another origin may not change anything")
 
-    def _log_in(self, request: Request) -> None:
+    def _log_in(self, request: HttpRequest) -> None:
         session = self.session
         session.user, session.grant = "", self.guest
         if not session.context.users.known:

@@ -16,7 +16,7 @@ LONGEST_RECORD = 0xFFF8
 _VALUES = {"FCGI_MAX_CONNS": "10000", "FCGI_MAX_REQS": "10000", "FCGI_MPXS_CONNS": "0"}
 
 
-class Type(IntEnum):
+class RecordType(IntEnum):
     BEGIN_REQUEST = 1
     ABORT_REQUEST = 2
     END_REQUEST = 3
@@ -38,7 +38,7 @@ class NotFastcgi(Exception):
     """The stream has lost its place, and there is no request to answer."""
 
 
-class Request(Struct):
+class FastcgiRequest(Struct):
     number: int
     keep_connection: bool
     params: list[tuple[str, str]] | None = None
@@ -53,7 +53,7 @@ class Responder:
     and is to be answered once it `is_ready`."""
 
     def __init__(self) -> None:
-        self.request: Request | None = None
+        self.request: FastcgiRequest | None = None
         # A request was turned down, and had asked for the connection to close after it.
         self.is_finished = False
         self._buffer = bytearray()
@@ -75,7 +75,7 @@ class Responder:
             is_over = active and (
                 active.is_aborted or (active.is_ready and active.number == number)
             )
-            if kind == Type.BEGIN_REQUEST and is_over:
+            if kind == RecordType.BEGIN_REQUEST and is_over:
                 if len(self._buffer) > LIMITS.body_bytes:
                     raise NotFastcgi
                 break
@@ -89,11 +89,11 @@ class Responder:
         number, self.request = self.request.number, None
         if output is None:
             return _end(number, Ending.COMPLETE)
-        return stream(Type.STDOUT, number, output) + _end(number, Ending.COMPLETE)
+        return stream(RecordType.STDOUT, number, output) + _end(number, Ending.COMPLETE)
 
     def _take(self, kind: int, number: int, content: bytes) -> bytes:
         request = self.request
-        if kind == Type.BEGIN_REQUEST:
+        if kind == RecordType.BEGIN_REQUEST:
             if len(content) != BEGIN.size or (request and request.number == number):
                 raise NotFastcgi
             role, flags = BEGIN.unpack(content)
@@ -101,12 +101,12 @@ class Responder:
             if request or role != RESPONDER:
                 return _end(number, Ending.CANNOT_MULTIPLEX if request else Ending.UNKNOWN_ROLE)
             self.request, self._params = (
-                Request(number, bool(flags & _KEEP_CONNECTION)),
+                FastcgiRequest(number, bool(flags & _KEEP_CONNECTION)),
                 bytearray(),
             )
         elif request is None or request.number != number:
             pass  # The protocol says to ignore records of a request that is not active.
-        elif kind == Type.ABORT_REQUEST:
+        elif kind == RecordType.ABORT_REQUEST:
             request.is_ready = request.is_aborted = True
         elif not request.is_ready:
             try:
@@ -115,15 +115,15 @@ class Responder:
                 request.is_ready, request.rejection = True, rejection
         return b""
 
-    def _fill(self, request: Request, kind: int, content: bytes) -> None:
-        if kind == Type.PARAMS and request.params is None:
+    def _fill(self, request: FastcgiRequest, kind: int, content: bytes) -> None:
+        if kind == RecordType.PARAMS and request.params is None:
             self._params += content
             # The web server's own variables come on top of the headers, and repeat the URI.
             if len(self._params) > 2 * LIMITS.header_bytes:
                 raise headers_too_large()
             if not content:
                 request.params = list(read_pairs(self._params))
-        elif kind == Type.STDIN and request.params is not None:
+        elif kind == RecordType.STDIN and request.params is not None:
             request.body += content
             if len(request.body) > LIMITS.body_bytes:
                 raise body_too_large()
@@ -144,17 +144,17 @@ def stream(kind: int, number: int, data: bytes) -> bytes:
 
 
 def _end(number: int, ending: Ending) -> bytes:
-    return record(Type.END_REQUEST, number, bytes([0, 0, 0, 0, ending, 0, 0, 0]))
+    return record(RecordType.END_REQUEST, number, bytes([0, 0, 0, 0, ending, 0, 0, 0]))
 
 
 def _manage(kind: int, content: bytes) -> bytes:
-    if kind != Type.GET_VALUES:
-        return record(Type.UNKNOWN_TYPE, 0, bytes([kind]) + bytes(7))
+    if kind != RecordType.GET_VALUES:
+        return record(RecordType.UNKNOWN_TYPE, 0, bytes([kind]) + bytes(7))
     try:
         known = {name: _VALUES[name] for name, _ in read_pairs(content) if name in _VALUES}
     except Rejected:
         raise NotFastcgi from None
-    return record(Type.GET_VALUES_RESULT, 0, write_pairs(known.items()))
+    return record(RecordType.GET_VALUES_RESULT, 0, write_pairs(known.items()))
 
 
 def read_pairs(data: bytes | bytearray) -> Iterator[tuple[str, str]]:

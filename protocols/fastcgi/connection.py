@@ -4,7 +4,7 @@ from typing import cast
 
 from uniform.grammar.errors import UniformError
 from uniform.grammar.options.servers import FastcgiOptions
-from uniform.protocols.fastcgi.codec import NotFastcgi, Request, Responder
+from uniform.protocols.fastcgi.codec import FastcgiRequest, NotFastcgi, Responder
 from uniform.protocols.net.connection import Acceptor, Connection, Phase
 from uniform.protocols.web.relay import relay
 from uniform.protocols.web.requests import request_row
@@ -67,7 +67,7 @@ class FastcgiConnection(Connection):
         if self._responder.is_finished:
             self.finish()
 
-    async def _output_for(self, request: Request) -> bytes:
+    async def _output_for(self, request: FastcgiRequest) -> bytes:
         variables, headers = {}, []
         for name, value in request.params or ():
             if name.startswith("HTTP_"):
@@ -78,7 +78,7 @@ class FastcgiConnection(Connection):
         return _output(response, variables.get("REQUEST_METHOD") == "HEAD")
 
     async def _respond(
-        self, request: Request, variables: dict[str, str], headers: list[tuple[str, str]]
+        self, request: FastcgiRequest, variables: dict[str, str], headers: list[tuple[str, str]]
     ) -> Response:
         if request.rejection:
             return request.rejection.response

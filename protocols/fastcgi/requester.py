@@ -10,7 +10,7 @@ from uniform.protocols.fastcgi.codec import (
     RESPONDER,
     Ending,
     NotFastcgi,
-    Type,
+    RecordType,
     record,
     stream,
     write_pairs,
@@ -32,9 +32,9 @@ def request(params: Iterable[tuple[str, str]], body: bytes) -> bytes:
         if len(records[-1]) + len(pair) > LONGEST_RECORD:
             records.append(b"")
         records[-1] += pair
-    begin = record(Type.BEGIN_REQUEST, _NUMBER, BEGIN.pack(RESPONDER, 0))
-    listed = b"".join(record(Type.PARAMS, _NUMBER, each) for each in [*records, b""])
-    return begin + listed + stream(Type.STDIN, _NUMBER, body)
+    begin = record(RecordType.BEGIN_REQUEST, _NUMBER, BEGIN.pack(RESPONDER, 0))
+    listed = b"".join(record(RecordType.PARAMS, _NUMBER, each) for each in [*records, b""])
+    return begin + listed + stream(RecordType.STDIN, _NUMBER, body)
 
 
 class OutputReader:
@@ -59,9 +59,9 @@ class OutputReader:
                 return
             content = self._buffer[HEADER.size : end]
             del self._buffer[: end + padding]
-            if kind == Type.STDOUT:
+            if kind == RecordType.STDOUT:
                 self.output += content
             elif kind == _STDERR:
                 self.stderr = (self.stderr + content)[-_STDERR_KEPT:]
-            elif kind == Type.END_REQUEST:
+            elif kind == RecordType.END_REQUEST:
                 self.ending = content[4] if len(content) > 4 else Ending.UNKNOWN_ROLE

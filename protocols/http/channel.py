@@ -5,7 +5,8 @@ from time import time
 from typing import Final
 
 from uniform.grammar.errors import UniformError
-from uniform.protocols.http.codec import Request, RequestParser
+from uniform.protocols.http.codec import HttpParser
+from uniform.protocols.http.request import HttpRequest
 from uniform.protocols.net.connection import STEPS_PER_TURN, Acceptor, Connection, Phase
 from uniform.protocols.web.responses import Rejected, Response
 
@@ -17,13 +18,13 @@ class HttpChannel(Connection):
 
     def __init__(self, owner: Acceptor) -> None:
         super().__init__(owner)
-        self._parser = RequestParser()
+        self._parser = HttpParser()
 
-    async def respond(self, request: Request) -> Response:
+    async def respond(self, request: HttpRequest) -> Response:
         """May raise Rejected."""
         raise NotImplementedError
 
-    def reject(self, rejection: Rejected, request: Request | None) -> Response:
+    def reject(self, rejection: Rejected, request: HttpRequest | None) -> Response:
         """For a request that could not be read whole. It is given if its head could."""
         return rejection.response
 
@@ -46,7 +47,7 @@ class HttpChannel(Connection):
         while data := await self.read():
             events = parser.feed(data)
             for event in events:
-                if not isinstance(event, Request):
+                if not isinstance(event, HttpRequest):
                     self.write(b"HTTP/1.1 100 Continue\r\n\r\n")
                     continue
                 self.commands += 1

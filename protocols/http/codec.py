@@ -7,7 +7,7 @@ import httptools
 
 from uniform.grammar.limits import LIMITS
 from uniform.protocols.http.head_cache import LONGEST_HEAD, HeadCache, set_by
-from uniform.protocols.http.request import Request as Request
+from uniform.protocols.http.request import HttpRequest
 from uniform.protocols.web.requests import Headers
 from uniform.protocols.web.responses import Rejected, body_too_large, headers_too_large
 
@@ -20,15 +20,15 @@ class Notice(Enum):
     CONTINUE = auto()
 
 
-class RequestParser:
+class HttpParser:
     """After a fault, `failure` is set and parsing stops. httptools calls the on_ methods."""
 
     def __init__(self) -> None:
         self.failure: Rejected | None = None
         self._in_head = False
         self._parser = httptools.HttpRequestParser(self)
-        self._events: list[Request | Notice] = []
-        self.request: Request | None = None
+        self._events: list[HttpRequest | Notice] = []
+        self.request: HttpRequest | None = None
         self._unreported = 0
         self._ended = False
         # There is one only while httptools is between requests.
@@ -40,7 +40,7 @@ class RequestParser:
     def mid_request(self) -> bool:
         return self._in_head or self.request is not None
 
-    def feed(self, data: bytes) -> list[Request | Notice]:
+    def feed(self, data: bytes) -> list[HttpRequest | Notice]:
         if head_cache := self._head_cache:
             if self._lone_head:
                 data, self._lone_head, self.request = self._lone_head + data, b"", None
@@ -53,14 +53,14 @@ class RequestParser:
                     return []
         return self._parse(data)
 
-    def _parse(self, data: bytes) -> list[Request | Notice]:
+    def _parse(self, data: bytes) -> list[HttpRequest | Notice]:
         for at in range(0, len(data), _SLICE):
             if not (self.failure or self._ended):
                 self._feed_slice(data[at : at + _SLICE])
         events, self._events = self._events, []
         self._earlier, self._head_cache = self._head_cache or self._earlier, None
         if events and not (self.failure or self.mid_request) and self._head_bytes <= LONGEST_HEAD:
-            self._head_cache = set_by(cast(Request, events[-1]), self._earlier)
+            self._head_cache = set_by(cast(HttpRequest, events[-1]), self._earlier)
         return events
 
     def _feed_slice(self, data: bytes) -> None:
@@ -117,7 +117,7 @@ class RequestParser:
         if not self._in_head:
             return
         parser, self._in_head = self._parser, False
-        self.request = request = Request(
+        self.request = request = HttpRequest(
             parser.get_method().decode(),
             self._target.decode("latin-1"),
             parser.get_http_version(),
@@ -144,7 +144,7 @@ class RequestParser:
             self.request, self._body, self._unreported = None, bytearray(), 0
 
 
-def _fault_in(request: Request) -> Rejected | None:
+def _fault_in(request: HttpRequest) -> Rejected | None:
     named = request.named
     if request.version not in ("1.0", "1.1") or request.method == "CONNECT":
         return Rejected(400, "only HTTP/1.0 and HTTP/1.1 are served, and not CONNECT")

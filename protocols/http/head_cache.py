@@ -9,7 +9,7 @@ import re
 from typing import Final
 
 from uniform.grammar.limits import LIMITS
-from uniform.protocols.http.request import Request
+from uniform.protocols.http.request import HttpRequest
 
 # An idle connection keeps its last head, so a long one sets no precedent.
 LONGEST_HEAD: Final = 4096
@@ -32,7 +32,7 @@ class _Blank:
 class HeadCache:
     """Begins as a head that passed every check, and is changed in place by each that it reads."""
 
-    def __init__(self, request: Request, varying: set[int]) -> None:
+    def __init__(self, request: HttpRequest, varying: set[int]) -> None:
         # An idle connection should not keep a body.
         self._request, self._varying = _with_body(request, b""), varying
         self.body_size = len(request.body)
@@ -53,7 +53,7 @@ class HeadCache:
                 text += value
         self._ending = f"{text}\r\n\r\n".encode("latin-1")
 
-    def read(self, data: bytes) -> Request | None:
+    def read(self, data: bytes) -> HttpRequest | None:
         """It is for the caller to hold the request's body to `body_size`."""
         at = 0
         for blank in self._blanks:
@@ -87,7 +87,7 @@ class HeadCache:
         blank.value = value
         return True
 
-    def varying_up_to(self, request: Request) -> set[int]:
+    def varying_up_to(self, request: HttpRequest) -> set[int]:
         """The positions whose values have changed, if it is a request of the same form."""
         last = self._request
         if [name for name, _ in last.headers] != [name for name, _ in request.headers]:
@@ -96,12 +96,12 @@ class HeadCache:
         return self._varying | changed | (set() if request.target == last.target else {_TARGET})
 
 
-def set_by(request: Request, earlier: HeadCache | None) -> HeadCache | None:
+def set_by(request: HttpRequest, earlier: HeadCache | None) -> HeadCache | None:
     has_repeats = len(request.named) < len(request.headers)
     if has_repeats or not (request.keep_alive and _NEEDS_PARSING.isdisjoint(request.named)):
         return None
     return HeadCache(request, earlier.varying_up_to(request) if earlier else set())
 
 
-def _with_body(head: Request, body: bytes) -> Request:
-    return Request(head.method, head.target, head.version, head.headers, head.named, True, body)
+def _with_body(head: HttpRequest, body: bytes) -> HttpRequest:
+    return HttpRequest(head.method, head.target, head.version, head.headers, head.named, True, body)

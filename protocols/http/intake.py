@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from uniform.grammar.options.servers import HttpOptions, ServerOptions
 from uniform.protocols.http.channel import HttpChannel
-from uniform.protocols.http.codec import Request
+from uniform.protocols.http.request import HttpRequest
 from uniform.protocols.web.relay import relay
 from uniform.protocols.web.requests import request_row
 from uniform.protocols.web.responses import Rejected, Response
@@ -42,7 +42,7 @@ class HttpConnection(HttpChannel):
         self._asked: tuple[str | None, ...] = ()
         super().configure(options)
 
-    async def respond(self, request: Request) -> Response:
+    async def respond(self, request: HttpRequest) -> Response:
         options, named = self._options, request.named
         if options.https_redirect and _wants_https(request, options):
             return _redirect(request)
@@ -61,7 +61,7 @@ class HttpConnection(HttpChannel):
             _compress(response, request)
         return response
 
-    def _variables_for(self, request: Request) -> dict[str, str]:
+    def _variables_for(self, request: HttpRequest) -> dict[str, str]:
         host, uri = _host_and_uri(request)
         raw_path, _, query = uri.partition("?")
         path = _normalised(raw_path)
@@ -85,7 +85,7 @@ class HttpConnection(HttpChannel):
         return variables
 
 
-def _redirect(request: Request) -> Response:
+def _redirect(request: HttpRequest) -> Response:
     host, uri = _host_and_uri(request)
     if not host[1]:
         raise Rejected(400, "there is no host to redirect to")
@@ -94,7 +94,7 @@ def _redirect(request: Request) -> Response:
     return Response(status, [("Location", f"https://{host[0]}{uri}")])
 
 
-def _host_and_uri(request: Request) -> tuple[re.Match[str], str]:
+def _host_and_uri(request: HttpRequest) -> tuple[re.Match[str], str]:
     named, uri = request.named.get("host", ""), request.target
     if "#" in uri:
         raise Rejected(400, "the request's target has a fragment")
@@ -128,12 +128,12 @@ def _script_variables(options: HttpOptions, path: str) -> dict[str, str]:
     return variables | {"DOCUMENT_ROOT": root} if root else variables
 
 
-def _wants_https(request: Request, options: HttpOptions) -> bool:
+def _wants_https(request: HttpRequest, options: HttpOptions) -> bool:
     value = request.named.get(options.https_redirect_header.lower().replace("_", "-"))
     return value is not None and value.lower() == options.https_redirect_on.lower()
 
 
-def _compress(response: Response, request: Request) -> None:
+def _compress(response: Response, request: HttpRequest) -> None:
     if len(response.body) < _SMALLEST_WORTH_ZIPPING:
         return
     if any(name.lower() in ("content-encoding", "content-range") for name, _ in response.headers):

@@ -3,7 +3,7 @@
 from uniform.protocols.web.requests import Headers
 
 
-class Request:
+class HttpRequest:
     """Its headers must not be changed, and hold only until the connection's next is read."""
 
     def __init__(

@@ -13,7 +13,7 @@ from uniform.grammar.values import UNREADABLE_JSON, Fields, from_json
 from uniform.protocols.web.requests import Headers
 
 
-class Answer(Struct):
+class HttpAnswer(Struct):
     status: int
     reason: str
     headers: Headers

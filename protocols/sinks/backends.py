@@ -19,7 +19,7 @@ from uniform.actors.worker.session_pool import SessionPool
 from uniform.grammar.errors import brief
 from uniform.grammar.limits import LIMITS
 from uniform.grammar.values import Fields, is_base64, to_json, to_text
-from uniform.protocols.sinks.answers import Answer
+from uniform.protocols.sinks.answers import HttpAnswer
 from uniform.protocols.web.requests import Headers
 from uniform.protocols.web.responses import FRAMING, is_token
 
@@ -29,7 +29,7 @@ _CONTROLS = re.compile("[\x00-\x08\n-\x1f\x7f]+")
 _UNUSABLE = "the answer is broken, or has over {} bytes of headers or {} of body\n"
 
 
-class Request(Struct):
+class CapturedRequest(Struct):
     """A captured request. Its variables and headers are bytes read as Latin-1."""
 
     variables: dict[str, str]
@@ -37,7 +37,7 @@ class Request(Struct):
     body: bytes
 
     @classmethod
-    def of(cls, row: Fields) -> "Request":
+    def of(cls, row: Fields) -> "CapturedRequest":
         body = row.get("u_body") or ""
         if not is_base64(body):
             raise PermanentError("u_body is not base64")
@@ -66,7 +66,7 @@ class Backend(Sink):
     # The first status that does not count as having taken the row.
     refuses_from = 300
 
-    async def ask(self, row: LeasedRow) -> Answer:
+    async def ask(self, row: LeasedRow) -> HttpAnswer:
         raise NotImplementedError
 
     async def send(self, row: LeasedRow) -> None:
@@ -96,11 +96,11 @@ def with_replies(backend: Backend, worker: WorkerContext[Any]) -> Sink:
     return _Replying(backend, worker.sessions, table) if table else backend
 
 
-def _reply_row(answer: Answer, request_id: str) -> bytes:
+def _reply_row(answer: HttpAnswer, request_id: str) -> bytes:
     body = answer.body
     if body is None:
         body = _UNUSABLE.format(LIMITS.header_bytes, LIMITS.body_bytes).encode()
-        answer = Answer(502, "", [("Content-Type", "text/plain")], body)
+        answer = HttpAnswer(502, "", [("Content-Type", "text/plain")], body)
     reason = answer.reason if re.fullmatch("[ -~]{0,200}", answer.reason) else ""
     repeats: dict[str, tuple[str, list[str]]] = {}
     for name, value in answer.headers:

@@ -19,8 +19,8 @@ from uniform.grammar.options.addresses import split_host
 from uniform.grammar.options.worker_classes import FastcgiPushOptions
 from uniform.protocols.fastcgi import requester
 from uniform.protocols.fastcgi.codec import Ending, NotFastcgi
-from uniform.protocols.sinks.answers import Answer
-from uniform.protocols.sinks.backends import Backend, Request
+from uniform.protocols.sinks.answers import HttpAnswer
+from uniform.protocols.sinks.backends import Backend, CapturedRequest
 from uniform.protocols.sinks.endpoints import tcp_endpoint
 
 # With these, php-fpm changes its settings or runs a script other than SCRIPT_FILENAME.
@@ -46,11 +46,11 @@ class FastcgiBackend(Backend):
         self._factory.noisy = False
         self._address = options.socket_path() or split_host(options.host, options.port, "Host")
 
-    async def ask(self, row: LeasedRow) -> Answer:
+    async def ask(self, row: LeasedRow) -> HttpAnswer:
         if {"REQUEST_METHOD", "u_body"}.isdisjoint(fields := row.fields()):
-            request = Request({}, [("Content-Type", "application/json")], row.data)
+            request = CapturedRequest({}, [("Content-Type", "application/json")], row.data)
         else:
-            request = Request.of(fields)
+            request = CapturedRequest.of(fields)
         try:
             data = requester.request(self._params(request).items(), request.body)
         except ValueError as name:
@@ -72,7 +72,7 @@ class FastcgiBackend(Backend):
         except (ConnectError, DNSLookupError) as failure:
             raise TransientError(f"cannot connect: {failure}") from None
 
-    def _params(self, request: Request) -> dict[str, str]:
+    def _params(self, request: CapturedRequest) -> dict[str, str]:
         headers: dict[str, str] = {}
         for name, value in request.headers:
             name = f"HTTP_{name.upper().replace('-', '_')}"
@@ -132,7 +132,7 @@ class _Conversation(Protocol):
             self.finished.callback(outcome)
 
 
-def _read_answer(output: bytes, logged: str) -> Answer:
+def _read_answer(output: bytes, logged: str) -> HttpAnswer:
     gap = re.search(rb"(?:\A|\n)\r?\n", output)
     head_bytes, body = (gap.start(), output[gap.end() :]) if gap else (len(output), b"")
     if gap is None and head_bytes <= LIMITS.header_bytes:
@@ -147,4 +147,4 @@ def _read_answer(output: bytes, logged: str) -> Answer:
     except UniformError:
         raise PermanentError("the backend's answer has a Status that cannot be read") from None
     is_usable = head_bytes <= LIMITS.header_bytes and len(body) <= LIMITS.body_bytes
-    return Answer(status, reason, headers, body if is_usable else None, logged)
+    return HttpAnswer(status, reason, headers, body if is_usable else None, logged)

@@ -11,8 +11,8 @@ from uniform.grammar.formats.templates import Template
 from uniform.grammar.options.addresses import split_url
 from uniform.grammar.options.worker_classes import HttpPushOptions
 from uniform.grammar.options.workers import bad_option
-from uniform.protocols.sinks.answers import Answer
-from uniform.protocols.sinks.backends import Backend, Request
+from uniform.protocols.sinks.answers import HttpAnswer
+from uniform.protocols.sinks.backends import Backend, CapturedRequest
 from uniform.protocols.sinks.web import JSON, Web, origin_and_auth
 from uniform.protocols.web.responses import FRAMING, is_token
 
@@ -28,7 +28,7 @@ class HttpBackend(Backend):
         self._given_headers = _checked(options.headers)
         self._web = Web(worker.clock, options.ca_file, options.concurrency)
 
-    async def ask(self, row: LeasedRow) -> Answer:
+    async def ask(self, row: LeasedRow) -> HttpAnswer:
         fields, escape = row.fields(), partial(quote, safe="")
         path, query = self._path.render(fields, escape), self._query.render(fields, escape)
         if self._path.fields and _has_dot_segment(path):
@@ -36,7 +36,7 @@ class HttpBackend(Backend):
         if "REQUEST_METHOD" not in fields:
             url = f"{self._origin}{path or '/'}{'?' * bool(query)}{query}"
             return await self._web.call("POST", url, JSON | self._headers(), row.data.lstrip())
-        request = Request.of(fields)
+        request = CapturedRequest.of(fields)
         method = request.variables.get("REQUEST_METHOD", "")
         if not is_token(method) or method.upper() == "CONNECT":
             raise PermanentError("REQUEST_METHOD is not a method that can be replayed")
@@ -50,7 +50,7 @@ class HttpBackend(Backend):
         given = {name: renewed(value) for name, value in self._given_headers.items()}
         return self._auth | _checked(given)
 
-    def _replayed(self, request: Request, row: LeasedRow) -> list[tuple[str, str]]:
+    def _replayed(self, request: CapturedRequest, row: LeasedRow) -> list[tuple[str, str]]:
         """The request's headers, as a reverse proxy would send them."""
         named = {name.lower(): value for name, value in request.headers}
         ours = {"u-id": quote(row.column("u_id"), safe="")}
@@ -80,7 +80,7 @@ def _checked(headers: dict[str, str]) -> dict[str, str]:
     return headers
 
 
-def _target(prefix: str, our_query: str, request: Request) -> str:
+def _target(prefix: str, our_query: str, request: CapturedRequest) -> str:
     uri = request.variables.get("REQUEST_URI", "/")
     if not uri.startswith("/"):
         raise PermanentError("REQUEST_URI does not start with /")

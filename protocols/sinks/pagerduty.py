@@ -18,7 +18,7 @@ from uniform.actors.worker.pipeline import (
 from uniform.grammar.formats.templates import Template
 from uniform.grammar.options.worker_classes import PagerDutyOptions
 from uniform.grammar.values import Fields, to_json
-from uniform.protocols.sinks.answers import Answer
+from uniform.protocols.sinks.answers import HttpAnswer
 from uniform.protocols.sinks.packing import one_line
 from uniform.protocols.sinks.web import JSON, Web
 
@@ -51,7 +51,7 @@ class PagerDutySink(Sink):
     def close(self) -> None:
         self._web.close()
 
-    def _refusal(self, answer: Answer) -> DeliveryError:
+    def _refusal(self, answer: HttpAnswer) -> DeliveryError:
         detail = answer.json().get("errors") or answer.json().get("message")
         refusal = answer.refusal(detail or (answer.body or b"").decode(errors="replace").strip())
         if answer.status == 429 and not answer.retry_after():

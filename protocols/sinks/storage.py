@@ -14,7 +14,7 @@ from uniform.actors.worker.pipeline import DeliveryError, LeasedRow, Sink, Trans
 from uniform.grammar.formats.times import format_timestamp, parse_timestamp
 from uniform.grammar.options.worker_classes import StorageOptions
 from uniform.protocols import sigv4
-from uniform.protocols.sinks.answers import Answer
+from uniform.protocols.sinks.answers import HttpAnswer
 from uniform.protocols.sinks.packing import json_lines, pack
 from uniform.protocols.sinks.web import Web
 
@@ -97,7 +97,7 @@ class StorageSink(Sink):
         return signed | {"authorization": f"{sigv4.ALGORITHM} {claims}, Signature={proof}"}
 
 
-def _refusal(answer: Answer) -> DeliveryError:
+def _refusal(answer: HttpAnswer) -> DeliveryError:
     detail = code = _element(answer, b"Code")
     if code in _VAGUE:
         detail += f": {_element(answer, b'Message')}"
@@ -109,6 +109,6 @@ def _refusal(answer: Answer) -> DeliveryError:
     return refusal
 
 
-def _element(answer: Answer, name: bytes) -> str:
+def _element(answer: HttpAnswer, name: bytes) -> str:
     found = re.search(b"<%b>([^<]*)<" % name, answer.body or b"")
     return found[1].decode(errors="replace") if found else ""

@@ -21,7 +21,7 @@ from zope.interface import implementer
 from uniform.actors.worker.pipeline import TransientError
 from uniform.grammar.limits import LIMITS
 from uniform.grammar.options.addresses import split_host
-from uniform.protocols.sinks.answers import Answer
+from uniform.protocols.sinks.answers import HttpAnswer
 from uniform.protocols.sinks.endpoints import tcp_endpoint
 from uniform.protocols.sinks.trust import Authorities, TlsClient
 from uniform.protocols.web.requests import Headers
@@ -51,12 +51,12 @@ class Web:
         endpoints = _Endpoints(reactor, Authorities(ca_file))
         self._agent = client.Agent.usingEndpointFactory(reactor, endpoints, self._pool)
 
-    async def call(self, method: str, url: str, headers: dict[str, str], body: bytes) -> Answer:
+    async def call(self, method: str, url: str, headers: dict[str, str], body: bytes) -> HttpAnswer:
         """A request of our own, whose headers are text."""
         named = {name.lower(): value.encode() for name, value in headers.items()}
         return await self._send(method, url, ({"user-agent": b"Uniform"} | named).items(), body)
 
-    async def replay(self, method: str, url: str, headers: Headers, body: bytes) -> Answer:
+    async def replay(self, method: str, url: str, headers: Headers, body: bytes) -> HttpAnswer:
         """A captured request, whose headers are bytes read as Latin-1."""
         raw = ((name, value.encode("latin-1")) for name, value in headers)
         return await self._send(method, url, raw, body)
@@ -66,7 +66,7 @@ class Web:
 
     async def _send(
         self, method: str, url: str, headers: Iterable[tuple[str, bytes]], body: bytes
-    ) -> Answer:
+    ) -> HttpAnswer:
         sent = TwistedHeaders()
         for name, value in headers:
             sent.addRawHeader(name, value)
@@ -143,14 +143,14 @@ def _was_cancelled(error: BaseException | None) -> bool:
     return is_cancel or any(reason.check(CancelledError) for reason in reasons)
 
 
-async def _answer(asking: Deferred[Any]) -> Answer:
+async def _answer(asking: Deferred[Any]) -> HttpAnswer:
     try:
         response = await asking
         response.deliverBody(reader := _Reader())
         body = await reader.finished
     except _BrokenHeaders as broken:
         # The status says what became of the row. To send it again could deliver it twice.
-        return Answer(broken.status, "", [], None)
+        return HttpAnswer(broken.status, "", [], None)
     except Exception as failure:
         raise CancelledError() if _was_cancelled(failure) else _no_answer(failure) from None
     headers = [
@@ -158,7 +158,7 @@ async def _answer(asking: Deferred[Any]) -> Answer:
         for name, values in response.headers.getAllRawHeaders()
         for value in values
     ]
-    return Answer(response.code, response.phrase.decode("latin-1"), headers, body)
+    return HttpAnswer(response.code, response.phrase.decode("latin-1"), headers, body)
 
 
 def _no_answer(failure: Exception) -> TransientError:

@@ -13,7 +13,7 @@ from uniform.grammar.statements import ForSqs, QueueChange
 from uniform.protocols.sqs.shapes import OnQueue
 
 
-class Call:
+class SqsCall:
     def __init__(
         self, session: Session, options: SqsOptions, origin: str, target: str, needs: Right
     ) -> None:

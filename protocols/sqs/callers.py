@@ -12,7 +12,7 @@ from uniform.actors.shared.users import Users
 from uniform.grammar.errors import UniformError
 from uniform.grammar.sqs_faults import Fault
 from uniform.protocols import sigv4
-from uniform.protocols.http.codec import Request
+from uniform.protocols.http.request import HttpRequest
 from uniform.protocols.web.requests import is_an_address
 
 _SKEW_SECONDS = 15 * 60
@@ -20,7 +20,7 @@ _LONGEST_PRESIGNED_SECONDS = 7 * 24 * 3600
 _CREDENTIAL = re.compile(r"(.+)/(([0-9]{8})/[ -.0-~]+/sqs/aws4_request)")
 
 
-def refuse_web_pages(request: Request, has_login: bool) -> None:
+def refuse_web_pages(request: HttpRequest, has_login: bool) -> None:
     """A browser says where a request comes from. The exception is a GET from a page whose own name
     has been pointed at this machine, and that name is then in the Host header."""
     named = request.named
@@ -35,7 +35,7 @@ def refuse_web_pages(request: Request, has_login: bool) -> None:
         raise Fault("AccessDenied", "without a login, a GET must name its host by its address")
 
 
-def identify(request: Request, users: Users, now: float) -> tuple[str, Grant]:
+def identify(request: HttpRequest, users: Users, now: float) -> tuple[str, Grant]:
     path, _, query = request.target.partition("?")
     pairs = [tuple(map(_respelt, pair.partition("=")[::2])) for pair in query.split("&") if pair]
     claims, lifetime = _claims(request, {name: unquote(value) for name, value in pairs})
@@ -72,7 +72,7 @@ def identify(request: Request, users: Users, now: float) -> tuple[str, Grant]:
         raise _mismatch("check the secret key, which is the user's password") from None
 
 
-def _claims(request: Request, query: dict[str, str]) -> tuple[dict[str, str], int]:
+def _claims(request: HttpRequest, query: dict[str, str]) -> tuple[dict[str, str], int]:
     """What the signature says of itself, and for how many seconds it is good."""
     if "authorization" in request.named:
         algorithm, _, rest = request.named["authorization"].partition(" ")

@@ -7,23 +7,23 @@ from uniform.grammar.limits import MAX_SQS_BODY_BYTES
 from uniform.grammar.options.servers import ServerOptions, SqsOptions, join_address
 from uniform.grammar.sqs_faults import Fault, invalid
 from uniform.protocols.http.channel import HttpChannel
-from uniform.protocols.http.codec import Request
+from uniform.protocols.http.request import HttpRequest
 from uniform.protocols.sqs import callers, json_codec, query_codec
-from uniform.protocols.sqs.call import Call
-from uniform.protocols.sqs.errors import Error
+from uniform.protocols.sqs.call import SqsCall
+from uniform.protocols.sqs.errors import SqsError
 from uniform.protocols.sqs.operations.registry import OPERATIONS
-from uniform.protocols.sqs.shapes import Reply, Shape
+from uniform.protocols.sqs.shapes import SqsReply, SqsShape
 from uniform.protocols.web.responses import Rejected, Response
 
 _FORM: Final = "application/x-www-form-urlencoded"
 
 
 class _Codec(Protocol):
-    def read(self, shape: type[Shape], given: Any, /) -> Any: ...
+    def read(self, shape: type[SqsShape], given: Any, /) -> Any: ...
 
-    def answer(self, action: str, reply: Reply | None, request_id: str) -> Response: ...
+    def answer(self, action: str, reply: SqsReply | None, request_id: str) -> Response: ...
 
-    def refuse(self, error: Error, request_id: str) -> Response: ...
+    def refuse(self, error: SqsError, request_id: str) -> Response: ...
 
 
 class SqsConnection(HttpChannel):
@@ -37,7 +37,7 @@ class SqsConnection(HttpChannel):
         self._options = cast(SqsOptions, options)
         super().configure(options)
 
-    async def respond(self, request: Request) -> Response:
+    async def respond(self, request: HttpRequest) -> Response:
         request_id = next(self._uuids)
         codec = _codec_for(request)
         self.session.depend_on_definitions()
@@ -48,13 +48,13 @@ class SqsConnection(HttpChannel):
                 cause = f"there is no action '{brief(action)}'{hint(action, OPERATIONS)}"
                 raise Fault("InvalidAction", cause)
             origin = f"{self.scheme}://{request.named.get('host') or self._address}"
-            call = Call(self.session, self._options, origin, request.target, operation.needs)
+            call = SqsCall(self.session, self._options, origin, request.target, operation.needs)
             reply = await operation.run(call, codec.read(operation.shape, given))
         except UniformError as refusal:
-            return codec.refuse(Error.of(refusal), request_id)
+            return codec.refuse(SqsError.of(refusal), request_id)
         return codec.answer(action, reply, request_id)
 
-    def _identify(self, request: Request) -> None:
+    def _identify(self, request: HttpRequest) -> None:
         """Afresh for each request, since a proxy may pass on those of several users."""
         session, users = self.session, self._users
         has_login = len(users.known) > 0
@@ -65,23 +65,23 @@ class SqsConnection(HttpChannel):
                 request, users, session.context.clock.wall_seconds()
             )
 
-    def reject(self, rejection: Rejected, request: Request | None) -> Response:
-        error = Error.of(invalid(str(rejection)))
+    def reject(self, rejection: Rejected, request: HttpRequest | None) -> Response:
+        error = SqsError.of(invalid(str(rejection)))
         if rejection.response.status == 503:
-            error = Error.of(Fault("ServiceUnavailable", str(rejection)))
+            error = SqsError.of(Fault("ServiceUnavailable", str(rejection)))
         error.status = rejection.response.status
         codec: _Codec = _codec_for(request) if request else query_codec
         return codec.refuse(error, next(self._uuids))
 
 
-def _codec_for(request: Request) -> _Codec:
+def _codec_for(request: HttpRequest) -> _Codec:
     if "x-amz-target" in request.named:
         return json_codec
     is_json = request.named.get("content-type", "").lower().startswith("application/x-amz-json")
     return json_codec if is_json and "Action=" not in request.target else query_codec
 
 
-def _read_call(request: Request, codec: _Codec) -> tuple[str, bytes | dict[str, str]]:
+def _read_call(request: HttpRequest, codec: _Codec) -> tuple[str, bytes | dict[str, str]]:
     """The action, and its parameters in the form that the codec reads."""
     if len(request.body) > MAX_SQS_BODY_BYTES:
         raise invalid(f"a request's body may have {MAX_SQS_BODY_BYTES} bytes")

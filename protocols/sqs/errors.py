@@ -47,7 +47,7 @@ _SHAPES = {
 _LONGEST_RETRY_SECONDS = 3600
 
 
-class Error(Struct):
+class SqsError(Struct):
     shape: str
     code: str
     status: int
@@ -55,7 +55,7 @@ class Error(Struct):
     headers: Headers
 
     @classmethod
-    def of(cls, refusal: UniformError) -> "Error":
+    def of(cls, refusal: UniformError) -> "SqsError":
         if isinstance(refusal, Fault):
             shape = refusal.shape
         else:

@@ -9,18 +9,18 @@ import msgspec
 
 from uniform.grammar.sqs_faults import Fault
 from uniform.grammar.values import to_json
-from uniform.protocols.sqs.errors import Error
-from uniform.protocols.sqs.shapes import Reply, Shape, checked
+from uniform.protocols.sqs.errors import SqsError
+from uniform.protocols.sqs.shapes import SqsReply, SqsShape, checked
 from uniform.protocols.web.responses import Response
 
 CONTENT_TYPE: Final = "application/x-amz-json-1.0"
 TARGET_PREFIX: Final = "AmazonSQS."
 
 _ESCAPES = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
-_decoders: Final[dict[type[Shape], Callable[[bytes], Any]]] = {}
+_decoders: Final[dict[type[SqsShape], Callable[[bytes], Any]]] = {}
 
 
-def read(shape: type[Shape], body: bytes) -> Any:
+def read(shape: type[SqsShape], body: bytes) -> Any:
     if (decode := _decoders.get(shape)) is None:
         decode = _decoders[shape] = msgspec.json.Decoder(shape).decode
     try:
@@ -29,7 +29,7 @@ def read(shape: type[Shape], body: bytes) -> Any:
         return _read_with_care(shape, body or b"{}")
 
 
-def _read_with_care(shape: type[Shape], body: bytes) -> Any:
+def _read_with_care(shape: type[SqsShape], body: bytes) -> Any:
     """A null is an absent member. Half a surrogate pair becomes another character that no message
     may have, so that it fails its own entry."""
     try:
@@ -46,12 +46,12 @@ def _without_nulls(value: Any) -> Any:
     return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
-def answer(action: str, reply: Reply | None, request_id: str) -> Response:
+def answer(action: str, reply: SqsReply | None, request_id: str) -> Response:
     headers = [("Content-Type", CONTENT_TYPE), ("x-amzn-RequestId", request_id)]
     return Response(200, headers, to_json(reply) if reply else b"{}")
 
 
-def refuse(error: Error, request_id: str) -> Response:
+def refuse(error: SqsError, request_id: str) -> Response:
     headers = [
         ("Content-Type", CONTENT_TYPE),
         ("x-amzn-RequestId", request_id),

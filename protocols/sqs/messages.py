@@ -13,9 +13,9 @@ from uniform.grammar.formats.receipts import times_in
 from uniform.grammar.formats.times import parse_timestamp
 from uniform.grammar.values import UNREADABLE_JSON, from_json, to_text
 from uniform.protocols.sqs import contents
-from uniform.protocols.sqs.call import Call
+from uniform.protocols.sqs.call import SqsCall
 from uniform.protocols.sqs.handles import handle_for
-from uniform.protocols.sqs.shapes import AttributeValue, ReceiveMessage, Reply
+from uniform.protocols.sqs.shapes import AttributeValue, ReceiveMessage, SqsReply
 
 
 class _Leased(Struct, gc=False):
@@ -30,10 +30,10 @@ _read = msgspec.json.Decoder(_Leased, float_hook=Decimal).decode
 _COPIED = ("MessageGroupId", "MessageDeduplicationId", "SequenceNumber", contents.TRACE_HEADER)
 
 
-def message_for(row: bytes, queue: str, receive: ReceiveMessage, call: Call) -> Reply:
+def message_for(row: bytes, queue: str, receive: ReceiveMessage, call: SqsCall) -> SqsReply:
     leased = _read(row)
     body, attributes = _contents_of(leased, row)
-    message: Reply = {
+    message: SqsReply = {
         "MessageId": to_text(leased.u_id),
         "ReceiptHandle": handle_for(queue, leased.u_receipt),
         "MD5OfBody": contents.digest(body.encode()),
@@ -79,7 +79,7 @@ def _is_asked(name: str, patterns: Collection[str]) -> bool:
     )
 
 
-def _system_attributes(row: bytes, leased: _Leased, call: Call) -> dict[str, str]:
+def _system_attributes(row: bytes, leased: _Leased, call: SqsCall) -> dict[str, str]:
     fields, first = from_json(row), times_in(leased.u_receipt.encode())[0]
     earlier = fields.get("u_receives")
     try:

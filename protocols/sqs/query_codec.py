@@ -11,8 +11,8 @@ import msgspec
 from uniform.grammar.errors import brief
 from uniform.grammar.sqs_faults import Fault
 from uniform.protocols.sqs.contents import NOT_XML
-from uniform.protocols.sqs.errors import Error
-from uniform.protocols.sqs.shapes import Reply, Shape, checked
+from uniform.protocols.sqs.errors import SqsError
+from uniform.protocols.sqs.shapes import SqsReply, SqsShape, checked
 from uniform.protocols.web.responses import Response
 
 # A form, taken apart at the dots in its names.
@@ -64,7 +64,7 @@ def read_form(*encoded: bytes) -> dict[str, str]:
     return dict(reversed(pairs))
 
 
-def read(shape: type[Shape], form: dict[str, str]) -> Any:
+def read(shape: type[SqsShape], form: dict[str, str]) -> Any:
     members = _members(_tree(form))
     if "Tags" in members:
         members["tags"] = members["Tags"]
@@ -122,13 +122,13 @@ def _malformed(cause: str) -> Fault:
     return Fault("MalformedQueryString", f"the form cannot be read: {cause}")
 
 
-def answer(action: str, reply: Reply | None, request_id: str) -> Response:
+def answer(action: str, reply: SqsReply | None, request_id: str) -> Response:
     result = "" if reply is None else _element(f"{action}Result", _children(reply, action))
     metadata = _element("ResponseMetadata", _element("RequestId", request_id))
     return _document(200, f"{action}Response", result + metadata, request_id)
 
 
-def refuse(error: Error, request_id: str) -> Response:
+def refuse(error: SqsError, request_id: str) -> Response:
     parts = {"Type": error.blames, "Code": error.code, "Message": error.message, "Detail": ""}
     content = _children({"Error": parts, "RequestId": request_id}, "")
     response = _document(error.status, "ErrorResponse", content, request_id)
@@ -143,13 +143,13 @@ def _document(status: int, root: str, content: str, request_id: str) -> Response
     return Response(status, headers, text.encode())
 
 
-def _children(members: Reply, action: str) -> str:
+def _children(members: SqsReply, action: str) -> str:
     return "".join(
         _element(name, _content(value, action)) for name, value in _flat(members, action)
     )
 
 
-def _flat(members: Reply, action: str) -> Iterator[tuple[str, Any]]:
+def _flat(members: SqsReply, action: str) -> Iterator[tuple[str, Any]]:
     for name, value in members.items():
         if name in _MAPS:
             wire, key = _MAPS[name]
@@ -165,7 +165,7 @@ def _content(value: Any, action: str) -> str:
         text = NOT_XML.sub("\ufffd", value).replace("&", "&amp;").replace("<", "&lt;")
         # A parser would turn a plain carriage return into a line feed.
         return text.replace(">", "&gt;").replace("\r", "&#xD;")
-    if isinstance(value, (dict, Shape)):
+    if isinstance(value, (dict, SqsShape)):
         return _children(value if isinstance(value, dict) else msgspec.to_builtins(value), action)
     return str(value).lower()
 

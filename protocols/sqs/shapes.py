@@ -10,15 +10,15 @@ from msgspec import Struct, field
 from uniform.grammar.sqs_faults import invalid, missing
 
 # What an operation answers with. Members that are empty are left out, for some SDKs trip on them.
-Reply: TypeAlias = dict[str, Any]
+SqsReply: TypeAlias = dict[str, Any]
 Read = TypeVar("Read")
 
 
-class Shape(Struct, kw_only=True, rename="pascal", omit_defaults=True):
+class SqsShape(Struct, kw_only=True, rename="pascal", omit_defaults=True):
     pass
 
 
-class AttributeValue(Shape, kw_only=True):
+class AttributeValue(SqsShape, kw_only=True):
     data_type: str = ""
     string_value: str | None = None
     binary_value: bytes | None = None
@@ -26,18 +26,18 @@ class AttributeValue(Shape, kw_only=True):
     binary_list_values: list[bytes] = []
 
 
-class OnQueue(Shape, kw_only=True):
+class OnQueue(SqsShape, kw_only=True):
     # Without it, the request's own path names the queue.
     queue_url: str = ""
 
 
-class CreateQueue(Shape, kw_only=True):
+class CreateQueue(SqsShape, kw_only=True):
     queue_name: str
     attributes: dict[str, str] = {}
     tags: dict[str, str] = field(default_factory=dict, name="tags")
 
 
-class GetQueueUrl(Shape, kw_only=True):
+class GetQueueUrl(SqsShape, kw_only=True):
     queue_name: str
     owner: str = field(default="", name="QueueOwnerAWSAccountId")
 
@@ -108,14 +108,14 @@ class HandleBatch(OnQueue, kw_only=True):
     entries: list[Handle] = []
 
 
-class MoveTasks(Shape, kw_only=True):
+class MoveTasks(SqsShape, kw_only=True):
     source_arn: str
     destination_arn: str = ""
     max_number_of_messages_per_second: int | None = None
     max_results: int = 1
 
 
-class CancelMoveTask(Shape, kw_only=True):
+class CancelMoveTask(SqsShape, kw_only=True):
     task_handle: str
 
 
@@ -134,5 +134,5 @@ def within(value: int, parameter: str, least: int, most: int) -> int:
     return value
 
 
-def present(**members: object) -> Reply:
+def present(**members: object) -> SqsReply:
     return {name: value for name, value in members.items() if value}

@@ -6,8 +6,8 @@ import pytest
 from tests.sqs.clients import Client
 from tests.support.local import Job
 from uniform.grammar.options.servers import SqsOptions
-from uniform.protocols.sqs.call import Call
-from uniform.protocols.sqs.errors import Error
+from uniform.protocols.sqs.call import SqsCall
+from uniform.protocols.sqs.errors import SqsError
 from uniform.protocols.sqs.operations.registry import OPERATIONS
 
 _VARIES = re.compile(
@@ -45,7 +45,7 @@ class LocalClient(Client):
     def begin(self, method, **parameters):
         """The job's outcome is there once the operation has ended."""
         operation = OPERATIONS[method.title().replace("_", "")]
-        call = Call(self.db.new_session(), self._options, "http://sqs", "/", operation.needs)
+        call = SqsCall(self.db.new_session(), self._options, "http://sqs", "/", operation.needs)
         job = Job(call.session, operation.run(call, msgspec.convert(parameters, operation.shape)))
         self.db.advance()
         return job
@@ -56,7 +56,7 @@ class LocalClient(Client):
         job.session.mailbox.close()
         if not isinstance(answer, Exception):
             return msgspec.to_builtins(answer or {}), 200, {}
-        error = Error.of(answer)
+        error = SqsError.of(answer)
         return {"Error": {"Code": error.code, "Message": error.message}}, 400, dict(error.headers)
 
 

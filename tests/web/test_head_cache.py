@@ -2,8 +2,9 @@
 
 import pytest
 
-from uniform.protocols.http.codec import Request, RequestParser
+from uniform.protocols.http.codec import HttpParser
 from uniform.protocols.http.head_cache import set_by
+from uniform.protocols.http.request import HttpRequest
 
 FIRST = (
     b"POST /x HTTP/1.1\r\nHost: h\r\nConnection: keep-alive\r\nX-Sign: abc\r\n"
@@ -30,14 +31,14 @@ CHANGES = [
 
 
 def facts_of(event):
-    if not isinstance(event, Request):
+    if not isinstance(event, HttpRequest):
         return event
     start = event.method, event.target, event.version
     return start, list(event.headers), dict(event.named), event.keep_alive, event.body
 
 
 def outcome(*pieces):
-    parser = RequestParser()
+    parser = HttpParser()
     events = [facts_of(event) for piece in pieces if piece for event in parser.feed(piece)]
     return events, parser.failure and parser.failure.response.status, parser.mid_request
 
@@ -51,7 +52,7 @@ def assert_read_alike(second):
 
 
 def test_values_that_have_changed_before_need_no_parser():
-    [earlier], [first] = RequestParser().feed(EARLIER), RequestParser().feed(FIRST)
+    [earlier], [first] = HttpParser().feed(EARLIER), HttpParser().feed(FIRST)
     third = FIRST.replace(b"abc", b"new value").replace(b"/x", b"/z?q")
     assert facts_of(set_by(first, set_by(earlier, None)).read(third)) == outcome(third)[0][0]
 

@@ -11,7 +11,7 @@ import redis
 from tests.support.process import read_to_end
 from tests.support.wire import expect
 from tests.web.test_head_cache import facts_of
-from uniform.protocols.http.codec import RequestParser
+from uniform.protocols.http.codec import HttpParser
 
 POST = b"POST /x HTTP/1.1\r\nHost: h\r\n"
 H2C = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAMA\r\n"
@@ -41,7 +41,7 @@ BAD = {
 
 
 def parsed(data, size):
-    parser = RequestParser()
+    parser = HttpParser()
     events = [e for at in range(0, len(data), size) for e in parser.feed(data[at : at + size])]
     return events, parser.failure and parser.failure.response.status
 

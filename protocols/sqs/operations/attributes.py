@@ -10,8 +10,8 @@ from uniform.grammar.options import attributes as known
 from uniform.grammar.sqs_faults import Fault, invalid, missing
 from uniform.grammar.statements import AlterTable
 from uniform.grammar.values import Fields, from_json, to_json, to_text
-from uniform.protocols.sqs.call import Call, name_in_arn
-from uniform.protocols.sqs.shapes import GetQueueAttributes, Reply, SetQueueAttributes, present
+from uniform.protocols.sqs.call import SqsCall, name_in_arn
+from uniform.protocols.sqs.shapes import GetQueueAttributes, SetQueueAttributes, SqsReply, present
 
 _LONGEST_RETENTION_SECONDS = 1_209_600
 _COUNTS = {
@@ -21,7 +21,7 @@ _COUNTS = {
 }
 
 
-async def get(call: Call, request: GetQueueAttributes) -> Reply:
+async def get(call: SqsCall, request: GetQueueAttributes) -> SqsReply:
     queue, names = call.queue(request), request.attribute_names
     found = _current(call, queue)
     possible = found | _COUNTS | known.names_for(queue.name) | {"RedrivePolicy": "", "All": ""}
@@ -35,14 +35,14 @@ async def get(call: Call, request: GetQueueAttributes) -> Reply:
     return present(Attributes={k: v for k, v in found.items() if k in names or "All" in names})
 
 
-async def assign(call: Call, request: SetQueueAttributes) -> None:
+async def assign(call: SqsCall, request: SetQueueAttributes) -> None:
     queue = call.queue(request)
     if not request.attributes:
         raise missing("Attribute.Name")
     await call.manage(AlterTable(queue.name, as_options(call, queue.name, request.attributes)))
 
 
-def as_options(call: Call, queue: str, attributes: Mapping[str, str]) -> Fields:
+def as_options(call: SqsCall, queue: str, attributes: Mapping[str, str]) -> Fields:
     rest: Fields = {**attributes}
     options: Fields = {"Attributes": rest}
     if (seconds := rest.pop("MessageRetentionPeriod", None)) is not None:
@@ -56,7 +56,7 @@ def as_options(call: Call, queue: str, attributes: Mapping[str, str]) -> Fields:
     return options
 
 
-def _current(call: Call, queue: Queue) -> dict[str, str]:
+def _current(call: SqsCall, queue: Queue) -> dict[str, str]:
     options = queue.options
     found = known.with_defaults(queue.name, options.attributes) | {
         "QueueArn": call.arn_of(queue.name),
@@ -74,7 +74,7 @@ def _current(call: Call, queue: Queue) -> dict[str, str]:
     return found
 
 
-def _read_redrive(call: Call, queue: str, text: str) -> tuple[str, int]:
+def _read_redrive(call: SqsCall, queue: str, text: str) -> tuple[str, int]:
     def refusal(complaint: str) -> Fault:
         return invalid(f"the RedrivePolicy {complaint}")
 

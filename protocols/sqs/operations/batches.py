@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from uniform.grammar.errors import UniformError, brief
 from uniform.grammar.sqs_faults import Fault
-from uniform.protocols.sqs.errors import Error
-from uniform.protocols.sqs.shapes import Handle, Message, Reply, present
+from uniform.protocols.sqs.errors import SqsError
+from uniform.protocols.sqs.shapes import Handle, Message, SqsReply, present
 
 LARGEST_BATCH = 10
 
@@ -27,11 +27,13 @@ def check_entries(entries: Sequence[Message | Handle]) -> None:
         raise Fault("BatchEntryIdsNotDistinct", "two entries have the same Id")
 
 
-def report(entries: Sequence[Message | Handle], outcomes: Sequence[Reply | UniformError]) -> Reply:
+def report(
+    entries: Sequence[Message | Handle], outcomes: Sequence[SqsReply | UniformError]
+) -> SqsReply:
     successful, failed = [], []
     for entry, outcome in zip(entries, outcomes):
         if isinstance(outcome, UniformError):
-            error = Error.of(outcome)
+            error = SqsError.of(outcome)
             why = {"SenderFault": error.blames == "Sender", "Code": error.code}
             failed.append({"Id": entry.id, **why, "Message": error.message})
         else:

@@ -10,14 +10,14 @@ from uniform.grammar.errors import brief
 from uniform.grammar.sqs_faults import Fault, invalid
 from uniform.grammar.statements import Count
 from uniform.grammar.values import UNREADABLE_JSON, from_json, to_json
-from uniform.protocols.sqs.call import Call, name_in_arn
+from uniform.protocols.sqs.call import SqsCall, name_in_arn
 from uniform.protocols.sqs.operations.queues import sources_of
-from uniform.protocols.sqs.shapes import CancelMoveTask, MoveTasks, Reply, present, within
+from uniform.protocols.sqs.shapes import CancelMoveTask, MoveTasks, SqsReply, present, within
 
 _FASTEST = 500
 
 
-async def start(call: Call, request: MoveTasks) -> Reply:
+async def start(call: SqsCall, request: MoveTasks) -> SqsReply:
     source, to = _queue_at(call, request.source_arn), None
     if not sources_of(call, source):
         raise invalid("the source must be the dead-letter queue of another")
@@ -38,13 +38,13 @@ async def start(call: Call, request: MoveTasks) -> Reply:
     return {"TaskHandle": _handle_of(call, task)}
 
 
-async def list_tasks(call: Call, request: MoveTasks) -> Reply:
+async def list_tasks(call: SqsCall, request: MoveTasks) -> SqsReply:
     source = _queue_at(call, request.source_arn)
     tasks = islice(source.moves, within(request.max_results, "MaxResults", 1, 10))
     return present(Results=[_described(call, task) for task in tasks])
 
 
-async def cancel(call: Call, request: CancelMoveTask) -> Reply:
+async def cancel(call: SqsCall, request: CancelMoveTask) -> SqsReply:
     try:
         named = from_json(b64decode(request.task_handle))
         arn, task_id = str(named["sourceArn"]), named["taskId"]
@@ -59,7 +59,7 @@ async def cancel(call: Call, request: CancelMoveTask) -> Reply:
     raise Fault("ResourceNotFoundException", "the task does not exist")
 
 
-def _queue_at(call: Call, arn: str) -> Queue:
+def _queue_at(call: SqsCall, arn: str) -> Queue:
     if (name := name_in_arn(arn)) is None:
         raise invalid(f"{brief(arn)} is not the ARN of a queue")
     call.session.grant.require(call.needs, name)
@@ -68,11 +68,11 @@ def _queue_at(call: Call, arn: str) -> Queue:
     return call.queue_named(name)
 
 
-def _handle_of(call: Call, task: MoveStatus) -> str:
+def _handle_of(call: SqsCall, task: MoveStatus) -> str:
     return b64encode(to_json({"taskId": task.id, "sourceArn": call.arn_of(task.source)})).decode()
 
 
-def _described(call: Call, task: MoveStatus) -> Reply:
+def _described(call: SqsCall, task: MoveStatus) -> SqsReply:
     always = {
         "Status": task.status,
         "SourceArn": call.arn_of(task.source),

@@ -9,7 +9,7 @@ from uniform.grammar.options.tables import TableOptions
 from uniform.grammar.sqs_faults import Fault, invalid, missing
 from uniform.grammar.statements import ReviseTable
 from uniform.grammar.values import Fields, from_json, to_json
-from uniform.protocols.sqs.call import Call
+from uniform.protocols.sqs.call import SqsCall
 from uniform.protocols.sqs.operations.batches import is_label
 from uniform.protocols.sqs.shapes import Permission
 
@@ -20,7 +20,7 @@ _SHAREABLE = (
 )
 
 
-async def add(call: Call, request: Permission) -> None:
+async def add(call: SqsCall, request: Permission) -> None:
     queue = call.queue(request).name
     _check(request)
     statement = {
@@ -39,7 +39,7 @@ async def add(call: Call, request: Permission) -> None:
     await _revise(call, queue, with_it)
 
 
-async def remove(call: Call, request: Permission) -> None:
+async def remove(call: SqsCall, request: Permission) -> None:
     def without_it(statements: list[Any]) -> list[Any]:
         if request.label not in map(_label_of, statements):
             raise invalid(f"the policy has no Label {brief(request.label)}")
@@ -48,7 +48,7 @@ async def remove(call: Call, request: Permission) -> None:
     await _revise(call, call.queue(request).name, without_it)
 
 
-async def _revise(call: Call, queue: str, edit: Callable[[list[Any]], list[Any]]) -> None:
+async def _revise(call: SqsCall, queue: str, edit: Callable[[list[Any]], list[Any]]) -> None:
     def changes_for(old: TableOptions) -> Fields:
         blank = {"Version": "2008-10-17", "Id": f"{call.arn_of(queue)}/SQSDefaultPolicy"}
         policy = from_json(old.attributes["Policy"]) if "Policy" in old.attributes else blank

@@ -14,17 +14,17 @@ from uniform.grammar.options.tables import TableOptions
 from uniform.grammar.sqs_faults import Fault, invalid, missing
 from uniform.grammar.values import Fields
 from uniform.protocols.sqs import shapes
-from uniform.protocols.sqs.call import Call, no_queue
+from uniform.protocols.sqs.call import SqsCall, no_queue
 from uniform.protocols.sqs.contents import NOT_XML
 from uniform.protocols.sqs.operations.attributes import as_options
-from uniform.protocols.sqs.shapes import Reply, present, within
+from uniform.protocols.sqs.shapes import SqsReply, present, within
 
 _is_name = re.compile(r"(?=.{1,80}\Z)[A-Za-z0-9_-]+(?:\.fifo)?").fullmatch
 _LARGEST_PAGE = 1000
 _AS_ON_AWS: Fields = {"RetentionMs": 345_600_000, "LongPollMaxClients": 10_000}
 
 
-async def create(call: Call, request: shapes.CreateQueue) -> Reply:
+async def create(call: SqsCall, request: shapes.CreateQueue) -> SqsReply:
     name = request.queue_name
     if not _is_name(name):
         raise invalid(f"a queue's name has 1 to 80 letters, digits, - and _, and {FIFO_SUFFIX}")
@@ -54,11 +54,11 @@ def _agrees(queue: Queue, given: Fields, wanted: TableOptions) -> bool:
     return all(ours.get(name, "0") == (theirs[name] or "0") for name in theirs)
 
 
-async def delete(call: Call, request: shapes.OnQueue) -> None:
+async def delete(call: SqsCall, request: shapes.OnQueue) -> None:
     await call.manage(st.DropTable(call.queue(request).name, frees_sources=True))
 
 
-async def purge(call: Call, request: shapes.OnQueue) -> None:
+async def purge(call: SqsCall, request: shapes.OnQueue) -> None:
     queue = call.queue(request)
     if _is_cooling(call, queue.purged_at):
         raise Fault("PurgeQueueInProgress", f"a queue can be purged once in {COOLDOWN_SECONDS} s")
@@ -67,34 +67,34 @@ async def purge(call: Call, request: shapes.OnQueue) -> None:
         await execute(call.session, st.Truncate(table))
 
 
-def _is_cooling(call: Call, since: float | None) -> bool:
+def _is_cooling(call: SqsCall, since: float | None) -> bool:
     return (
         call.options.aws_cooldowns and since is not None and call.now() < since + COOLDOWN_SECONDS
     )
 
 
-async def get_url(call: Call, request: shapes.GetQueueUrl) -> Reply:
+async def get_url(call: SqsCall, request: shapes.GetQueueUrl) -> SqsReply:
     if request.owner not in ("", call.options.account_id):
         raise no_queue(request.queue_name)
     return {"QueueUrl": call.url_of(call.queue_named(request.queue_name).name)}
 
 
-async def list_all(call: Call, request: shapes.ListPage) -> Reply:
+async def list_all(call: SqsCall, request: shapes.ListPage) -> SqsReply:
     names = (name for name in call.queues if name.startswith(request.queue_name_prefix))
     urls, token = _page(call, request, names)
     return present(QueueUrls=urls, NextToken=token)
 
 
-async def list_sources(call: Call, request: shapes.ListPage) -> Reply:
+async def list_sources(call: SqsCall, request: shapes.ListPage) -> SqsReply:
     urls, token = _page(call, request, sources_of(call, call.queue(request)))
     return present(queueUrls=urls, NextToken=token)
 
 
-def sources_of(call: Call, target: Queue) -> list[str]:
+def sources_of(call: SqsCall, target: Queue) -> list[str]:
     return [name for name, q in call.queues.items() if q.options.dead_letter_table == target.name]
 
 
-def _page(call: Call, request: shapes.ListPage, names: Iterable[str]) -> tuple[list[str], str]:
+def _page(call: SqsCall, request: shapes.ListPage, names: Iterable[str]) -> tuple[list[str], str]:
     """A token is the last name given, so it stays good while queues come and go."""
     size = _LARGEST_PAGE if request.max_results is None else request.max_results
     within(size, "MaxResults", 1, _LARGEST_PAGE)
@@ -110,14 +110,14 @@ def _page(call: Call, request: shapes.ListPage, names: Iterable[str]) -> tuple[l
     return list(map(call.url_of, rest[:size])), token
 
 
-async def tag(call: Call, request: shapes.TagQueue) -> None:
+async def tag(call: SqsCall, request: shapes.TagQueue) -> None:
     name = call.queue(request).name
     if not (tags := _checked(request.tags)):
         raise missing("Tags")
     await call.manage(st.ReviseTable(name, lambda old: {"Tags": {**old.tags, **tags}}))
 
 
-async def untag(call: Call, request: shapes.UntagQueue) -> None:
+async def untag(call: SqsCall, request: shapes.UntagQueue) -> None:
     name, gone = call.queue(request).name, set(request.tag_keys)
     if not gone:
         raise missing("TagKeys")
@@ -128,7 +128,7 @@ async def untag(call: Call, request: shapes.UntagQueue) -> None:
     await call.manage(st.ReviseTable(name, without))
 
 
-async def list_tags(call: Call, request: shapes.OnQueue) -> Reply:
+async def list_tags(call: SqsCall, request: shapes.OnQueue) -> SqsReply:
     return present(Tags=call.queue(request).options.tags)
 
 

@@ -9,19 +9,19 @@ from uniform.grammar.formats.receipts import LeaseKind, times_in
 from uniform.grammar.options.attributes import MAX_VISIBILITY_SECONDS
 from uniform.grammar.sqs_faults import invalid, missing
 from uniform.grammar.statements import Select
-from uniform.protocols.sqs.call import Call
+from uniform.protocols.sqs.call import SqsCall
 from uniform.protocols.sqs.handles import receipt_in
 from uniform.protocols.sqs.messages import message_for
 from uniform.protocols.sqs.operations import batches
 from uniform.protocols.sqs.operations.sending import identifier
-from uniform.protocols.sqs.shapes import Handle, HandleBatch, ReceiveMessage, Reply, within
+from uniform.protocols.sqs.shapes import Handle, HandleBatch, ReceiveMessage, SqsReply, within
 
 _Change = tuple[bytes, int | None]
 # With a timeout of 0, how long rows are leased for until they are let go again.
 _BRIEF_LEASE_MS = 1000
 
 
-async def receive(call: Call, request: ReceiveMessage) -> Reply:
+async def receive(call: SqsCall, request: ReceiveMessage) -> SqsReply:
     queue = call.queue(request)
     most = within(request.max_number_of_messages, "MaxNumberOfMessages", 1, batches.LARGEST_BATCH)
     hidden, wait = request.visibility_timeout, request.wait_time_seconds
@@ -56,7 +56,7 @@ async def receive(call: Call, request: ReceiveMessage) -> Reply:
     return {"Messages": [message_for(row, queue.name, request, call) for row in rows]}
 
 
-async def _lease(call: Call, select: Select) -> list[bytes]:
+async def _lease(call: SqsCall, select: Select) -> list[bytes]:
     try:
         return (await call.session.select(select)).rows
     except UniformError as refusal:
@@ -66,7 +66,7 @@ async def _lease(call: Call, select: Select) -> list[bytes]:
         raise
 
 
-async def _repeat(call: Call, queue: Queue, name: str, hidden_ms: int) -> list[bytes]:
+async def _repeat(call: SqsCall, queue: Queue, name: str, hidden_ms: int) -> list[bytes]:
     if (attempt := queue.attempts.find(name, call.now())) is None:
         return []
     changes: list[_Change] = [(receipt, hidden_ms) for receipt in attempt.rows]
@@ -74,39 +74,39 @@ async def _repeat(call: Call, queue: Queue, name: str, hidden_ms: int) -> list[b
     return list(attempt.rows.values()) if statuses[0] is ACCEPTED else []
 
 
-async def delete(call: Call, handle: Handle) -> None:
+async def delete(call: SqsCall, handle: Handle) -> None:
     answer = await call.session.request(_change_for_one(call, handle, deletes=True))
     if refusal := _refusal_for(answer.statuses[0], deletes=True):
         raise refusal
 
 
-async def change(call: Call, handle: Handle) -> None:
+async def change(call: SqsCall, handle: Handle) -> None:
     [status] = await _change_visibility(call, _change_for_one(call, handle, deletes=False))
     if refusal := _refusal_for(status, deletes=False):
         raise refusal
 
 
-async def delete_batch(call: Call, batch: HandleBatch) -> Reply:
+async def delete_batch(call: SqsCall, batch: HandleBatch) -> SqsReply:
     return await _settle_batch(call, batch, deletes=True)
 
 
-async def change_batch(call: Call, batch: HandleBatch) -> Reply:
+async def change_batch(call: SqsCall, batch: HandleBatch) -> SqsReply:
     return await _settle_batch(call, batch, deletes=False)
 
 
-def _change_for_one(call: Call, handle: Handle, deletes: bool) -> ChangeVisibility:
+def _change_for_one(call: SqsCall, handle: Handle, deletes: bool) -> ChangeVisibility:
     queue = call.queue(handle)
     if queue.throttle.buckets:
         queue.throttle.charge("Recv", 1, call.now())
     return ChangeVisibility(queue.name, [_change_for(call, queue, handle, deletes)])
 
 
-async def _settle_batch(call: Call, batch: HandleBatch, deletes: bool) -> Reply:
+async def _settle_batch(call: SqsCall, batch: HandleBatch, deletes: bool) -> SqsReply:
     queue, handles = call.queue(batch), batch.entries
     batches.check_entries(handles)
     queue.throttle.charge("Recv", len(handles), call.now())
     changes: dict[int, _Change] = {}
-    outcomes: list[Reply | UniformError] = []
+    outcomes: list[SqsReply | UniformError] = []
     for at, handle in enumerate(handles):
         try:
             changes[at] = _change_for(call, queue, handle, deletes)
@@ -120,7 +120,7 @@ async def _settle_batch(call: Call, batch: HandleBatch, deletes: bool) -> Reply:
     return batches.report(handles, outcomes)
 
 
-def _change_for(call: Call, queue: Queue, handle: Handle, deletes: bool) -> _Change:
+def _change_for(call: SqsCall, queue: Queue, handle: Handle, deletes: bool) -> _Change:
     receipt = receipt_in(queue.name, handle.receipt_handle)
     hidden_ms = None if deletes else _new_timeout_ms(call, handle, receipt)
     queue.attempts.note_used(receipt)
@@ -138,7 +138,7 @@ def _refusal_for(status: ReceiptStatus, deletes: bool) -> UniformError | None:
     return invalid("the message does not exist, or its ReceiptHandle is superseded")
 
 
-def _new_timeout_ms(call: Call, handle: Handle, receipt: bytes) -> int:
+def _new_timeout_ms(call: SqsCall, handle: Handle, receipt: bytes) -> int:
     if handle.visibility_timeout is None:
         raise missing("VisibilityTimeout")
     so_far = int(call.now() - times_in(receipt)[1] / 1000)
@@ -151,5 +151,5 @@ def _timeout(seconds: int) -> int:
     return within(seconds, "VisibilityTimeout", 0, MAX_VISIBILITY_SECONDS)
 
 
-async def _change_visibility(call: Call, request: ChangeVisibility) -> list[ReceiptStatus]:
+async def _change_visibility(call: SqsCall, request: ChangeVisibility) -> list[ReceiptStatus]:
     return (await call.session.request(request)).statuses

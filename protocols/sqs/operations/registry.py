@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from uniform.actors.shared.access import Right
 from uniform.protocols.sqs import shapes
-from uniform.protocols.sqs.call import Call
+from uniform.protocols.sqs.call import SqsCall
 from uniform.protocols.sqs.operations import (
     attributes,
     moves,
@@ -19,8 +19,8 @@ from uniform.protocols.sqs.operations import (
 class Operation:
     def __init__(
         self,
-        shape: type[shapes.Shape],
-        run: Callable[[Call, Any], Awaitable[shapes.Reply | None]],
+        shape: type[shapes.SqsShape],
+        run: Callable[[SqsCall, Any], Awaitable[shapes.SqsReply | None]],
         needs: Right,
     ) -> None:
         self.shape, self.run, self.needs = shape, run, needs

@@ -14,12 +14,12 @@ from uniform.grammar.options.attributes import MAX_MESSAGE_BYTES
 from uniform.grammar.sqs_faults import Fault, invalid, missing
 from uniform.grammar.values import to_json
 from uniform.protocols.sqs import contents
-from uniform.protocols.sqs.call import Call
+from uniform.protocols.sqs.call import SqsCall
 from uniform.protocols.sqs.operations import batches
-from uniform.protocols.sqs.shapes import Message, Reply, SendMessageBatch, within
+from uniform.protocols.sqs.shapes import Message, SendMessageBatch, SqsReply, within
 
 
-async def send(call: Call, message: Message) -> Reply:
+async def send(call: SqsCall, message: Message) -> SqsReply:
     queue = call.queue(message)
     if queue.settings.is_fifo:
         if message.message_group_id is None:
@@ -34,7 +34,7 @@ async def send(call: Call, message: Message) -> Reply:
     return outcome
 
 
-async def send_batch(call: Call, batch: SendMessageBatch) -> Reply:
+async def send_batch(call: SqsCall, batch: SendMessageBatch) -> SqsReply:
     queue, entries = call.queue(batch), batch.entries
     batches.check_entries(entries)
     size = sum(contents.size_of(e.message_body.encode(), e.message_attributes) for e in entries)
@@ -45,7 +45,7 @@ async def send_batch(call: Call, batch: SendMessageBatch) -> Reply:
     for entry in entries if queue.settings.is_fifo else ():
         _check_fifo(queue, entry)
     queue.throttle.charge("Send", len(entries), call.now())
-    prepared: list[tuple[Row, Reply] | UniformError] = []
+    prepared: list[tuple[Row, SqsReply] | UniformError] = []
     for entry in entries:
         try:
             prepared.append(_prepare(call, queue, entry))
@@ -66,7 +66,7 @@ def _check_fifo(queue: Queue, message: Message) -> None:
         )
 
 
-def _prepare(call: Call, queue: Queue, message: Message) -> tuple[Row, Reply]:
+def _prepare(call: SqsCall, queue: Queue, message: Message) -> tuple[Row, SqsReply]:
     """The row, and the answer to give if it is stored."""
     if not (body := message.message_body):
         raise missing("MessageBody")
@@ -108,11 +108,11 @@ def identifier(text: str, parameter: str) -> str:
     return text
 
 
-async def _store(call: Call, queue: Queue, rows: list[Row]) -> list[Written]:
+async def _store(call: SqsCall, queue: Queue, rows: list[Row]) -> list[Written]:
     return (await call.session.request(Append(queue.name, [[row] for row in rows]))).outcomes
 
 
-def _outcome(written: Written, reply: Reply) -> Reply | UniformError:
+def _outcome(written: Written, reply: SqsReply) -> SqsReply | UniformError:
     if type(written) is not Stored:
         return written if isinstance(written, UniformError) else internal_error()
     if written.marks and (mark := written.marks[0]):
