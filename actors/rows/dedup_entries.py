@@ -29,7 +29,8 @@ def dedup_key(dedup_id: str, group: str) -> bytes:
     return digests[0].digest() + digests[1].digest()
 
 
-def entries_in(packed: bytes, at: int = 0) -> Iterator[DedupEntry]:
+def entries_in(packed: bytes) -> Iterator[DedupEntry]:
+    at = 0
     while at < len(packed):
         key, number, until, size = _HEAD.unpack_from(packed, at)
         at += _HEAD_SIZE + size

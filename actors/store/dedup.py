@@ -38,11 +38,12 @@ class DedupWindow:
 
     def find(self, key: bytes, now: int) -> DedupEntry | None:
         chunk = self._chunk_of.get(self._hash(key))
-        at = chunk.entries.rfind(self.compared_part(key)) if chunk else -1
-        if chunk is None or at < 0:
+        if chunk is None:
             return None
-        entry = next(entries_in(chunk.entries, at))
-        return entry if entry.until > now else None
+        # Entry by entry, since the same bytes may also stand in a group's digest or in a u_id.
+        wanted = self.compared_part(key)
+        found = [entry for entry in entries_in(chunk.entries) if entry.key.startswith(wanted)]
+        return found[-1] if found and found[-1].until > now else None
 
     def add(self, entry: DedupEntry) -> bytes:
         """Gives it packed."""
