@@ -3,6 +3,13 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import Enum, auto
+from heapq import nsmallest
+from itertools import islice
+
+# Any client can ask for a hint by misspelling a name, and everyone waits while it is worked out.
+_MOST_NAMES_SEARCHED = 500
+_MOST_NAMES_COMPARED = 5
+_LONGEST_HINT = 64
 
 
 class Code(Enum):
@@ -69,8 +76,18 @@ def no_such(kind: str, name: str, known: Iterable[str]) -> UniformError:
 
 def hint(word: str, known: Iterable[str]) -> str:
     """The clause that ends an error about a misspelt word, or nothing."""
-    spellings = {name.lower(): name for name in known}
-    close = get_close_matches(brief(word).lower(), spellings, n=1, cutoff=0.7)
+    names = list(islice(known, _MOST_NAMES_SEARCHED + 1))
+    if len(names) > _MOST_NAMES_SEARCHED or len(word) > _LONGEST_HINT:
+        return ""
+    spellings = {name.lower(): name for name in names if len(name) <= _LONGEST_HINT}
+    typed = word.lower()
+    letters = set(typed)
+    likeliest = nsmallest(
+        _MOST_NAMES_COMPARED,
+        spellings,
+        key=lambda name: len(letters.symmetric_difference(name)) + abs(len(name) - len(typed)),
+    )
+    close = get_close_matches(typed, likeliest, n=1, cutoff=0.7)
     return f"; did you mean {spellings[close[0]]}?" if close else ""
 
 
