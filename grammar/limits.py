@@ -44,6 +44,8 @@ MAX_TAGS: Final = 1000
 MAX_IN_FLIGHT = 120_000
 MAX_NAME_CHARS: Final = 255
 MAX_PATTERN_CHARS: Final = 1024
+# In an option: the journal holds signed 64-bit integers.
+MAX_NUMBER: Final = 2**63 - 1
 MAX_DURATION_MS: Final = 10 * 365 * 24 * 3600 * 1000
 
 # Literals in a statement, or arguments of a RESP command.

@@ -9,7 +9,7 @@ from typing import Any, Final, TypeAlias
 import msgspec
 
 from uniform.grammar.errors import Code, UniformError, brief
-from uniform.grammar.limits import MAX_DURATION_MS
+from uniform.grammar.limits import MAX_DURATION_MS, MAX_NUMBER
 
 # Fractions are Decimals, so that no digit of what a client sent is rounded away.
 Number: TypeAlias = int | Decimal
@@ -98,7 +98,8 @@ def whole_number(value: Value, what: str, least: int = 0, most: int = 2**64 - 1)
     number = None if isinstance(value, bool) else to_number(value)
     if number is None or not least <= number <= most or number != int(number):
         shown = brief(to_text(value))
-        bounds = f"from {least} to {most}" if most < 2**63 - 1 else f"of {least} or more"
+        is_top_relevant = most < MAX_NUMBER or (number is not None and number > most)
+        bounds = f"from {least} to {most}" if is_top_relevant else f"of {least} or more"
         cause = f"{what} must be a whole number {bounds}, not {shown}"
         raise UniformError(Code.BAD_VALUE, cause, shown)
     return int(number)

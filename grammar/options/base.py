@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from uniform.grammar.errors import Code, UniformError, brief, hint
-from uniform.grammar.limits import MAX_DURATION_MS, MAX_NAME_CHARS, MIB
+from uniform.grammar.limits import MAX_DURATION_MS, MAX_NAME_CHARS, MAX_NUMBER, MIB
 from uniform.grammar.values import Fields, Value, to_json
 
 Positive = Annotated[int, Meta(ge=1, description="a whole number of 1 or more")]
@@ -126,9 +126,16 @@ def _convert_secret(key: str, value: Value, kind: Any, read: SecretReader | None
 
 def _convert(key: str, value: Value, kind: Any, from_text: bool) -> Any:
     try:
-        plain = float(value) if isinstance(value, Decimal) else value
-        return msgspec.convert(plain, kind, strict=not from_text)
+        plain: object = value
+        if isinstance(value, Decimal):
+            # The parser makes a Decimal of a long integer too.
+            plain = int(value) if value.as_tuple().exponent == 0 else float(value)
+        converted = msgspec.convert(plain, kind, strict=not from_text)
     except msgspec.ValidationError:
-        wanted, shown = kind.__metadata__[0].description, brief(to_json(value).decode())
-        cause = f"option {key} must be {wanted}" + ("" if is_hidden(kind) else f", not {shown}")
-        raise UniformError(Code.BAD_OPTION, cause, key) from None
+        wanted = kind.__metadata__[0].description
+    else:
+        if not isinstance(converted, (int, float)) or converted <= MAX_NUMBER:
+            return converted
+        wanted = f"at most {MAX_NUMBER}"
+    shown = "" if is_hidden(kind) else f", not {brief(to_json(value).decode())}"
+    raise UniformError(Code.BAD_OPTION, f"option {key} must be {wanted}{shown}", key)

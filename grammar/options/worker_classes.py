@@ -7,10 +7,13 @@ from urllib.parse import SplitResult
 
 from msgspec import Meta, field
 
+from uniform.grammar.formats.buffers import buffer_of, names_a_buffer, table_in
 from uniform.grammar.options.addresses import Account, read_dsn, shown_url, split_host, split_url
 from uniform.grammar.options.base import HIDDEN, Flag, Name, NameOrNone, Secret, SecretOrNone, Text
 from uniform.grammar.options.workers import WorkerOptions, bad_option
 from uniform.grammar.values import Fields
+
+_LEAST_DILATION = 0.001
 
 Given = Annotated[str, Meta(min_length=1, description="text in quotes, not empty")]
 Url = Annotated[str, Meta(min_length=1, description="a URL in quotes", extra=HIDDEN)]
@@ -65,8 +68,14 @@ class ExecOptions(WorkerOptions, frozen=True, kw_only=True):
 class BufferOptions(WorkerOptions, frozen=True, kw_only=True):
     time_dilation: Percent = 0
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # Waits are divided by it.
+        if 0 < self.time_dilation < _LEAST_DILATION:
+            raise bad_option("TimeDilation", f"must be 0, or at least {_LEAST_DILATION}")
+
     def source(self) -> str:
-        return f"@{self.table.removeprefix('@')}"
+        return buffer_of(table_in(self.table))
 
 
 class Packing(WorkerOptions, frozen=True, kw_only=True):
@@ -293,7 +302,7 @@ class TransferOptions(Replying, frozen=True, kw_only=True):
             raise bad_option("ReplyTable", f"is required in {self.mode}")
         if self.exec_query and self.mode not in ("1_WAY_PULL", "2_WAY_PULL"):
             raise bad_option("ExecQuery", f"has no use in {self.mode}")
-        if self.pulls and self.table.startswith("@"):
+        if self.pulls and names_a_buffer(self.table):
             raise bad_option("Table", "cannot be a buffer")
 
     @property
