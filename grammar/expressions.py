@@ -31,7 +31,7 @@ class Variable(Node, frozen=True):
 
 
 class Call(Node, frozen=True):
-    """A function as it was typed. A WHERE clause resolves it to one of the next three."""
+    """A function as it was typed. A WHERE clause resolves it to another kind of operand."""
 
     name: str
     arguments: tuple["Operand", ...]
@@ -42,8 +42,10 @@ class Rand(Node, frozen=True):
     high: int
 
 
-class CreatedAt(Node, frozen=True):
-    pass
+class TimeIn(Node, frozen=True):
+    """A column that is compared as a time. It is NULL where it holds none."""
+
+    column: Column
 
 
 class AgeMs(Node, frozen=True):
@@ -54,7 +56,7 @@ class Star(Node, frozen=True):
     pass
 
 
-Operand: TypeAlias = Constant | Column | Variable | Call | Rand | CreatedAt | AgeMs | Star
+Operand: TypeAlias = Constant | Column | Variable | Call | Rand | TimeIn | AgeMs | Star
 
 
 class Compare(Node, frozen=True):
@@ -85,6 +87,12 @@ class Is(Node, frozen=True):
     value: bool | None
 
 
+class HasAny(Node, frozen=True):
+    """True of a row that has one of these columns or paths, even if it holds NULL."""
+
+    columns: tuple[Column, ...]
+
+
 class Sleep(Node, frozen=True):
     """Always true. The session pauses once before it sends the statement to the table."""
 
@@ -103,7 +111,7 @@ class Or(Node, frozen=True):
     terms: tuple["Condition", ...]
 
 
-Condition: TypeAlias = Compare | Between | In | Like | Is | Sleep | Not | And | Or
+Condition: TypeAlias = Compare | Between | In | Like | Is | HasAny | Sleep | Not | And | Or
 
 MIRRORED = {"=": "=", "!=": "!=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 

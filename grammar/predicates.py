@@ -10,7 +10,7 @@ from msgspec.structs import astuple
 
 from uniform.grammar import expressions as ex
 from uniform.grammar.formats.like import like_matcher
-from uniform.grammar.formats.times import parse_timestamp
+from uniform.grammar.formats.times import parse_timestamp, sortable_time
 from uniform.grammar.values import (
     UNREADABLE_JSON,
     Fields,
@@ -56,6 +56,8 @@ def compile_condition(condition: ex.Condition, now: int) -> Predicate:
     """`now` is wall time, as a row's age is counted from its `u_created_at`."""
     match condition:
         case ex.Compare(symbol, left, right):
+            if isinstance(left, ex.TimeIn) and isinstance(right, ex.Constant):
+                right = ex.Constant(sortable_time(right.value))
             compare, first, second = _COMPARISONS[symbol], _reader(left, now), _reader(right, now)
             return lambda row: compare(first(row), second(row))
         case ex.And(terms):
@@ -68,11 +70,15 @@ def compile_condition(condition: ex.Condition, now: int) -> Predicate:
         case ex.Between(left, low, high):
             return _between(_reader(left, now), _reader(low, now), _reader(high, now))
         case ex.In(left, values):
+            if isinstance(left, ex.TimeIn):
+                values = tuple([sortable_time(value) for value in values])
             return _member(_reader(left, now), values)
         case ex.Like(left, pattern, escape):
             return _like(_reader(left, now), pattern, escape)
         case ex.Is(left, wanted):
             return _is(_reader(left, now), wanted)
+        case ex.HasAny(columns):
+            return lambda row: has_any(columns, row)
         case ex.Sleep():
             return lambda row: True
     assert_never(condition)
@@ -153,8 +159,8 @@ def _reader(operand: ex.Operand, now: int) -> Reader:
             return lambda row: read_column(operand, row)
         case ex.Rand(low, high):
             return lambda row: randint(low, high)
-        case ex.CreatedAt():
-            return created_at
+        case ex.TimeIn(column):
+            return lambda row: sortable_time(read_column(column, row))
         case ex.AgeMs():
             return lambda row: now - created_at(row)
     raise TypeError(f"{operand} cannot be part of a condition")
@@ -164,11 +170,19 @@ def reads_stamp(condition: ex.Condition | None) -> bool:
     """Whether it looks at any of the columns that Uniform adds to what was pushed."""
     for test in ex.leaves(condition):
         for side in astuple(test):
-            if isinstance(side, (ex.CreatedAt, ex.AgeMs)):
-                return True
-            if isinstance(side, ex.Column) and side.name in STAMP_COLUMNS:
+            if _is_in_stamp(side):
                 return True
     return False
+
+
+def _is_in_stamp(side: object) -> bool:
+    if isinstance(side, tuple):
+        return any(_is_in_stamp(each) for each in side)
+    if isinstance(side, ex.TimeIn):
+        return _is_in_stamp(side.column)
+    if isinstance(side, ex.Column):
+        return side.name in STAMP_COLUMNS
+    return isinstance(side, ex.AgeMs)
 
 
 def ages_that_matter(condition: ex.Condition | None) -> set[int]:
@@ -190,18 +204,31 @@ def created_at(row: Fields) -> int:
     return parse_timestamp(row["u_created_at"], "u_created_at")
 
 
+def has_any(columns: tuple[ex.Column, ...], row: Fields) -> bool:
+    return any(_find(column, row)[0] for column in columns)
+
+
 def read_column(column: ex.Column, row: Fields) -> Value:
+    return _find(column, row)[1]
+
+
+def _find(column: ex.Column, row: Fields) -> tuple[bool, Value]:
+    """Whether the row has it, and its value."""
     value = row.get(column.name)
-    if column.path is None:
-        return value
+    if column.path is None or value is None:
+        return column.name in row and not column.path, value
     if isinstance(value, str):
         try:
             value = from_json(value)
         except UNREADABLE_JSON:
-            return None
+            return False, None
     for step in column.path:
         if isinstance(step, str):
-            value = value.get(step) if isinstance(value, dict) else None
+            if not (isinstance(value, dict) and step in value):
+                return False, None
+            value = value[step]
+        elif isinstance(value, list) and step < len(value):
+            value = value[step]
         else:
-            value = value[step] if isinstance(value, list) and step < len(value) else None
-    return value
+            return False, None
+    return True, value

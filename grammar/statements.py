@@ -53,6 +53,8 @@ class Select(Query, frozen=True):
     lease_kind: LeaseKind = LeaseKind.CLIENT
     # As Redis's list commands do, give a value that is no JSON object as it was pushed.
     as_pushed: bool = False
+    # A row that has none of these is passed over, since it would be consumed and shown as NULLs.
+    needs_one_of: tuple[Column, ...] = ()
 
 
 class Count(Query, frozen=True):

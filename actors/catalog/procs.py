@@ -12,6 +12,7 @@ from uniform.actors.shared.context import Context
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.formats.buffers import buffer_of, names_a_buffer
 from uniform.grammar.formats.patches import read_patch
+from uniform.grammar.formats.table_names import table_meant
 from uniform.grammar.options import procs
 from uniform.grammar.options.procs import READ_KINDS, WRITE_KINDS, ProcSpec
 from uniform.grammar.parsing.cases import read_case
@@ -35,7 +36,7 @@ class ProcRegistry:
         for option in ("Src", "Dest"):
             if names_a_buffer(str(proc.options.shown().get(option))):
                 raise UniformError(Code.BAD_OPTION, f"option {option} cannot be a buffer", option)
-        named = _tables_named(proc)
+        named = [table_meant(name, self._directory.routes) for name in _tables_named(proc)]
         for table in named:
             self._directory.route(table)
         if isinstance(proc.options, procs.Patching):

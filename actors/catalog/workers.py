@@ -1,6 +1,7 @@
 """The catalog's record of workers."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from uniform.actors.worker.session_pool import SessionPool
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, no_such
 from uniform.grammar.formats.buffers import buffer_of, names_a_buffer, table_in
+from uniform.grammar.formats.table_names import table_meant
 from uniform.grammar.options.workers import WorkerOptions
 
 
@@ -40,7 +42,9 @@ class WorkerRegistry:
         worker = WorkerContext[WorkerOptions](
             start, sessions, context.timers, context.clock.wall_seconds
         )
-        for table in worker.tables:
+        meant = partial(table_meant, tables=context.directory.routes)
+        tables = [meant(table) for table in worker.tables]
+        for table in tables:
             if names_a_buffer(table) and table not in context.directory.routes:
                 context.directory.route(table_in(table))
                 cause = f"table '{table_in(table)}' has no buffer to read; give it a BufferSize"
@@ -51,7 +55,7 @@ class WorkerRegistry:
         context.base.set_name(address, "worker", start.name)
         self._catalog.send(address, OpenWorker(context, start, worker.query, sessions, pipelines))
         self.workers[start.name] = WorkerEntry(
-            start, address, worker.tables, worker.exec_query.table if worker.exec_query else ""
+            start, address, tables, meant(worker.exec_query.table) if worker.exec_query else ""
         )
 
     def pause(self, name: str, is_paused: bool) -> None:

@@ -21,6 +21,7 @@ from uniform.actors.runtime.task import Task
 from uniform.actors.runtime.time_slice import ROWS_PER_SLICE
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, internal_error
+from uniform.grammar.formats.table_names import table_meant
 from uniform.grammar.limits import MAX_HOPS
 from uniform.grammar.options.procs import KINDS, WRITE_KINDS
 from uniform.grammar.parsing.cases import CONNECTION, METADATA
@@ -123,7 +124,7 @@ class Job:
             )
             return bool(row if case.where is None else compile_condition(case.where, now)(row))
         # Straight to the table: its own procs could ask about this one in turn.
-        address = self.setup.routes[case.table].table
+        address = self.setup.routes[table_meant(case.table, self.setup.routes)].table
         found = await self._call(address, Batch([case]))
         return isinstance(found, Rows) and bool(found.rows)
 

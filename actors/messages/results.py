@@ -22,6 +22,8 @@ class Rows(Struct, gc=False):
     columns: tuple[str, ...] = ()
     # For a run of pops, how many it answers: each of the first has one row, and the rest have none.
     commands: int = 1
+    # How many rows were left in the table because they have none of the selected columns.
+    passed_over: int = 0
 
 
 class Counts(Struct, gc=False):
@@ -101,6 +103,7 @@ class Reservation(Struct):
     recheck_ms: int | None = None
     # The positions of rows that go back to the table unread.
     unread: list[int] = field(default_factory=list)
+    passed_over: int = 0
 
 
 class Reserved(Struct):

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from uniform.actors.messages.results import Done, Result, Rows, Scalar, report
 from uniform.actors.runtime.notes import Level
 from uniform.actors.session import inspection, settings
+from uniform.actors.session.binding import bound
 from uniform.actors.session.explain import explain
 from uniform.actors.session.moves import redrive
 from uniform.actors.session.session import Session
@@ -19,6 +20,7 @@ _NOT_ROLLED_BACK = (1196, "Some non-transactional changed tables couldn't be rol
 
 async def execute(session: Session, statement: st.Statement) -> Result:
     """Raises UniformError for a refusal."""
+    statement = bound(session, statement)
     session.check(statement)
     if isinstance(statement, st.Redrive):
         return await redrive(session, statement)

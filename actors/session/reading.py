@@ -11,6 +11,7 @@ from uniform.actors.messages.requests import Fate
 from uniform.actors.messages.results import Reservation, Result, Rows
 from uniform.actors.rows.documents import as_leased, as_pushed, project
 from uniform.actors.runtime.memory import draining
+from uniform.actors.session.named_columns import ColumnCheck
 from uniform.actors.session.state import SessionState
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, hung_up, internal_error
@@ -25,17 +26,19 @@ async def take(
     """
     mailbox, context = session.mailbox, session.context
     deadline = None
+    checks = {select.table: ColumnCheck(select, context.directory) for select in selects}
     while True:
         version, recheck_ms = context.directory.version, None
         waits: dict[str, tuple[st.Select, Wait]] = {}
         for select in selects:
             session.check(select)
-            rows, reservation = await _attempt(session, select)
+            rows, reservation = await _attempt(session, select, checks[select.table])
             if rows.rows:
                 return select.table, rows
             recheck_ms = least(recheck_ms, reservation.recheck_ms)
             for table, takes in reservation.sources.items():
-                waits.setdefault(table, (select, _wait_at(session, table, takes, select)))
+                wait = _wait_at(session, table, takes, select, checks[select.table])
+                waits.setdefault(table, (select, wait))
         if deadline is None:
             if seconds is None:
                 seconds = otherwise if reservation.poll_ms is None else reservation.poll_ms / 1000
@@ -50,7 +53,10 @@ async def take(
         patience = min(left, period - context.clock.wall_seconds() % period) if period else left
         if woken := await mailbox.wait_for_rows([wait for _, wait in waits.values()], patience):
             select, wait = waits[woken[0]]
-            rows = woken[1] if wait.select is select else await _collect(session, select, wait)
+            if wait.select is select:
+                rows = replace(woken[1], passed_over=rows.passed_over)
+            else:
+                rows = await _collect(session, select, checks[select.table], wait)
             if rows.rows:
                 return select.table, rows
 
@@ -67,20 +73,24 @@ def _reservation_key(session: SessionState, query: st.TableStatement) -> msg.Res
     return session.mailbox.number, query.table
 
 
-def _wait_at(session: SessionState, table: str, takes: bool, select: st.Select) -> Wait:
+def _wait_at(
+    session: SessionState, table: str, takes: bool, select: st.Select, check: ColumnCheck
+) -> Wait:
     """Behind procs, the table only reserves the rows; the read then runs again and finds them."""
     number, limits = session.mailbox.number, session.limits
     route = session.context.directory.routes.get(select.table)
     if table == select.table and not (route and route.has_read_procs):
         return Wait(number, select, limits)
-    watch = replace(select, table=table, columns=(), lease_ms=0, peek=not takes)
+    watch = replace(check.for_table(), table=table, columns=(), lease_ms=0, peek=not takes)
     return Wait(number, watch, limits, _reservation_key(session, select) if takes else None)
 
 
-async def _collect(session: SessionState, select: st.Select, wait: Wait) -> Rows:
+async def _collect(
+    session: SessionState, select: st.Select, check: ColumnCheck, wait: Wait
+) -> Rows:
     reserved_in = ""
     try:
-        rows, reservation = await _attempt(session, select, through_procs=True)
+        rows, reservation = await _attempt(session, select, check, through_procs=True)
         reserved_in = reservation.reserved_in
     finally:
         # The procs may have changed their minds, and then the rows go back.
@@ -90,16 +100,28 @@ async def _collect(session: SessionState, select: st.Select, wait: Wait) -> Rows
 
 
 async def _attempt(
-    session: SessionState, select: st.Select, through_procs: bool = False
+    session: SessionState, select: st.Select, check: ColumnCheck, through_procs: bool = False
 ) -> tuple[Rows, Reservation]:
     route = session.context.directory.route(select.table)
     if not (route.has_read_procs or through_procs):
         rows = cast(Rows, await session.run_at(route.table, select))
         return rows, Reservation([], {select.table: not select.peek}, poll_ms=route.poll_ms or None)
+    while True:
+        left_before = len(check.left_ids)
+        rows, reservation = await _read_through_procs(session, select, check)
+        if rows.rows or len(check.left_ids) == left_before:
+            return rows, reservation
+        check.note_retry()
+
+
+async def _read_through_procs(
+    session: SessionState, select: st.Select, check: ColumnCheck
+) -> tuple[Rows, Reservation]:
+    route = session.context.directory.route(select.table)
     reservation_key = _reservation_key(session, select)
     try:
         reservation = await session.ask(
-            route.reads, msg.Read(select.table, select, reservation_key, not select.peek)
+            route.reads, msg.Read(select.table, check.for_table(), reservation_key, not select.peek)
         )
         if not isinstance(reservation, Reservation):
             raise internal_error()
@@ -110,7 +132,7 @@ async def _attempt(
         raise
     fates: list[Fate] = []
     try:
-        rows, taken = await _final_form(session, select, reservation)
+        rows, taken = await _final_form(session, select, check, reservation)
         if reservation.reserved_in and session.limits.hung_up:
             raise hung_up()
         fates = taken
@@ -124,13 +146,20 @@ async def _attempt(
 
 
 async def _final_form(
-    session: SessionState, select: st.Select, reservation: Reservation
+    session: SessionState, select: st.Select, check: ColumnCheck, reservation: Reservation
 ) -> tuple[Rows, list[Fate]]:
     rows, fates = [], [Fate.POPPED] * reservation.size
     for position in reservation.unread:
         fates[position] = Fate.RETURNED
+    source = reservation.reserved_in or select.table
     for item in draining(reservation.items):
+        if reservation.items:
+            await session.mailbox.step()
         row = item.row.document()
+        if not check.accepts(row, source):
+            if reservation.reserved_in:
+                fates[item.position] = Fate.RETURNED
+            continue
         if select.lease_ms:
             if reservation.reserved_in:
                 fates[item.position] = Fate.LEASED
@@ -138,9 +167,8 @@ async def _final_form(
         if select.columns:
             row = project(row, select.columns)
         rows.append(as_pushed(row) if select.as_pushed else row)
-        if reservation.items:
-            await session.mailbox.step()
-    return Rows(rows, tuple(label for label, _ in select.columns)), fates
+    labels = tuple(label for label, _ in select.columns)
+    return Rows(rows, labels, passed_over=reservation.passed_over + len(check.left_ids)), fates
 
 
 async def finish(session: SessionState, request: msg.Finish) -> None:

@@ -28,9 +28,12 @@ from uniform.actors.messages.route import Route
 from uniform.actors.messages.runs import Pops, Pushes, commands_in, first_command
 from uniform.actors.runtime.notes import Level
 from uniform.actors.session import reading
+from uniform.actors.session.binding import bound
+from uniform.actors.session.named_columns import warnings_about
 from uniform.actors.session.state import SessionState
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.formats.table_names import DottedName
 from uniform.grammar.statements import Insert, Query, Select, TableStatement
 
 T = TypeVar("T")
@@ -55,6 +58,8 @@ class Session(SessionState):
         """Batchable statements on one table. The outcomes answer at least the first command."""
         self.warnings = ()
         self.depend_on_definitions()
+        if self.zone is not None or type(statements[0].table) is DottedName:
+            statements = self._bind_batch(statements)
         route = self._routes.get(statements[0].table)
         work: Awaitable[Outcomes]
         if not self.grant.is_admin and (refusal := self.cut_to_allowed(statements)):
@@ -64,9 +69,24 @@ class Session(SessionState):
         else:
             work = self._start_routed(statements, route)
         watched = self._has_target or self._log.level is _DEBUG
-        if watched or self.in_transaction or not self.autocommit:
+        if watched or self.in_transaction or not self.autocommit or _may_warn(statements[-1]):
             return self.watch(statements, work)
         return work
+
+    def bind(self, statement: TableStatement) -> TableStatement:
+        """As `bound`, but quick for a statement that leaves nothing to the session."""
+        is_open = self.zone is not None or type(statement.table) is DottedName
+        return bound(self, statement) if is_open else statement
+
+    def _bind_batch(self, statements: list[TableStatement]) -> list[TableStatement]:
+        """As many as still name one table."""
+        batch: list[TableStatement] = []
+        for statement in statements:
+            statement = self.bind(statement)
+            if batch and statement.table != batch[0].table:
+                break
+            batch.append(statement)
+        return batch
 
     def cut_to_allowed(self, statements: list[TableStatement]) -> UniformError | None:
         """Drops all from the first that is not allowed. If that is the very first, says why."""
@@ -123,9 +143,11 @@ class Session(SessionState):
             await self.ask(chain, msg.CheckPing(""))
 
     async def watch(self, statements: list[TableStatement], work: Awaitable[Outcomes]) -> Outcomes:
-        """For the log, and for what a client that thinks itself in a transaction is told."""
+        """For the log, for warnings, and for the status flags of a client's transaction."""
         started = perf_counter() - self.mailbox.idle_seconds
         outcomes = await work
+        last = outcomes[-1]
+        self.warnings = warnings_about(last) if isinstance(last, Rows) else ()
         commands = [first_command(each) for each in statements for _ in range(commands_in(each))]
         answered = sum([commands_answered(each) for each in outcomes])
         self._observe(commands[:answered], started + self.mailbox.idle_seconds)
@@ -196,6 +218,10 @@ class Session(SessionState):
 
 async def _at_once(outcomes: Outcomes) -> Outcomes:
     return outcomes
+
+
+def _may_warn(statement: TableStatement) -> bool:
+    return type(statement) is Select and len(statement.needs_one_of) > 0
 
 
 def _is_push(statement: TableStatement) -> bool:

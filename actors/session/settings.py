@@ -8,7 +8,7 @@ from uniform.grammar import expressions as ex
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.formats.buffers import names_a_buffer
-from uniform.grammar.formats.times import format_timestamp
+from uniform.grammar.formats.times import format_in_zone, format_timestamp
 from uniform.grammar.limits import LIMITS, MAX_NAME_CHARS, MAX_VARIABLE_CHARS
 from uniform.grammar.values import Fields, Value, duration_ms, to_text
 
@@ -33,6 +33,7 @@ def all_variables(session: Session) -> Fields:
 async def assign(session: Session, statement: st.Set) -> None:
     variables = session.variables
     for name, operand in statement.assignments:
+        name = var.OLD_NAMES.get(name, name)
         if operand is None:
             value = (var.DEFAULTS | _SERVER_DEFAULTS).get(name)
         else:
@@ -101,6 +102,8 @@ async def _call(session: Session, name: str, arguments: list[Value]) -> Value:
             return session.mailbox.number
         case "LAST_INSERT_ID", []:
             return 0
+        case "NOW", [] if session.zone:
+            return format_in_zone(session.context.clock.wall_ms(), session.zone)
         case (("NOW" | "UTC_TIMESTAMP"), []):
             return format_timestamp(session.context.clock.wall_ms())
         case "SLEEP", [ms]:

@@ -1,6 +1,7 @@
 """Who a session is, what it has set, and its line to the actors."""
 
 from collections.abc import Callable
+from datetime import UTC, tzinfo
 from typing import TypeVar, cast
 
 from msgspec.structs import replace
@@ -16,6 +17,8 @@ from uniform.actors.shared.context import Context
 from uniform.actors.shared.tracer import Tracer
 from uniform.grammar import statements as st
 from uniform.grammar.errors import brief
+from uniform.grammar.formats.table_names import DEFAULT_DATABASE
+from uniform.grammar.formats.times import session_zone
 from uniform.grammar.options.servers import ServerOptions
 from uniform.grammar.statements import TableStatement
 from uniform.grammar.values import Fields, Value
@@ -36,7 +39,7 @@ class SessionState:
         self.origin: Fields = {}
         self.directory, self._log = context.directory, context.log
         self._routes = context.directory.routes
-        self.schema = "uniform"
+        self.schema = DEFAULT_DATABASE
         self.quit = self._abandoned = False
         self.may_wait = True
         self.tracer: Tracer | None = None
@@ -67,6 +70,9 @@ class SessionState:
         """Only those that differ from their defaults need be there."""
         self.variables = variables
         self.autocommit = variables.get("autocommit", 1) == 1
+        zone = session_zone(str(variables.get("time_zone", "UTC")))
+        # None for UTC, in which times are read anyway.
+        self.zone: tzinfo | None = None if zone == UTC else zone
         self.whole_rows = variables.get("whole_rows") == 1
         options, most = self.options, _number(variables.get("sql_select_limit"), NO_LIMIT)
         limits = QueryLimits.of(options.force_limit, options.force_offset, options.max_scan_time_ms)

@@ -12,6 +12,7 @@ async def run_together(session: Session, statements: list[TableStatement]) -> Ou
     statement comes between neighbours whose tables have no procs."""
     mailbox, journal = session.mailbox, session.context.journal
     session.depend_on_definitions()
+    statements = [session.bind(statement) for statement in statements]
     tables = {statement.table for statement in statements}
     # Once the transaction has begun, a long job would hold up every commit until it ended.
     for table in session.context.activity.busy_tables & tables:

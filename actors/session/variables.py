@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from uniform.grammar.errors import Code, UniformError, brief, hint
+from uniform.grammar.formats.times import session_zone
 from uniform.grammar.limits import MAX_USER_VARIABLES, MAX_VARIABLE_CHARS
 from uniform.grammar.values import Fields, Value, to_text, whole_number
 from uniform.grammar.version import VERSION
@@ -13,6 +14,17 @@ Check: TypeAlias = Callable[[Value, str], Value]
 MYSQL_VERSION = f"8.0.36-Uniform-{VERSION}"
 NO_LIMIT = 2**64 - 1
 _YEAR_SECONDS = 365 * 24 * 3600
+# Those under which a client takes UTF-8 as it is.
+_CHARSETS = ("utf8mb4", "utf8mb3", "utf8", "binary")
+# They concern column types, arithmetic, grouping and other things that Uniform does not have. Any
+# other mode of MySQL or MariaDB would change how a statement is read.
+_HARMLESS_MODES = (
+    *("ALLOW_INVALID_DATES", "ERROR_FOR_DIVISION_BY_ZERO", "IGNORE_SPACE", "NO_AUTO_CREATE_USER"),
+    *("NO_AUTO_VALUE_ON_ZERO", "NO_DIR_IN_CREATE", "NO_ENGINE_SUBSTITUTION", "NO_ZERO_DATE"),
+    *("NO_UNSIGNED_SUBTRACTION", "NO_ZERO_IN_DATE", "ONLY_FULL_GROUP_BY", "PIPES_AS_CONCAT"),
+    *("PAD_CHAR_TO_FULL_LENGTH", "REAL_AS_FLOAT", "SIMULTANEOUS_ASSIGNMENT", "STRICT_ALL_TABLES"),
+    *("STRICT_TRANS_TABLES", "TIME_ROUND_FRACTIONAL", "TIME_TRUNCATE_FRACTIONAL", "TRADITIONAL"),
+)
 
 
 def one_of(value: Value, name: str, *choices: str) -> str:
@@ -30,20 +42,37 @@ def switch(value: Value, name: str) -> int:
 
 
 def _charset(value: Value, name: str) -> Value:
-    known = ("utf8mb4", "utf8mb3", "utf8", "ascii", "binary")
-    return None if value is None else one_of(value, name, *known)
+    return one_of(value, name, *_CHARSETS)
+
+
+def _results_charset(value: Value, name: str) -> Value:
+    """NULL asks for no conversion."""
+    return None if value is None else _charset(value, name)
+
+
+def _collation(value: Value, name: str) -> Value:
+    """In MySQL, to name a collation is also to choose its character set."""
+    text = to_text(value).lower()
+    _charset(text.partition("_")[0], f"the character set of {name}")
+    return text
 
 
 def _sql_mode(value: Value, name: str) -> Value:
     modes = [mode.strip() for mode in to_text(value).upper().split(",") if mode.strip()]
     for mode in modes:
-        if mode in ("ANSI", "ANSI_QUOTES", "NO_BACKSLASH_ESCAPES"):
-            raise UniformError(Code.UNSUPPORTED, f"sql_mode {mode} is not supported", mode)
+        if mode not in _HARMLESS_MODES:
+            raise UniformError(Code.UNSUPPORTED, f"sql_mode {brief(mode)} is not supported", mode)
     return ",".join(dict.fromkeys(modes))
 
 
-def _text(value: Value, name: str) -> Value:
-    return to_text(value)
+def _time_zone(value: Value, name: str) -> Value:
+    session_zone(text := to_text(value))
+    return text
+
+
+def _isolation(value: Value, name: str) -> Value:
+    levels = ("read-uncommitted", "read-committed", "repeatable-read", "serializable")
+    return one_of(value, name, *levels).upper()
 
 
 def _seconds(value: Value, name: str) -> Value:
@@ -55,16 +84,17 @@ _SETTABLE: dict[str, tuple[Value, Check]] = {
     "sql_select_limit": (NO_LIMIT, whole_number),
     "wait_timeout": (_YEAR_SECONDS, _seconds),
     "whole_rows": (0, switch),
+    "time_zone": ("+00:00", _time_zone),
     "character_set_client": ("utf8mb4", _charset),
     "character_set_connection": ("utf8mb4", _charset),
-    "character_set_results": ("utf8mb4", _charset),
+    "character_set_results": ("utf8mb4", _results_charset),
     "character_set_server": ("utf8mb4", _charset),
-    # The rest govern things that Uniform does not have, so any value holds.
+    # The rest govern things that Uniform does not have. As in MySQL, a column's own collation,
+    # which here is always binary, outranks the connection's.
     "sql_mode": ("STRICT_TRANS_TABLES", _sql_mode),
-    "collation_connection": ("utf8mb4_bin", _text),
-    "collation_server": ("utf8mb4_bin", _text),
-    "time_zone": ("+00:00", _text),
-    "transaction_isolation": ("READ-COMMITTED", _text),
+    "collation_connection": ("utf8mb4_bin", _collation),
+    "collation_server": ("utf8mb4_bin", _collation),
+    "transaction_isolation": ("READ-COMMITTED", _isolation),
     "foreign_key_checks": (1, switch),
     "sql_auto_is_null": (0, switch),
     "net_read_timeout": (30, _seconds),
@@ -96,7 +126,6 @@ OLD_NAMES = {"tx_isolation": "transaction_isolation", "tx_read_only": "transacti
 
 def assigned(variables: Fields, name: str, value: Value) -> Fields:
     """The variables, with one more checked and set."""
-    name = OLD_NAMES.get(name, name)
     if len(to_text(value)) > MAX_VARIABLE_CHARS:
         raise UniformError(Code.TOO_LARGE, f"a variable holds {MAX_VARIABLE_CHARS} characters")
     if name.startswith("@"):

@@ -7,7 +7,6 @@ from collections import Counter
 
 from uniform.actors.rows.fifo_ids import group_of
 from uniform.actors.rows.ids import MISS, RowId, has_joined_its_lane, lane_of
-from uniform.actors.rows.keys import keys_of
 from uniform.actors.rows.lanes import Lanes
 from uniform.actors.rows.states import DELAYED, EXHAUSTED, GONE, LEASED, READY, RESERVED, RowState
 from uniform.actors.runtime.invariants import require
@@ -38,7 +37,9 @@ def audit(store: Store, leases: Leases, reservations: Reservations) -> None:
     for index in store.indexes.every:
         values = [(lanes.row(row_id).fields().get(index.column), row_id) for row_id in ready]
         for family, pairs in enumerate(index.families):
-            filed = [(k, row_id) for v, row_id in values for f, k in keys_of(v) if f == family]
+            filed = [
+                (k, row_id) for v, row_id in values for f, k in index.keys_of(v) if f == family
+            ]
             require(list(pairs) == sorted(filed), "an index has exactly the ready rows")
     if store.fifo:
         blocked, free = set[str](), list[RowId]()

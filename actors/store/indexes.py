@@ -9,6 +9,7 @@ from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.keys import Family, Key, hashable, keys_equal_to, keys_of
 from uniform.actors.store.sorted_list import ChunkedSortedList
 from uniform.grammar.errors import Code, UniformError, brief
+from uniform.grammar.formats.times import TIME_COLUMNS, sortable_time
 from uniform.grammar.options.tables import IndexOptions
 from uniform.grammar.predicates import STAMP_COLUMNS
 from uniform.grammar.values import Fields, Value, to_text
@@ -33,6 +34,7 @@ class Index:
         self.name = name
         self.options = options
         self.column = options.key
+        self.is_of_times = options.key in TIME_COLUMNS
         self.families: list[ChunkedSortedList] = [ChunkedSortedList() for _ in Family]
         # Apart from the families, since a row that is not ready still holds its unique key.
         self._held_keys: dict[Key, int] = {}
@@ -40,30 +42,36 @@ class Index:
     def __len__(self) -> int:
         return sum([each.size for each in self.families]) - self.families[Family.SPELT_NUMBERS].size
 
+    def as_filed(self, value: Value) -> Value:
+        return sortable_time(value) if self.is_of_times else value
+
+    def keys_of(self, value: Value) -> list[Key]:
+        return keys_of(self.as_filed(value))
+
     def add(self, value: Value, row_id: RowId) -> None:
-        for family, key in keys_of(value):
+        for family, key in self.keys_of(value):
             self.families[family].add((key, row_id))
 
     def remove(self, value: Value, row_id: RowId) -> None:
-        for family, key in keys_of(value):
+        for family, key in self.keys_of(value):
             self.families[family].remove((key, row_id))
 
     def check_free(self, values: list[Value]) -> None:
         """Refuse values that equal a held one, or each other."""
         seen: set[Key] = set()
         for value in values:
-            for key in map(hashable, keys_equal_to(value)):
+            for key in map(hashable, keys_equal_to(self.as_filed(value))):
                 if key in self._held_keys or key in seen:
                     cause = f"Duplicate key '{brief(to_text(value))}' for index '{self.name}'"
                     raise UniformError(Code.DUPLICATE_KEY, cause)
-            seen.update(map(hashable, keys_of(value)))
+            seen.update(map(hashable, self.keys_of(value)))
 
     def hold_key(self, value: Value) -> None:
-        for key in map(hashable, keys_of(value)):
+        for key in map(hashable, self.keys_of(value)):
             self._held_keys[key] = self._held_keys.get(key, 0) + 1
 
     def release_key(self, value: Value) -> None:
-        for key in map(hashable, keys_of(value)):
+        for key in map(hashable, self.keys_of(value)):
             if (left := self._held_keys.pop(key) - 1) > 0:
                 self._held_keys[key] = left
 

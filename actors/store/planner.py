@@ -86,21 +86,22 @@ def _conjuncts(condition: ex.Condition) -> Iterator[ex.Condition]:
 
 
 def _paths(index: Index, terms: list[ex.Condition]) -> Iterator[Path]:
-    column = ex.Column(index.column)
+    plain = ex.Column(index.column)
+    column: ex.Operand = ex.TimeIn(plain) if index.is_of_times else plain
     bounds: list[tuple[str, Value]] = []
     for term in terms:
         if (values := _allowed_values(column, term)) is not None:
-            keys = chain.from_iterable(map(keys_to_search, values))
+            keys = chain.from_iterable(map(keys_to_search, map(index.as_filed, values)))
             yield Lookup(index, [key for key in keys if index.holds(key[0])])
         match term:
             case ex.Compare("<" | "<=" | ">" | ">=" as symbol, left, ex.Constant(value)):
                 if left == column and _has_plain_order(value):
-                    bounds.append((symbol, value))
+                    bounds.append((symbol, index.as_filed(value)))
     if bounds:
         yield RangeSearch(index, list(_spans(bounds)))
 
 
-def _allowed_values(column: ex.Column, term: ex.Condition) -> tuple[Value, ...] | None:
+def _allowed_values(column: ex.Operand, term: ex.Condition) -> tuple[Value, ...] | None:
     match term:
         case ex.Compare("=", left, ex.Constant(value)) if left == column:
             return None if isinstance(value, (dict, list)) else (value,)

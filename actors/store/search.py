@@ -13,50 +13,87 @@ from uniform.actors.store.groups import FairGroups
 from uniform.actors.store.store import Store
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
-from uniform.grammar.expressions import Condition
+from uniform.grammar.expressions import And, Condition, HasAny
 from uniform.grammar.formats.receipts import LeaseKind
-from uniform.grammar.predicates import compile_condition, reads_stamp
+from uniform.grammar.predicates import compile_condition, has_any, reads_stamp
 from uniform.grammar.values import Fields
 
 
-def takeable(store: Store, query: st.Query, offset: int, now: int, wall: int) -> Iterable[RowId]:
+class Tally:
+    """Counts the rows that a search passes over because they have none of the selected columns."""
+
+    def __init__(self) -> None:
+        self.passed_over = 0
+
+
+def takeable(
+    store: Store, query: st.Query, offset: int, now: int, wall: int, tally: Tally | None = None
+) -> Iterable[RowId]:
     """Those that match, as far as message groups let them leave."""
     if store.fifo:
-        return store.fifo.takeable(_fifo_test(store.lanes, query.where, offset, wall))
+        return store.fifo.takeable(_fifo_test(_test_for(store.lanes, query, wall, tally), offset))
     is_receive = isinstance(query, st.Select) and query.lease_kind is LeaseKind.RECEIVE
     if isinstance(store.groups, FairGroups) and is_receive and not offset:
         # Priorities count for more than fairness.
         return store.groups.in_turn() if store.has_one_priority else store.candidates(None, 0, now)
-    return matches(store, query, offset, now, wall)
+    return matches(store, query, offset, now, wall, tally)
 
 
-def matches(store: Store, query: st.Query, offset: int, now: int, wall: int) -> Iterable[RowId]:
+def matches(
+    store: Store, query: st.Query, offset: int, now: int, wall: int, tally: Tally | None = None
+) -> Iterable[RowId]:
     row_ids = store.candidates(query.where, offset, now)
-    return row_ids if query.where is None else _tested(store.lanes, row_ids, query.where, wall)
+    test = _test_for(store.lanes, query, wall, tally)
+    return row_ids if test is None else _tested(row_ids, test)
+
+
+def whole_condition(query: st.Query) -> Condition | None:
+    """Its WHERE clause, and that a row has one of the columns that it selects."""
+    if not (isinstance(query, st.Select) and query.needs_one_of):
+        return query.where
+    has_columns = HasAny(query.needs_one_of)
+    return has_columns if query.where is None else And((query.where, has_columns))
 
 
 def fields_of(lanes: Lanes, row_id: RowId, with_stamp: bool = True) -> Fields:
     return lanes.row(row_id).fields(with_stamp)
 
 
-def _fifo_test(
-    lanes: Lanes, where: Condition | None, offset: int, wall: int
-) -> Callable[[RowId], bool]:
+def _test_for(
+    lanes: Lanes, query: st.Query, wall: int, tally: Tally | None
+) -> Callable[[RowId], bool] | None:
+    """None if every row would pass."""
+    condition = whole_condition(query)
+    if condition is None:
+        return None
+    holds = None if query.where is None else compile_condition(query.where, wall)
+    needed = query.needs_one_of if isinstance(query, st.Select) else ()
+    with_stamp = reads_stamp(condition)
+
+    def test(row_id: RowId) -> bool:
+        fields = fields_of(lanes, row_id, with_stamp)
+        if holds is not None and not holds(fields):
+            return False
+        if not needed or has_any(needed, fields):
+            return True
+        if tally is not None:
+            tally.passed_over += 1
+        return False
+
+    return test
+
+
+def _fifo_test(test: Callable[[RowId], bool] | None, offset: int) -> Callable[[RowId], bool]:
     """In a FIFO table, a row that is passed over holds back the rest of its group."""
-    if where is None and not offset:
+    if test is None and not offset:
         return bool
-    holds = None if where is None else compile_condition(where, wall)
-    positions, with_stamp = count(), reads_stamp(where)
-    return lambda row_id: (
-        next(positions) >= offset
-        and (holds is None or bool(holds(fields_of(lanes, row_id, with_stamp))))
-    )
+    positions = count()
+    return lambda row_id: next(positions) >= offset and (test is None or test(row_id))
 
 
-def _tested(lanes: Lanes, row_ids: Iterable[RowId], where: Condition, wall: int) -> Iterator[RowId]:
-    holds, with_stamp = compile_condition(where, wall), reads_stamp(where)
+def _tested(row_ids: Iterable[RowId], test: Callable[[RowId], bool]) -> Iterator[RowId]:
     for row_id in row_ids:
-        yield row_id if row_id != MISS and holds(fields_of(lanes, row_id, with_stamp)) else MISS
+        yield row_id if row_id != MISS and test(row_id) else MISS
 
 
 async def gather(

@@ -17,7 +17,7 @@ from uniform.actors.rows.states import LEASED, READY
 from uniform.actors.runtime.memory import draining, untracked
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.runtime.time_slice import ROWS_PER_SLICE
-from uniform.actors.store.search import count_found, gather, matches, takeable
+from uniform.actors.store.search import Tally, count_found, gather, matches, takeable
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
 from uniform.grammar.errors import hung_up
@@ -34,6 +34,8 @@ _NO_LIMITS: Final[object] = NO_LIMITS
 def takes_from_head(table: Table, select: st.Select, limits: QueryLimits) -> bool:
     """Whether a SELECT wants the first rows as they are, and so needs no search."""
     if select.where is not None or select.offset or select.columns or select.peek:
+        return False
+    if select.needs_one_of:
         return False
     is_unlimited = limits is _NO_LIMITS and table.own_limits is _NO_LIMITS
     return is_unlimited and table.store.groups is None and not table.leases.over_max_receives
@@ -79,13 +81,16 @@ def _take_head(
 
 
 async def select(table: Table, select: st.Select, limits: QueryLimits, now: int) -> Rows:
-    found = await search(table, select, limits, now)
+    tally = Tally()
+    found = await search(table, select, limits, now, tally)
     if table.time_slice.is_cancelled and not select.peek:
         raise hung_up()
-    return await take(table, select, found, now)
+    return await take(table, select, found, now, tally.passed_over)
 
 
-async def search(table: Table, query: st.Query, limits: QueryLimits, now: int) -> list[RowId]:
+async def search(
+    table: Table, query: st.Query, limits: QueryLimits, now: int, tally: Tally | None = None
+) -> list[RowId]:
     """The rows that a query is after, still in the table."""
     store, wall = table.store, table.clock.wall_at(now)
     if not table.lanes.ready:
@@ -102,7 +107,7 @@ async def search(table: Table, query: st.Query, limits: QueryLimits, now: int) -
             table.leases.exhaust_over_max_receives()
     if _is_over_limit(table, query):
         return []
-    found = takeable(store, query, max(query.offset, limits.offset), now, wall)
+    found = takeable(store, query, max(query.offset, limits.offset), now, wall, tally)
     return await gather(found, least(query.limit, limits.limit), limits.scan_ms, table.time_slice)
 
 
@@ -119,7 +124,9 @@ def _is_over_limit(table: Table, select: st.Select) -> bool:
     raise Fault("OverLimit", f"{MAX_IN_FLIGHT} messages are in flight already")
 
 
-async def take(table: Table, select: st.Select, found: list[RowId], now: int) -> Rows:
+async def take(
+    table: Table, select: st.Select, found: list[RowId], now: int, passed_over: int = 0
+) -> Rows:
     """A pop empties `found`."""
     time_slice = table.time_slice
     rows: list[bytes] = []
@@ -144,7 +151,7 @@ async def take(table: Table, select: st.Select, found: list[RowId], now: int) ->
     if not (select.peek or select.lease_ms):
         await table.store.remove_all(found)
         table.counters.popped += len(rows)
-    return Rows(rows, tuple([label for label, _ in select.columns]))
+    return Rows(rows, tuple([label for label, _ in select.columns]), 1, passed_over)
 
 
 def mint(table: Table, row_ids: list[RowId], select: st.Select, now: int) -> list[Hold]:

@@ -9,6 +9,7 @@ from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.row import Origin, Row
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.runtime.time_slice import ROWS_PER_SLICE
+from uniform.actors.store.search import Tally
 from uniform.actors.table import reads
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
@@ -56,7 +57,9 @@ async def read(
         # The session has been waiting for them.
         found = by_key[key].row_ids
     else:
-        found = await reads.search(table, query, limits, now)
+        tally = Tally()
+        found = await reads.search(table, query, limits, now, tally)
+        reservation.passed_over = tally.passed_over
         if read.takes:
             await reserve_all(table, key, found)
     if read.takes and found:

@@ -16,7 +16,7 @@ from uniform.actors.rows.holds import NEVER
 from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.states import READY
 from uniform.actors.runtime.task import WAKEUP
-from uniform.actors.store.search import fields_of
+from uniform.actors.store.search import fields_of, whole_condition
 from uniform.actors.table import reads
 from uniform.actors.table.outbox import Outbox
 from uniform.actors.table.reserving import reserve_all
@@ -145,9 +145,10 @@ class Waiters:
         for waiter in line:
             select, limits = waiter.wait.select, self._table.limits_with(waiter.wait.limits)
             # With an offset, a new row can also push an old one into view.
-            if select.where is not None and not (select.offset or limits.offset):
+            condition = whole_condition(select)
+            if condition is not None and not (select.offset or limits.offset):
                 decoded = decoded or self._decoded(arrivals)
-                if not any(map(compile_condition(select.where, wall), decoded)):
+                if not any(map(compile_condition(condition, wall), decoded)):
                     for row in decoded if waiter.ages else ():
                         self._watch_age(waiter, row, now)
                     continue

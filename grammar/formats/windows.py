@@ -1,13 +1,13 @@
 """Daily time windows."""
 
 import re
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from functools import lru_cache
-from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
 from uniform.grammar.errors import Code, UniformError, brief
+from uniform.grammar.formats.times import zone_named
 
 _TIME = re.compile(r"(?:[01]?[0-9]|2[0-3]):[0-5][0-9](?::00)?|24:00")
 _MINUTE, _DAY = timedelta(minutes=1), timedelta(days=1)
@@ -79,8 +79,7 @@ def _minute(text: str, option: str) -> int:
 
 
 def _zone(name: str) -> tzinfo:
-    try:
-        return UTC if name == "UTC" else ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    if (zone := zone_named(name)) is None:
         cause = f'option TimeZone must be a name such as "Europe/Paris", not {brief(name)}'
-        raise UniformError(Code.BAD_OPTION, cause, "TimeZone") from None
+        raise UniformError(Code.BAD_OPTION, cause, "TimeZone")
+    return zone

@@ -32,7 +32,9 @@ def read_case(proc: ProcSpec) -> Select | None:
             raise _refusal(f"{query.table} has one row, which this LIMIT leaves out")
         if query.table == RECORD and not KINDS[proc.kind].has_record:
             raise _refusal(f"{proc.kind} runs before any row is read, so it has no {RECORD}")
-    return replace(query, peek=True, columns=(), limit=0 if query.limit == 0 else 1)
+    return replace(
+        query, peek=True, columns=(), needs_one_of=(), limit=0 if query.limit == 0 else 1
+    )
 
 
 def _refusal(cause: str) -> UniformError:

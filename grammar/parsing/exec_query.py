@@ -19,6 +19,8 @@ _Filler: TypeAlias = Callable[[Fields], Value]
 
 _TOKEN = re.compile(rf"(?P<field>{FIELD})|{WORD.pattern}")
 _OPTION = "ExecQuery"
+# The second passes both for a number and for a date.
+_SAMPLE_VALUES: tuple[Value, ...] = (1, "20000101")
 
 
 class ExecQuery:
@@ -39,13 +41,14 @@ class ExecQuery:
         return self._prepared.bind([fill(row) for fill in self._fillers])
 
     def _sample(self) -> st.Statement | None:
-        try:
-            return st.without_metadata(self._prepared.bind([1] * len(self._fillers)))
-        except UniformError as error:
-            about_a_value = error.code in (Code.BAD_VALUE, Code.BAD_OPTION) and self._fillers
-            if about_a_value and error.about != "VALUES":
-                return None
-            raise
+        for value in _SAMPLE_VALUES:
+            try:
+                return st.without_metadata(self._prepared.bind([value] * len(self._fillers)))
+            except UniformError as error:
+                about_a_value = error.code in (Code.BAD_VALUE, Code.BAD_OPTION) and self._fillers
+                if not about_a_value or error.about == "VALUES":
+                    raise
+        return None
 
     def _lift(self, token: re.Match[str]) -> str:
         spelling = token[0]

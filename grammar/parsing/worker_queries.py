@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.formats.buffers import names_a_buffer, table_in
+from uniform.grammar.formats.table_names import table_meant
 from uniform.grammar.parsing.parser import parse
 from uniform.grammar.parsing.syntax import WORD, pattern_of
 
@@ -25,6 +26,7 @@ def read_query(text: str, table: str) -> st.Select:
         raise _refusal("it must be a SELECT that takes rows from a table")
     if query.lease_ms or query.wait_ms is not None or query.sleep_ms or query.limit == 0:
         raise _refusal("leave out LEASE, WAIT, SLEEP and LIMIT 0; the worker sets the pace")
+    query = replace(query, table=table_meant(query.table, [table]))
     if table_in(query.table) != table_in(table):
         raise _refusal(f"it reads '{query.table}', but the worker reads '{table}'")
     return replace(query, table=table) if names_a_buffer(table) else query

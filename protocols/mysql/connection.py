@@ -8,6 +8,7 @@ from typing import Final
 
 from uniform.actors.messages.results import Affected, Outcome, Rows, Scalar, Stored
 from uniform.actors.runtime.time_slice import TimeSlice
+from uniform.actors.session.named_columns import warnings_about
 from uniform.actors.session.variables import MYSQL_VERSION
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief
@@ -176,7 +177,8 @@ class MysqlConnection(Connection):
         self.write(data)
 
     async def _send_rows(self, found: Rows, binary: bool, status: int) -> None:
-        result, time_slice = ResultSet(found.rows, binary, status, self._sequence), TimeSlice()
+        warnings, time_slice = len(warnings_about(found)), TimeSlice()
+        result = ResultSet(found.rows, binary, status, self._sequence, warnings)
         for data in result.whole() if self.session.whole_rows else result.in_columns(found.columns):
             if data:
                 self.write(data)

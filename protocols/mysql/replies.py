@@ -5,9 +5,7 @@ from functools import lru_cache
 from struct import pack
 
 from uniform.grammar.errors import Code, UniformError
-from uniform.protocols.mysql.columns import (
-    TEXT,
-)
+from uniform.protocols.mysql.columns import TEXT
 from uniform.protocols.mysql.packets import frame, length
 
 # Status flags. The lowest bit says that a transaction is open.
@@ -51,8 +49,8 @@ def framed_ok(status: int, affected: int, warnings: int, sequence: int) -> tuple
     return frame([ok(status, affected, warnings)], sequence)
 
 
-def end(status: int) -> bytes:
-    return pack("<BHH", 0xFE, 0, status)
+def end(status: int, warnings: int = 0) -> bytes:
+    return pack("<BHH", 0xFE, warnings, status)
 
 
 def error(failure: UniformError) -> bytes:

@@ -28,8 +28,10 @@ class ResultSet:
     """Uses up the rows, giving packets a few at a time, and empty bytes where it could be paused.
     `sequence` follows them. Even with no rows it has a column, or it would read as OK."""
 
-    def __init__(self, rows: list[bytes], binary: bool, status: int, sequence: int) -> None:
-        self.sequence = sequence
+    def __init__(
+        self, rows: list[bytes], binary: bool, status: int, sequence: int, warnings: int = 0
+    ) -> None:
+        self.sequence, self._ending = sequence, end(status, warnings)
         self._rows, self._binary, self._status = rows, binary, status
 
     def whole(self) -> Iterator[bytes]:
@@ -39,7 +41,7 @@ class ResultSet:
         for rows in pieces_of(self._rows):
             yield ready
             ready = self._framed([opening + counted(row) for row in rows])
-        yield ready + self._framed([end(self._status)])
+        yield ready + self._framed([self._ending])
 
     def in_columns(self, names: tuple[str, ...]) -> Iterator[bytes]:
         """Columns and their types come first, yet depend on every row, so rows are read thrice."""
@@ -69,7 +71,7 @@ class ResultSet:
             if rows is not pieces[-1]:
                 yield ready
                 ready = b""
-        yield ready + self._framed([end(self._status)])
+        yield ready + self._framed([self._ending])
 
     def _payload(self, values: list[Value], kinds: tuple[Kind, ...]) -> bytes:
         for at, value in enumerate(values):

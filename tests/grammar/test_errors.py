@@ -67,7 +67,6 @@ def test_an_error_gives_line_column_and_cause(text, message):
         ("SELECT * FROM t WHERE RECORD_AGE_REL() > 1", "did you mean RECORD_AGE_REL_MS?"),
         ("SELECT * FROM t WHERE a = ?", "only in a prepared statement"),
         ("SELECT * FROM t; SELECT * FROM u", "unexpected SELECT"),
-        ("SELECT * FROM information_schema.tables", "doesn't exist"),
         ("INSERT INTO t (a, b) VALUES (1)", "2 columns are named"),
         ("INSERT INTO t (a) VALUES (1), (2, 3)", "row 2 has 2 values"),
         ("INSERT INTO t (a, a) VALUES (1, 2)", "column a is named twice"),

@@ -61,6 +61,14 @@ def test_a_pull_can_choose_rows_and_run_a_statement_for_each(server, table, far,
     assert server.run(f"SELECT m FROM {table}") == [{"m": "n0"}, {"m": "n2"}]
 
 
+def test_a_pull_leaves_a_row_that_has_none_of_its_columns(server, table, far_uniform, transfer):
+    far_uniform.push(remote := far_uniform.table(), {"m": 1}, {"n": 2})
+    query = f"SELECT n FROM {remote}"
+    transfer(far_uniform, "1_WAY_PULL", remote, Query=query, Burst=2, RetryDelayMs=60_000)
+    assert "none of the columns" in server.await_worker(table, Delivered=1, Failed=1)["LastError"]
+    assert (numbers(peek(server, table)), far_uniform.held(remote)) == ([2], 1)
+
+
 @pytest.mark.parametrize("where", ["n = 2", "n > 0 AND limit > 5"])
 def test_a_pull_keeps_to_its_where_beside_a_column_called_limit(
     server, table, far_uniform, transfer, where

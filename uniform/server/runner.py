@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from uniform.actors.messages.requests import ResumeExpiry
 from uniform.actors.messages.results import Done, Result
+from uniform.actors.session.binding import bound
 from uniform.actors.session.execute import execute
 from uniform.actors.session.session import Session
 from uniform.grammar import statements as st
@@ -26,7 +27,7 @@ class PlaybookRunner:
         created: set[str] = set()
         settled: set[str] = set()
         has_slept = False
-        for statement in map(st.without_metadata, statements):
+        for statement in (bound(self._session, st.without_metadata(each)) for each in statements):
             if isinstance(statement, st.Pause):
                 has_slept, settled = True, set(created)
             elif isinstance(statement, (st.CreateTable, st.AlterTable)):
@@ -39,6 +40,7 @@ class PlaybookRunner:
         await self._session.mailbox.ask_catalog(ResumeExpiry(free))
 
     async def run(self, statement: st.Statement) -> Result:
+        statement = bound(self._session, statement)
         inner, restored = st.without_metadata(statement), self._directory.restored
         if self._is_playbook and isinstance(inner, st.Insert) and inner.table in restored:
             return Done()

@@ -5,7 +5,7 @@ import re
 from uniform.grammar import expressions as ex
 from uniform.grammar.errors import Code, UniformError, brief, hint
 from uniform.grammar.formats.like import like_matcher
-from uniform.grammar.formats.times import parse_timestamp
+from uniform.grammar.formats.times import TIME_COLUMNS, parse_timestamp
 from uniform.grammar.limits import MAX_PATTERN_CHARS
 from uniform.grammar.parsing.rules.registry import rule
 from uniform.grammar.parsing.rules.words import text_of
@@ -89,18 +89,24 @@ def compare(left: ex.Operand, symbol: str, right: ex.Operand) -> ex.Condition:
     left, right = _resolve(left), _resolve(right)
     if isinstance(left, ex.Constant):
         left, symbol, right = right, ex.MIRRORED[symbol], left
+    if _is_time(left) or _is_time(right):
+        return ex.Compare(symbol, _as_time(left), _as_time(right))
     return ex.Compare(symbol, left, _against(left, right))
 
 
 @rule
 def between(left: ex.Operand, no: str | None, low: ex.Operand, high: ex.Operand) -> ex.Condition:
-    left = _resolve(left)
+    left, low, high = map(_resolve, (left, low, high))
+    if any(map(_is_time, (left, low, high))):
+        return _unless(no, ex.And((compare(left, ">=", low), compare(left, "<=", high))))
     return _unless(no, ex.Between(left, _against(left, low), _against(left, high)))
 
 
 @rule
 def member(left: ex.Operand, no: str | None, *values: Value) -> ex.Condition:
     left = _resolve(left)
+    if _is_time(left):
+        return _unless(no, ex.In(_as_time(left), tuple(map(_checked_time, values))))
     return _unless(no, ex.In(left, tuple(_value_against(left, value) for value in values)))
 
 
@@ -152,7 +158,7 @@ def _resolve(operand: ex.Operand) -> ex.Operand:
             start = whole_number(low, "RAND's start", -(10**18), 10**18)
             return ex.Rand(start, whole_number(high, "RAND's end", start, 10**18))
         case "RECORD_AGE_ABS", []:
-            return ex.CreatedAt()
+            return ex.Column("u_created_at")
         case "RECORD_AGE_REL_MS", []:
             return ex.AgeMs()
         case "CONCAT", [_, *_]:
@@ -163,21 +169,37 @@ def _resolve(operand: ex.Operand) -> ex.Operand:
     raise UniformError(Code.SYNTAX, cause, operand.name)
 
 
+def _is_time(operand: ex.Operand) -> bool:
+    return isinstance(operand, ex.Column) and operand.path is None and operand.name in TIME_COLUMNS
+
+
+def _as_time(operand: ex.Operand) -> ex.Operand:
+    if isinstance(operand, ex.Column):
+        return ex.TimeIn(operand)
+    if isinstance(operand, ex.Constant):
+        return ex.Constant(_checked_time(operand.value))
+    raise UniformError(Code.BAD_VALUE, "a time cannot be compared with a number")
+
+
+def _checked_time(value: Value) -> Value:
+    """It stays as it was typed, since its zone may be that of whichever session runs the plan."""
+    if value is not None:
+        parse_timestamp(value, "what a time is compared with")
+    return value
+
+
 def _against(left: ex.Operand, right: ex.Operand) -> ex.Operand:
-    right = _resolve(right)
     if isinstance(left, ex.Column) and isinstance(right, (ex.Column, ex.Constant)):
         return right
     if isinstance(right, ex.Constant):
         return ex.Constant(_value_against(left, right.value))
-    if any(isinstance(side, (ex.CreatedAt, ex.AgeMs)) for side in (left, right)):
+    if any(isinstance(side, ex.AgeMs) for side in (left, right)):
         raise UniformError(Code.UNSUPPORTED, "a row's age can only be compared with a value")
     return right
 
 
 def _value_against(left: ex.Operand, value: Value) -> Value:
     """Functions give numbers, so what they are compared with must become one."""
-    if isinstance(left, ex.CreatedAt):
-        return parse_timestamp(value, "what RECORD_AGE_ABS() is compared with")
     if isinstance(left, (ex.AgeMs, ex.Rand)) and to_number(value) is None:
         shown = brief(to_text(value))
         raise UniformError(Code.BAD_VALUE, f"expected a number, not {shown}", shown)

@@ -19,7 +19,9 @@ Window: TypeAlias = tuple[int | None, int]
 Timing: TypeAlias = tuple[int, int | None]
 
 EVERYTHING: Window = (None, 0)
-_LEASE_COLUMNS = tuple((name, ex.Column(name)) for name in ("u_receipt", "u_attempt"))
+_IN_EVERY_ROW = (ex.Column("u_id"), ex.Column("u_created_at"))
+_IN_EVERY_LEASE = (ex.Column("u_receipt"), ex.Column("u_attempt"))
+_LEASE_COLUMNS = tuple((column.name, column) for column in _IN_EVERY_LEASE)
 _ALL_COLUMNS = (("*", ex.Star()),)
 
 
@@ -71,10 +73,24 @@ def select(
             if timing:
                 raise UniformError(Code.UNSUPPORTED, "a count takes no LEASE or WAIT", name)
             return st.Count(table, where, limit, offset, pause, label)
+    named = tuple(_projected(*item)[1] for item in _distinct(items))
+    in_every_row = _IN_EVERY_ROW + (_IN_EVERY_LEASE if lease_ms else ())
+    needs_one_of = () if any(column in in_every_row for column in named) else named
     if lease_ms:
         items += tuple(item for item in _LEASE_COLUMNS if item not in items)
     columns = tuple(_projected(*item) for item in _distinct(items))
-    return st.Select(table, where, limit, offset, pause, columns, False, lease_ms, wait_ms)
+    return st.Select(
+        table,
+        where,
+        limit,
+        offset,
+        pause,
+        columns,
+        False,
+        lease_ms,
+        wait_ms,
+        needs_one_of=needs_one_of,
+    )
 
 
 @rule

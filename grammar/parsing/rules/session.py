@@ -1,5 +1,6 @@
 """SHOW, SET, transactions and the system commands."""
 
+from itertools import chain
 from typing import TypeAlias
 
 from uniform.grammar import expressions as ex
@@ -44,7 +45,9 @@ def show(*children: Value) -> st.Statement:
         raise UniformError(Code.SYNTAX, f"SHOW {topic} takes no FROM", "FROM")
     pattern = None if like is None else text_of(like, "a LIKE pattern")
     # After TABLES, FROM names a database, and every database holds the same tables.
-    return st.Show(topic, pattern, None if table is None or "TABLES" in topic else str(table))
+    return st.Show(
+        topic, pattern, table if isinstance(table, str) and "TABLES" not in topic else None
+    )
 
 
 @rule
@@ -53,8 +56,9 @@ def show_create_table(table: str) -> st.ShowCreateTable:
 
 
 @rule
-def assign(*assignments: Assignment | None) -> st.Set:
-    return st.Set(tuple(filter(None, assignments)))
+def assign(*assignments: Assignment | list[Assignment] | None) -> st.Set:
+    groups = (each if isinstance(each, list) else [each] for each in assignments if each)
+    return st.Set(tuple(chain.from_iterable(groups)))
 
 
 @rule
@@ -68,8 +72,13 @@ def assignment(target: str, symbol: str, value: ex.Operand) -> Assignment:
 
 
 @rule
-def plain_assignment(target: str, value: Value, _collation: Value) -> Assignment:
-    return "names" if target.upper() == "CHARSET" else target.lower(), ex.Constant(value)
+def plain_assignment(target: str, value: Value, collation: Value) -> list[Assignment]:
+    name = "names" if target.upper() == "CHARSET" else target.lower()
+    if collation is None:
+        return [(name, ex.Constant(value))]
+    if name != "names":
+        raise UniformError(Code.SYNTAX, "COLLATE goes only with SET NAMES", "COLLATE")
+    return [(name, ex.Constant(value)), ("collation_connection", ex.Constant(collation))]
 
 
 @rule

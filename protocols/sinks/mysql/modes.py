@@ -7,6 +7,7 @@ from uniform.actors.worker.local import TableSink, TableSource
 from uniform.actors.worker.pipeline import Pipeline, Sink, Source
 from uniform.actors.worker.round_trip import RoundTrip
 from uniform.grammar.expressions import Column
+from uniform.grammar.formats.buffers import table_in
 from uniform.grammar.options.attributes import FIFO_SUFFIX
 from uniform.grammar.options.worker_classes import TransferOptions
 from uniform.grammar.options.workers import bad_option
@@ -15,11 +16,12 @@ from uniform.grammar.statements import Select
 from uniform.protocols.sinks.mysql.connections import ConnectionPool
 from uniform.protocols.sinks.mysql.pulling import RemoteSource, Selection
 from uniform.protocols.sinks.mysql.pushing import RemoteSink
+from uniform.protocols.sinks.mysql.selected import SelectedSink
 
 
 def transfer_pipelines(worker: WorkerContext[TransferOptions]) -> list[Pipeline]:
     options, pool = worker.options, ConnectionPool(worker.clock, worker.options)
-    remote = options.remote_table or options.table.removeprefix("@")
+    remote = options.remote_table or table_in(options.table)
     remote_replies = options.remote_reply_table or options.reply_table
     is_paired = options.mode.startswith("IO_MIX")
     if is_paired and worker.query.columns and ("u_id", Column("u_id")) not in worker.query.columns:
@@ -33,6 +35,8 @@ def transfer_pipelines(worker: WorkerContext[TransferOptions]) -> list[Pipeline]
         sink = (
             worker.exec_sink() if options.exec_query else TableSink(worker.sessions, options.table)
         )
+        if columns := tuple(column for _, column in worker.query.columns):
+            sink = SelectedSink(sink, columns)
         source = RemoteSource(pool, selection, options.lease_ms, worker.clock)
         first = Pipeline(source, sink, options.table, remote.endswith(FIFO_SUFFIX))
         replies = TableSource(worker.sessions, Select(options.reply_table), reply_lease_ms)
