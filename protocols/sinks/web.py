@@ -1,10 +1,13 @@
-"""The HTTP client that sinks share."""
+"""The HTTP client that sinks share: one agent, and treq on top of it for calls to APIs."""
 
 from base64 import b64encode
 from collections.abc import Iterable
+from http.cookiejar import CookieJar
 from typing import Any
 from urllib.parse import SplitResult, unquote
 
+from hyperlink import EncodedURL
+from treq.client import HTTPClient
 from twisted.internet.defer import CancelledError, Deferred, succeed
 from twisted.internet.endpoints import wrapClientTLS
 from twisted.internet.error import ConnectError, ConnectingCancelledError, DNSLookupError
@@ -50,11 +53,25 @@ class Web:
         self._pool.maxPersistentPerHost = connections
         endpoints = _Endpoints(reactor, Authorities(ca_file))
         self._agent = client.Agent.usingEndpointFactory(reactor, endpoints, self._pool)
+        cookies: Any = _NoCookies()
+        self._reactor, self._client = reactor, HTTPClient(self._agent, cookies)
 
     async def call(self, method: str, url: str, headers: dict[str, str], body: bytes) -> HttpAnswer:
-        """A request of our own, whose headers are text."""
-        named = {name.lower(): value.encode() for name, value in headers.items()}
-        return await self._send(method, url, ({"user-agent": b"Uniform"} | named).items(), body)
+        """A call to a service's API, whose answer we read. treq asks for gzip, and decodes it."""
+        asking = self._client.request(
+            method,
+            _Uri.from_text(url),
+            headers=_twisted_headers(_own_headers(headers)),
+            data=_Body(body),
+            allow_redirects=False,
+            unbuffered=True,
+            reactor=self._reactor,
+        )
+        return await _answer(asking)
+
+    async def post(self, url: str, headers: dict[str, str], body: bytes) -> HttpAnswer:
+        """A row for a backend. Its answer may be passed on, so it is kept as it came."""
+        return await self._send("POST", url, _own_headers(headers), body)
 
     async def replay(self, method: str, url: str, headers: Headers, body: bytes) -> HttpAnswer:
         """A captured request, whose headers are bytes read as Latin-1."""
@@ -67,11 +84,35 @@ class Web:
     async def _send(
         self, method: str, url: str, headers: Iterable[tuple[str, bytes]], body: bytes
     ) -> HttpAnswer:
-        sent = TwistedHeaders()
-        for name, value in headers:
-            sent.addRawHeader(name, value)
-        producer = _Body(body) if body else None
+        sent, producer = _twisted_headers(headers), _Body(body) if body else None
         return await _answer(self._agent.request(method.encode(), url.encode(), sent, producer))
+
+
+def _twisted_headers(headers: Iterable[tuple[str, bytes]]) -> TwistedHeaders:
+    made = TwistedHeaders()
+    for name, value in headers:
+        made.addRawHeader(name, value)
+    return made
+
+
+def _own_headers(headers: dict[str, str]) -> Iterable[tuple[str, bytes]]:
+    named = {name.lower(): value.encode() for name, value in headers.items()}
+    return ({"user-agent": b"Uniform"} | named).items()
+
+
+class _Uri(EncodedURL):
+    """A URL that is ASCII already. treq would put its host through IDNA, which refuses names that
+    DNS has, such as order_api."""
+
+    def to_uri(self) -> "_Uri":
+        return self
+
+
+class _NoCookies(CookieJar):
+    """It does not even read them, since one that is not ASCII would fail a good answer."""
+
+    def extract_cookies(self, response: Any, request: Any) -> None:
+        pass
 
 
 @implementer(IAgentEndpointFactory)

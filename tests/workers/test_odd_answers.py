@@ -1,5 +1,6 @@
 """Answers that are unusual: what counts as a delivery, what is tried again, and what is shown."""
 
+import gzip
 import json
 import os
 import time
@@ -141,3 +142,14 @@ def test_a_script_that_sends_too_many_headers_has_still_run(server, table, run_p
     run_php(code, ReplyTable=(replies := server.table()))
     assert [row["Status"] for row in server.run(f"SELECT * FROM {replies}")] == [502]
     eventually(lambda: server.status(table)["Acked"] == 1)
+
+
+def test_an_api_may_answer_in_gzip_and_gets_no_cookie_back(server, table, keep):
+    web = keep(stand_ins.WebService())
+    headers = ("Content-Encoding", "gzip"), ("Set-Cookie", "a=1"), ("Set-Cookie", "n=Jos\xe9")
+    web.answer = lambda _: (200, gzip.compress(b'{"ok": true}'), *headers)
+    options = {"ApiUrl": web.url, "Token": "dummy", "Channel": "c", "Concurrency": 1}
+    server.push(table, {}, {})
+    server.start_worker("PUSH_TO_SLACK", table, **options)
+    server.await_worker(table, Delivered=2)
+    assert [each.headers["Cookie"] for each in web.requests] == [None, None]
