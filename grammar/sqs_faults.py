@@ -2,6 +2,8 @@
 
 from uniform.grammar.errors import Code, UniformError
 
+NO_QUEUE_CODE = "AWS.SimpleQueueService.NonExistentQueue"
+
 
 class Fault(UniformError):
     """`shape` is the error's name in AWS's service model."""

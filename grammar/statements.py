@@ -244,7 +244,8 @@ class Kill(CatalogStatement, frozen=True):
 
 
 class Shutdown(CatalogStatement, frozen=True):
-    pass
+    # Redis's SHUTDOWN SAVE, which does not stop a server that would lose its rows.
+    must_save: bool = False
 
 
 # Run by the session.

@@ -16,18 +16,19 @@ from uniform.shell.knowledge import KINDS_OF, SCHEMAS
 
 REQUIRED, EMPTY = "required", "empty"
 SERVER, WEB = ("language", "Servers"), ("web", "Options")
+LOGIN = ("security", "Without users")
 WORKER = ("workers", "Options")
 # For each kind, the sections whose tables together give its options.
 PLACES = {
     "TABLE": [("language", "Tables")],
     "INDEX": [("language", "Indexes")],
     "USER": [("security", "Users")],
-    "REDIS": [SERVER],
-    "MYSQL": [SERVER],
+    "REDIS": [SERVER, LOGIN],
+    "MYSQL": [SERVER, LOGIN],
     "FASTCGI": [SERVER, WEB],
     "HTTP": [SERVER, WEB, ("web", "HTTP options")],
-    "SQS": [SERVER, ("sqs", "Options")],
-    "ADMIN": [SERVER, ("operating", "The ADMIN server")],
+    "SQS": [SERVER, LOGIN, ("sqs", "Options")],
+    "ADMIN": [SERVER, LOGIN, ("operating", "The ADMIN server")],
     "MYSQL_DATA_TRANSFER": [WORKER, ("transfers", "Transfers")],
     **{
         kind: [WORKER, ("destinations", heading)]

@@ -5,7 +5,8 @@ from uniform.actors.session.session import Session
 from uniform.actors.shared.context import Context
 from uniform.actors.shared.logger import unquoted
 from uniform.grammar import statements as st
-from uniform.grammar.errors import UniformError
+from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.sqs_faults import NO_QUEUE_CODE
 
 _STEPS_PER_SECOND = 10
 _MOST_IN_A_STEP = 200
@@ -45,7 +46,8 @@ class MoveTask:
             await self._move_all()
         except UniformError as refusal:
             if self.status == "RUNNING":
-                self.status, self.failure = "FAILED", unquoted(refusal)
+                self.status = "FAILED"
+                self.failure = NO_QUEUE_CODE if refusal.code is Code.NO_TABLE else unquoted(refusal)
         self.status = {"RUNNING": "COMPLETED", "CANCELLING": "CANCELLED"}.get(self.status, "FAILED")
         self._session.mailbox.close()
 

@@ -182,9 +182,12 @@ class Catalog(Actor):
                     self._log.note(Level.CRIT, "catalog", "no user is left, so login is off")
             case st.Kill():
                 self._kill(request)
+            case st.Shutdown(must_save=True) if not self._journal.log:
+                cause = "there is no journal to save to; SHUTDOWN NOSAVE drops the rows"
+                raise UniformError(Code.UNSUPPORTED, cause)
             case st.Shutdown():
                 self._host.shut_down()
-        if isinstance(request, (st.CreateUser, st.AlterUser, st.DropUser)):
+        if isinstance(request, (st.CreateUser, st.AlterUser, st.DropUser, st.AlterServer)):
             # Whoever is waiting for rows asks again, and is checked again.
             self._directory.announce_change()
         return Done()

@@ -87,6 +87,8 @@ class SessionState:
         """While there are no users, a client may call itself anything, and gains nothing by it."""
         if self.context.users.known:
             self.grant = self.context.users.log_in(name, proof, proof_for)
+        elif self.grant.advice:
+            raise self.grant.login_error()
         self.user = brief(name)
 
     def check(self, statement: st.Statement) -> None:

@@ -57,8 +57,9 @@ class Grant:
         self._queues, self._who = queues, who
         self.change(role)
 
-    def change(self, role: str | None, tables: str = "*") -> None:
-        """Without a role, nothing is allowed until the session logs in."""
+    def change(self, role: str | None, tables: str = "*", advice: str = "") -> None:
+        """Without a role, nothing is allowed. `advice` then says what to do, if not to log in."""
+        self.advice = advice
         self.is_admin, self.is_locked = role == "admin", role is None
         self._rights = int(ROLES[role]) if role else 0
         globs = "|".join(translate(glob.strip()) for glob in tables.split(","))
@@ -74,9 +75,12 @@ class Grant:
     def lists(self, topic: str, row: Mapping[str, object]) -> bool:
         return topic not in _TABLE_COLUMNS or self.sees(str(row[_TABLE_COLUMNS[topic]]))
 
+    def login_error(self) -> UniformError:
+        return UniformError(Code.NO_LOGIN, self.advice or "Authentication required.")
+
     def require(self, right: Right, table: str | None = None) -> None:
         if self.is_locked:
-            raise UniformError(Code.NO_LOGIN, "Authentication required.")
+            raise self.login_error()
         if right.value & ~self._rights or (table is not None and not self.sees(table)):
             what = {Right.BOTH: "read and write", Right.ADMIN: "administer"}.get(right, right.name)
             where = "Uniform" if table is None else f"'{brief(table)}'"
@@ -85,7 +89,7 @@ class Grant:
     def check(self, statement: st.Statement) -> None:
         """Raises UniformError unless the statement is allowed."""
         match statement:
-            # It only ends what was allowed when it began.
+            # It ends a move of rows, which was checked when it began.
             case msg.Finish():
                 pass
             case st.Count(table, where=None):

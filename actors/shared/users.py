@@ -7,10 +7,23 @@ from ipaddress import ip_address
 
 from msgspec import Struct
 
-from uniform.actors.shared.access import Grant
+from uniform.actors.shared.access import ROLES, Grant
 from uniform.actors.shared.queue import Queue
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.options.users import UserOptions
+
+_NO_STRANGERS = (
+    "Access denied: a client from another machine must log in, and there are no users. Either "
+    'CREATE USER, or set this server\'s option Anonymous to a role, such as "readwrite"'
+)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return False
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 class User(Struct):
@@ -24,13 +37,17 @@ class Users:
         # For playbooks, workers and web requests, which run only what an admin set up.
         self.trusted = Grant(queues, "Uniform", "admin")
         self._queues = queues
-        self._near = Grant(queues, "a client that has not logged in", "admin")
-        self._far = Grant(queues, "a client from another machine, with no login,", "readwrite")
+        self._local = Grant(queues, "a client that has not logged in", None)
+        # For each value of a server's option Anonymous.
+        self._remote = {
+            role: Grant(queues, "a client from another machine, with no login,", None)
+            for role in ("", *ROLES)
+        }
+        self._review_guests()
 
-    def grant_for(self, host: str) -> Grant:
-        address = ip_address(host)
-        is_near = (getattr(address, "ipv4_mapped", None) or address).is_loopback
-        return self._near if is_near else self._far
+    def guest(self, is_local: bool, anonymous: str) -> Grant:
+        """What a client may do before it logs in."""
+        return self._local if is_local else self._remote[anonymous]
 
     def put(self, name: str, options: UserOptions) -> None:
         grant = self.known[name].grant if name in self.known else None
@@ -52,5 +69,9 @@ class Users:
         return user.grant
 
     def _review_guests(self) -> None:
-        self._near.change(None if self.known else "admin")
-        self._far.change(None if self.known else "readwrite")
+        self._local.change(None if self.known else "admin")
+        for role, grant in self._remote.items():
+            if self.known:
+                grant.change(None)
+            else:
+                grant.change(role or None, advice="" if role else _NO_STRANGERS)

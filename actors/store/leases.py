@@ -11,7 +11,14 @@ from uniform.actors.rows.ids import RowId, has_joined_its_lane
 from uniform.actors.rows.states import DELAYED, EXHAUSTED, LEASED, READY, RowState
 from uniform.actors.runtime.ids import UUID_CHARS, UuidSupply, spell_uuids
 from uniform.actors.store.store import MOST_DUE_AT_ONCE, Store
-from uniform.grammar.formats.receipts import LeaseKind, row_named_in, spell_receipt, times_in
+from uniform.grammar.formats.receipts import (
+    LeaseKind,
+    digits_in,
+    is_earlier_receive,
+    row_named_in,
+    spell_receipt,
+    times_in,
+)
 
 _RECEIVE: Final = LeaseKind.RECEIVE
 
@@ -26,7 +33,7 @@ class Leases:
         self.over_max_receives: set[RowId] = set()
         self._store, self._lanes = store, store.lanes
         self._random = UuidSupply()
-        # For receipts from journal format 1, which do not say which row they are for.
+        # By their digits: receipts from journal format 1, which do not say which row they are for.
         self._row_of_receipt: dict[bytes, RowId] = {}
 
     def restore(self, now: int) -> None:
@@ -35,7 +42,7 @@ class Leases:
             for packed in segment.holds(are_ready=True):
                 hold = unpacked(packed)
                 if hold.receipt and row_named_in(hold.receipt) != hold.row_id:
-                    self._row_of_receipt[hold.receipt] = hold.row_id
+                    self._row_of_receipt[digits_in(hold.receipt)] = hold.row_id
                 if hold.receipt and hold.kind is LeaseKind.WORKER:
                     hold = Hold(hold.row_id, hold.attempts - 1)
                     self._lanes.set_hold(hold.row_id, hold.packed())
@@ -53,13 +60,25 @@ class Leases:
 
     def find(self, receipt: bytes, state: RowState) -> Hold | None:
         """The hold of the row whose last delivery had this receipt, if the row is in this state."""
-        row_id = row_named_in(receipt)
-        if self._row_of_receipt:
-            row_id = self._row_of_receipt.get(receipt, row_id)
+        row_id = self._row_for(receipt)
         if self._lanes.state_of(row_id) is not state:
             return None
         hold = self.last_hold(row_id)
         return hold if hold.receipt == receipt else None
+
+    def latest_receipt(self, receipt: bytes) -> bytes:
+        """If SQS has delivered the row again since it gave this receipt, the one that it gave last.
+        Otherwise the same one."""
+        last = self.last_hold(self._row_for(receipt))
+        if last.receipt == receipt or last.kind is not _RECEIVE:
+            return receipt
+        return last.receipt if is_earlier_receive(receipt, last.receipt) else receipt
+
+    def _row_for(self, receipt: bytes) -> RowId:
+        row_id = row_named_in(receipt)
+        if self._row_of_receipt:
+            return self._row_of_receipt.get(digits_in(receipt), row_id)
+        return row_id
 
     def find_live(self, receipt: bytes, now: int) -> Hold | None:
         hold = self.find(receipt, LEASED)
@@ -74,14 +93,18 @@ class Leases:
         digits, leases = spell_uuids(b"".join(halves)), list[Hold]()
         for at, row_id in enumerate(row_ids):
             last = self.last_hold(row_id)
-            first = times_in(last.receipt)[0] if last.kind is _RECEIVE and last.receipt else wall
-            its_digits = digits[UUID_CHARS * at : UUID_CHARS * (at + 1)]
-            receipt = spell_receipt(kind, its_digits, first, now)
+            if kind is _RECEIVE and last.kind is _RECEIVE and last.receipt:
+                first, before = times_in(last.receipt)
+                # Two receives in one millisecond must still have different receipts.
+                receipt = spell_receipt(kind, digits_in(last.receipt), first, max(now, before + 1))
+            else:
+                its_digits = digits[UUID_CHARS * at : UUID_CHARS * (at + 1)]
+                receipt = spell_receipt(kind, its_digits, wall, now)
             leases.append(Hold(row_id, last.attempts + 1, 0, receipt, kind))
         return leases
 
     def grant(self, lease: Hold, due: int) -> None:
-        """Also to move the deadline of one that was granted before."""
+        """Starts a lease, or moves the deadline of one that has started."""
         lease.due = due
         self._store.hide(lease, LEASED)
 
@@ -96,7 +119,7 @@ class Leases:
         self._release(hold)
 
     def shift_delays(self, ms: int) -> None:
-        """Those of the rows that have yet to join their lanes."""
+        """Moves the deadlines of the rows that were pushed with a delay and are not yet due."""
         for hold in list(self._first_delays()):
             hold.due += ms
             self._store.hide(hold, DELAYED)
@@ -126,7 +149,7 @@ class Leases:
         self._store.wake_at(deadlines.next_due)
 
     def make_ready(self, hold: Hold) -> None:
-        """In its old place."""
+        """The row returns to its old place in its lane."""
         self._store.set_state(hold.row_id, READY)
         if hold.kind is _RECEIVE and self._is_out_of_attempts(hold):
             self.over_max_receives.add(hold.row_id)
@@ -145,7 +168,7 @@ class Leases:
                 self.over_max_receives.add(row_id)
 
     def reconsider_attempts(self) -> None:
-        """After a change of MaxAttempts."""
+        """Works out again which rows are out of attempts, after a change of MaxAttempts."""
         waiting = [each for each in self.exhausted if self._lanes.state_of(each) is EXHAUSTED]
         revived = {each for each in waiting if not self._is_out_of_attempts(self.last_hold(each))}
         self.exhausted = deque([each for each in waiting if each not in revived])

@@ -1,4 +1,5 @@
-"""ACK, NACK and EXTEND, which count the receipts that were live; and their like for SQS."""
+"""ACK, NACK and EXTEND, which count the receipts that were live; and SQS's deletes and changes
+of visibility."""
 
 from uniform.actors.messages.limits import QueryLimits
 from uniform.actors.messages.requests import ChangeVisibility
@@ -59,7 +60,13 @@ def change_visibility(
     ):
         return ReceiptStatuses([ReceiptStatus.UNKNOWN] * len(request.changes))
     statuses: list[ReceiptStatus] = []
-    for receipt, ms in request.changes:
+    for given, ms in request.changes:
+        # As on AWS, an earlier receive's handle stays good on a standard queue. Otherwise work that
+        # outlasts the visibility timeout would be repeated for ever.
+        receipt = table.leases.latest_receipt(given)
+        if is_fifo and receipt != given:
+            statuses.append(ReceiptStatus.TOO_LATE)
+            continue
         lease = table.leases.find(receipt, LEASED)
         expired = None if lease else find(receipt, READY)
         if request.is_repeat or not is_fifo:

@@ -1,7 +1,8 @@
 """A receipt names one delivery of a leased row.
 
 It ends in 32 hexadecimal digits, spelt as a UUID is. The first half says which row it is for. The
-second is random, so that it cannot be guessed or met again.
+second is random, so that it cannot be guessed. SQS receives of one row that follow each other share
+these digits and differ in their time, so the last receipt is enough to know the earlier ones.
 """
 
 import re
@@ -32,7 +33,7 @@ def checked_receipt(text: bytes) -> bytes:
 
 
 def spell_receipt(kind: LeaseKind, digits: bytes, first_wall_ms: int, now: int) -> bytes:
-    """That of a receive also says when the row was first received, and when this time."""
+    """An SQS receipt also has the wall time of the row's first receive, and the time now."""
     if kind is LeaseKind.RECEIVE:
         return b"q-%d-%d-%b" % (first_wall_ms, now, digits)
     return (b"r-" if kind is LeaseKind.CLIENT else b"w-") + digits
@@ -42,6 +43,16 @@ def times_in(receipt: bytes) -> tuple[int, int]:
     """The wall time of a row's first receive, and the steady time of the one with this receipt."""
     _, first, latest, _ = receipt.split(b"-", 3)
     return int(first), int(latest)
+
+
+def digits_in(receipt: bytes) -> bytes:
+    return receipt[-36:]
+
+
+def is_earlier_receive(receipt: bytes, latest: bytes) -> bool:
+    """Both are receipts of SQS receives."""
+    (first, when), (its_first, its_when) = times_in(receipt), times_in(latest)
+    return digits_in(receipt) == digits_in(latest) and first == its_first and when < its_when
 
 
 def row_named_in(receipt: bytes) -> int:

@@ -99,7 +99,7 @@ _FIFO_READERS: dict[str, _Reader] = {
     "DeduplicationScope": partial(_choice, ("queue", "messageGroup")),
     "FifoThroughputLimit": partial(_choice, ("perQueue", "perMessageGroupId")),
 }
-_CLEARED_BY_NOTHING = ("Policy", "KmsMasterKeyId", "RedriveAllowPolicy")
+_CLEARED_BY_EMPTY_TEXT = ("Policy", "KmsMasterKeyId", "RedriveAllowPolicy")
 # A table has these as options of its own.
 _AS_OPTIONS = {
     "MessageRetentionPeriod": "RetentionMs",
@@ -162,18 +162,18 @@ def with_defaults(table: str, attributes: Attributes) -> Attributes:
 
 
 def bucket_in(attributes: Attributes, bucket: str) -> tuple[float, float]:
-    """Its capacity and its refill, both 0 if it is off."""
+    """The bucket's capacity and its refill, both 0 if it is off."""
     capacity = attributes.get(f"Throttle{bucket}Capacity", 0)
     return float(capacity), float(attributes.get(f"Throttle{bucket}RefillPerSecond", 0))
 
 
 def spelt(table: str, changes: Mapping[str, Value]) -> dict[str, str | None]:
-    """Each in its usual spelling, or None if it is to be cleared."""
+    """Each changed attribute in its usual spelling, or None if it is to be cleared."""
     readers, texts = names_for(table), dict[str, str | None]()
     for name, value in changes.items():
         if name not in readers:
             raise unknown(name, readers)
-        is_cleared = value is None or (value == "" and name in _CLEARED_BY_NOTHING)
+        is_cleared = value is None or (value == "" and name in _CLEARED_BY_EMPTY_TEXT)
         texts[name] = None if is_cleared else read(name, to_text(value), readers[name])
     return texts
 
@@ -187,6 +187,10 @@ def changed(table: str, old: Attributes | None, changes: Mapping[str, Value]) ->
         new.pop("SqsManagedSseEnabled", None)
     elif new.get("SqsManagedSseEnabled") == "true" and "KmsMasterKeyId" not in changes:
         new.pop("KmsMasterKeyId", None)
+    # As on AWS, a key takes its reuse period with it, and SQS's own encryption does not come back.
+    if old and "KmsMasterKeyId" in old and "KmsMasterKeyId" not in new:
+        new.pop("KmsDataKeyReusePeriodSeconds", None)
+        new.setdefault("SqsManagedSseEnabled", "false")
     full = with_defaults(table, new)
     if old is not None:
         _check_fixed(with_defaults(table, old), full)
@@ -227,7 +231,8 @@ def _check_together(table: str, full: Attributes) -> None:
     if full.get("FifoQueue") == "false":
         raise bad_value("FifoQueue", f"cannot be false where the name ends in {FIFO_SUFFIX}")
     if full["SqsManagedSseEnabled"] == "true" and "KmsMasterKeyId" in full:
-        raise bad_value("SqsManagedSseEnabled", "cannot be true along with a KmsMasterKeyId")
+        cause = "attribute SqsManagedSseEnabled cannot be true along with a KmsMasterKeyId"
+        raise Fault("InvalidAttributeName", cause, "SqsManagedSseEnabled")
     if full.get("PartitionCount", "1") != "1":
         if not table.endswith(FIFO_SUFFIX):
             raise bad_value("PartitionCount", "can be above 1 only in a FIFO queue")

@@ -17,6 +17,7 @@ from uniform.grammar.options.base import (
     Text,
     Threshold,
 )
+from uniform.grammar.options.users import RoleOrNone
 
 HostNames = Annotated[tuple[str, ...], Meta(description='a list such as ["queue.example.com"]')]
 AccountId = Annotated[str, Meta(pattern=r"\A[0-9]{12}\Z", description="12 digits in quotes")]
@@ -40,11 +41,18 @@ class ServerOptions(Options, frozen=True, kw_only=True):
     tls_key: Text = ""
 
     def __post_init__(self) -> None:
-        split_address(self.bind)
+        addresses_in(self.bind)
         if "PRIVATE KEY" in self.tls_cert + self.tls_key:
             raise UniformError(Code.BAD_OPTION, "TlsCert and TlsKey are the paths of files")
         if self.tls_key and not self.tls_cert:
             raise UniformError(Code.BAD_OPTION, "option TlsKey needs a TlsCert", "TlsKey")
+
+
+class LoginOptions(ServerOptions, frozen=True, kw_only=True):
+    """Of a server whose clients can log in."""
+
+    # The role of a client from another machine while there are no users. Without it, it is refused.
+    anonymous: RoleOrNone = ""
 
 
 class FastcgiOptions(ServerOptions, frozen=True, kw_only=True):
@@ -63,12 +71,12 @@ class HttpOptions(FastcgiOptions, frozen=True, kw_only=True):
     script_filename: Text = ""
 
 
-class AdminOptions(ServerOptions, frozen=True, kw_only=True):
-    # Besides addresses and localhost.
+class AdminOptions(LoginOptions, frozen=True, kw_only=True):
+    # The names that a Host header may have, besides addresses and localhost.
     hosts: HostNames = ()
 
 
-class SqsOptions(ServerOptions, frozen=True, kw_only=True):
+class SqsOptions(LoginOptions, frozen=True, kw_only=True):
     account_id: AccountId = "000000000000"
     region: Region = "us-east-1"
     queue_size: Positive = 1_000_000
@@ -76,8 +84,8 @@ class SqsOptions(ServerOptions, frozen=True, kw_only=True):
 
 
 SERVER_OPTIONS: dict[str, type[ServerOptions]] = {
-    "REDIS": ServerOptions,
-    "MYSQL": ServerOptions,
+    "REDIS": LoginOptions,
+    "MYSQL": LoginOptions,
     "HTTP": HttpOptions,
     "FASTCGI": FastcgiOptions,
     "SQS": SqsOptions,
@@ -85,12 +93,15 @@ SERVER_OPTIONS: dict[str, type[ServerOptions]] = {
 }
 
 
-def split_address(address: str) -> tuple[str, int]:
+def addresses_in(address: str) -> list[tuple[str, int]]:
+    """Each host and port that a Bind stands for. Clients resolve localhost to either loopback."""
     host, _, port = address.rpartition(":")
-    host = "127.0.0.1" if host == "localhost" else host.removeprefix("[").removesuffix("]")
+    hosts = (
+        ("127.0.0.1", "::1") if host == "localhost" else (host.removeprefix("[").removesuffix("]"),)
+    )
     try:
         if port.isdecimal() and int(port) <= 65535:
-            return str(ip_address(host)), int(port)
+            return [(str(ip_address(each)), int(port)) for each in hosts]
     except ValueError:
         pass
     cause = (

@@ -11,6 +11,10 @@ Role = Annotated[
     Literal["admin", "readwrite", "write", "read"],
     Meta(description='"admin", "readwrite", "write" or "read"'),
 ]
+RoleOrNone = Annotated[
+    Literal["admin", "readwrite", "write", "read", ""],
+    Meta(description='"admin", "readwrite", "write" or "read", or "" for none'),
+]
 Globs = Annotated[
     str, Meta(min_length=1, max_length=1024, description='patterns such as "jobs_*, mail"')
 ]

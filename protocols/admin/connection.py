@@ -96,7 +96,7 @@ class AdminConnection(HttpChannel):
         return ""
 
     def _check_host(self, request: HttpRequest) -> None:
-        """Or a page could point its own name at this machine, and be of the same origin."""
+        """Guards against DNS rebinding, by which any web page could be of our origin."""
         host = request.named.get("host", "localhost")
         known = [each.lower() for each in cast(AdminOptions, self.owner.options).hosts]
         if not (is_an_address(host) or host_name(host) in known):
@@ -110,8 +110,10 @@ class AdminConnection(HttpChannel):
 
     def _log_in(self, request: HttpRequest) -> None:
         session = self.session
-        session.user, session.grant = "", self.guest
+        session.user, session.grant = "", self.guest_for(request)
         if not session.context.users.known:
+            if session.grant.is_locked:
+                raise Rejected(403, session.grant.login_error().cause)
             return
         scheme, _, token = request.named.get("authorization", "").partition(" ")
         try:

@@ -10,8 +10,8 @@ from uniform.protocols.net.server import Server
 
 
 class AdminServer(Server):
-    def listen(self, reactor: Any, listening: socket.socket) -> None:
-        super().listen(reactor, listening)
+    def listen(self, reactor: Any, *sockets: socket.socket) -> None:
+        super().listen(reactor, *sockets)
         self.history = History(self.context)
         url = f"{'https' if self.tls else 'http'}://{self.address}/"
         self.context.log.note(Level.INFO, f"server {self.name}", f"the dashboard is at {url}")

@@ -35,7 +35,7 @@ class Ending(IntEnum):
 
 
 class NotFastcgi(Exception):
-    """The stream has lost its place, and there is no request to answer."""
+    """The bytes are not FastCGI records, so there is no request to answer."""
 
 
 class FastcgiRequest(Struct):

@@ -12,8 +12,6 @@ from uniform.protocols.web.responses import Rejected, Response, for_refusal
 
 
 class FastcgiConnection(Connection):
-    has_users = False
-
     def __init__(self, owner: Acceptor) -> None:
         super().__init__(owner)
         self._responder = Responder()

@@ -2,12 +2,15 @@
 
 from email.utils import formatdate
 from time import time
-from typing import Final
+from typing import Final, cast
 
+from uniform.actors.shared.access import Grant
 from uniform.grammar.errors import UniformError
+from uniform.grammar.options.servers import LoginOptions
 from uniform.protocols.http.codec import HttpParser
 from uniform.protocols.http.request import HttpRequest
 from uniform.protocols.net.connection import STEPS_PER_TURN, Acceptor, Connection, Phase
+from uniform.protocols.web import forwarded
 from uniform.protocols.web.responses import Rejected, Response
 
 _SLOWEST_BYTES_PER_SECOND = 1000
@@ -25,12 +28,21 @@ class HttpChannel(Connection):
         raise NotImplementedError
 
     def reject(self, rejection: Rejected, request: HttpRequest | None) -> Response:
-        """For a request that could not be read whole. It is given if its head could."""
+        """For a request that could not be read whole. `request` is its head, if that was read."""
         return rejection.response
 
     @property
     def scheme(self) -> str:
         return "https" if self.output.tls else "http"
+
+    def guest_for(self, request: HttpRequest) -> Grant:
+        """A proxy on this machine does not make its clients local."""
+        if forwarded.is_forwarded(request.named) and forwarded.names_a_remote_client(
+            request.headers
+        ):
+            anonymous = cast(LoginOptions, self.owner.options).anonymous
+            return self.owner.context.users.guest(False, anonymous)
+        return self.guest
 
     def fatal_error_reply(self, refusal: UniformError) -> bytes:
         response = self.reject(Rejected(503, refusal.cause), self._parser.request)
@@ -42,7 +54,7 @@ class HttpChannel(Connection):
 
     async def serve(self) -> None:
         parser = self._parser
-        # When the request that is arriving began to, moved on by the time that its bytes earn.
+        # When the unfinished request began to arrive, plus an allowance for each byte so far.
         began: float | None = None
         while data := await self.read():
             events = parser.feed(data)
@@ -52,7 +64,9 @@ class HttpChannel(Connection):
                     continue
                 self.commands += 1
                 try:
-                    response = await self.respond(event)
+                    # This asks about the server as a whole, and is in effect a ping.
+                    is_ping = event.target == "*" and event.method == "OPTIONS"
+                    response = Response(200, []) if is_ping else await self.respond(event)
                 except Rejected as rejection:
                     response = rejection.response
                 goes_on = event.keep_alive and self.phase is Phase.OPEN

@@ -6,7 +6,7 @@ from typing import Final, cast
 import httptools
 
 from uniform.grammar.limits import LIMITS
-from uniform.protocols.http.head_cache import LONGEST_HEAD, HeadCache, set_by
+from uniform.protocols.http.head_cache import LONGEST_HEAD, HeadCache, cache_for
 from uniform.protocols.http.request import HttpRequest
 from uniform.protocols.web.requests import Headers
 from uniform.protocols.web.responses import Rejected, body_too_large, headers_too_large
@@ -31,7 +31,7 @@ class HttpParser:
         self.request: HttpRequest | None = None
         self._unreported = 0
         self._ended = False
-        # There is one only while httptools is between requests.
+        # None unless httptools is between requests.
         self._head_cache: HeadCache | None = None
         self._earlier: HeadCache | None = None
         self._lone_head = b""
@@ -60,7 +60,7 @@ class HttpParser:
         events, self._events = self._events, []
         self._earlier, self._head_cache = self._head_cache or self._earlier, None
         if events and not (self.failure or self.mid_request) and self._head_bytes <= LONGEST_HEAD:
-            self._head_cache = set_by(cast(HttpRequest, events[-1]), self._earlier)
+            self._head_cache = cache_for(cast(HttpRequest, events[-1]), self._earlier)
         return events
 
     def _feed_slice(self, data: bytes) -> None:

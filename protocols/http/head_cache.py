@@ -1,8 +1,8 @@
 """Reads a head by how it differs from the one before it on the same connection.
 
 A client's next head is its last one with a new length, signature or target. So the last is kept as
-a form, with a blank for each value that has been seen to change, and only those need checking.
-This never refuses a request: whatever does not fit the form is left to httptools.
+a template, with a blank for each value that has been seen to change, and only those need checking.
+This never refuses a request: whatever does not fit the template is left to httptools.
 """
 
 import re
@@ -11,7 +11,7 @@ from typing import Final
 from uniform.grammar.limits import LIMITS
 from uniform.protocols.http.request import HttpRequest
 
-# An idle connection keeps its last head, so a long one sets no precedent.
+# An idle connection keeps its last head, so a long one is not cached.
 LONGEST_HEAD: Final = 4096
 
 _NEEDS_PARSING: Final = frozenset(("transfer-encoding", "expect", "upgrade", "proxy-connection"))
@@ -88,7 +88,7 @@ class HeadCache:
         return True
 
     def varying_up_to(self, request: HttpRequest) -> set[int]:
-        """The positions whose values have changed, if it is a request of the same form."""
+        """The positions whose values have changed, if the request has the same header names."""
         last = self._request
         if [name for name, _ in last.headers] != [name for name, _ in request.headers]:
             return set()
@@ -96,7 +96,7 @@ class HeadCache:
         return self._varying | changed | (set() if request.target == last.target else {_TARGET})
 
 
-def set_by(request: HttpRequest, earlier: HeadCache | None) -> HeadCache | None:
+def cache_for(request: HttpRequest, earlier: HeadCache | None) -> HeadCache | None:
     has_repeats = len(request.named) < len(request.headers)
     if has_repeats or not (request.keep_alive and _NEEDS_PARSING.isdisjoint(request.named)):
         return None

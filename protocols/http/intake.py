@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from uniform.grammar.options.servers import HttpOptions, ServerOptions
 from uniform.protocols.http.channel import HttpChannel
 from uniform.protocols.http.request import HttpRequest
+from uniform.protocols.web.forwarded import items_of
 from uniform.protocols.web.relay import relay
 from uniform.protocols.web.requests import request_row
 from uniform.protocols.web.responses import Rejected, Response
@@ -19,11 +20,18 @@ _ACCEPTS_GZIP = re.compile(
     r"(?:^|,)\s*+gzip\s*+(?:,|$|;\s*+q=(?!0\.?0*+\s*+(?:,|$)))", re.IGNORECASE
 )
 _SMALLEST_WORTH_ZIPPING = 256
+# Each of these describes the body's bytes as they are.
+_RULE_OUT_GZIP = {
+    "content-encoding",
+    "content-range",
+    "content-md5",
+    "digest",
+    "content-digest",
+    "repr-digest",
+}
 
 
 class HttpConnection(HttpChannel):
-    has_users = False
-
     def makeConnection(self, transport: Any) -> None:
         ours, theirs = transport.getHost(), transport.getPeer()
         self._addresses = {
@@ -129,16 +137,27 @@ def _script_variables(options: HttpOptions, path: str) -> dict[str, str]:
 
 
 def _wants_https(request: HttpRequest, options: HttpOptions) -> bool:
-    value = request.named.get(options.https_redirect_header.lower().replace("_", "-"))
-    return value is not None and value.lower() == options.https_redirect_on.lower()
+    """Of the schemes that a chain of proxies lists, the first is the client's."""
+    schemes = items_of(request.headers, options.https_redirect_header.lower().replace("_", "-"))
+    return bool(schemes) and schemes[0].lower() == options.https_redirect_on.lower()
 
 
 def _compress(response: Response, request: HttpRequest) -> None:
-    if len(response.body) < _SMALLEST_WORTH_ZIPPING:
+    if len(response.body) < _SMALLEST_WORTH_ZIPPING or response.status in (204, 205):
         return
-    if any(name.lower() in ("content-encoding", "content-range") for name, _ in response.headers):
+    if any(name.lower() in _RULE_OUT_GZIP for name, _ in response.headers):
+        return
+    if "no-transform" in map(
+        str.lower, items_of(response.headers + request.headers, "cache-control")
+    ):
         return
     response.headers.append(("Vary", "Accept-Encoding"))
     if _ACCEPTS_GZIP.search(request.named.get("accept-encoding", "")):
         response.body = gzip.compress(response.body, compresslevel=1, mtime=0)
+        # A strong ETag promises the very same bytes, and ranges would be of the uncompressed ones.
+        response.headers = [
+            (name, f"W/{value.removeprefix('W/')}" if name.lower() == "etag" else value)
+            for name, value in response.headers
+            if name.lower() != "accept-ranges"
+        ]
         response.headers.append(("Content-Encoding", "gzip"))

@@ -93,7 +93,7 @@ class MysqlConnection(Connection):
             try:
                 if not payload or payload[0] != _QUERY:
                     await self._other_command(Cursor(payload))
-                elif ";" in (text := _text(payload[1:])) and self._multi_statements:
+                elif ";" in (text := self._statement_in(payload[1:])) and self._multi_statements:
                     await self._run_each(split_at_semicolons(text))
                 elif session.is_batchable(statement := parse(text)):
                     await self._reply((await session.run_batch([statement]))[0])
@@ -118,6 +118,14 @@ class MysqlConnection(Connection):
         data, self._sequence = frame(payloads, self._sequence)
         self.write(data)
 
+    def _takes_only_ascii(self) -> bool:
+        return not (self._is_utf8 or "character_set_client" in self.session.variables)
+
+    def _statement_in(self, data: bytes) -> str:
+        if self._takes_only_ascii() and not data.isascii():
+            raise handshake.not_utf8()
+        return _text(data)
+
     def _status(self) -> int:
         session = self.session
         return replies.AUTOCOMMIT * session.autocommit | session.in_transaction
@@ -137,6 +145,7 @@ class MysqlConnection(Connection):
         )
         if plugin == handshake.CACHING_SHA2 and len(proof) > 1:
             self._send(handshake.FAST_AUTH_SUCCEEDED)
+        self._is_utf8 = login.is_utf8
         self.session.schema = brief(login.database) or self.session.schema
         self._start_afresh()
 
@@ -200,9 +209,10 @@ class MysqlConnection(Connection):
     async def _answer(self, command: int, fields: Cursor) -> None:
         match command:
             case Command.STMT_EXECUTE:
-                await self._reply(await self.execute(self._prepared.bind(fields)), binary=True)
+                statement = self._prepared.bind(fields, self._takes_only_ascii())
+                await self._reply(await self.execute(statement), binary=True)
             case Command.STMT_PREPARE:
-                number, parameters = self._prepared.prepare(_text(fields.rest()))
+                number, parameters = self._prepared.prepare(self._statement_in(fields.rest()))
                 self._send(*replies.prepared(number, parameters, self._status()))
             case Command.STMT_RESET:
                 self._prepared.reset(fields)

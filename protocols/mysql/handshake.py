@@ -17,6 +17,8 @@ FAST_AUTH_SUCCEEDED = b"\x01\x03"
 UTF8MB4 = 45
 
 _SSL = 1 << 11
+# The collations of utf8mb3, utf8mb4, ascii and binary, and 0 for the server's own.
+_UTF8_COLLATIONS = {0, 11, 33, 45, 46, 63, 65, 76, 83, *range(192, 216), *range(223, 248), 255}
 
 
 class Capability(IntFlag):
@@ -44,6 +46,14 @@ class Login(Struct, frozen=True):
     plugin: str
     capabilities: int = 0
     library: bytes = b""
+    is_utf8: bool = True
+
+
+def not_utf8() -> UniformError:
+    """Many clients name latin1 by default and then send only ASCII, or SET NAMES. So it is the
+    first other character that is refused, and not the login."""
+    cause = "this connection's character set must be utf8mb4 for text that is not ASCII"
+    return UniformError(Code.BAD_VALUE, f"{cause}; connect with it, or run SET NAMES utf8mb4")
 
 
 def new_salt() -> bytes:
@@ -85,7 +95,7 @@ def read_login(payload: bytes) -> Login:
     wanted = fields.integer(4)
     if not wanted & Capability.PROTOCOL_41:
         raise malformed("the client must speak protocol 4.1")
-    fields.take(28)
+    is_utf8 = fields.take(28)[4] in _UTF8_COLLATIONS
     if asks_for_tls(payload):
         raise UniformError(Code.UNSUPPORTED, "this server does not offer TLS")
     user = fields.terminated()
@@ -99,12 +109,16 @@ def read_login(payload: bytes) -> Login:
     while not pairs.at_end:
         name = pairs.counted()
         attributes[name] = pairs.counted()
-    return Login(user, proof, database, plugin, wanted, attributes.get(b"_client_name", b""))
+    library = attributes.get(b"_client_name", b"")
+    return Login(user, proof, database, plugin, wanted, library, is_utf8)
 
 
 def read_change_user(payload: bytes) -> Login:
     fields = Cursor(payload)
     user, proof, database = fields.terminated(), fields.take(fields.integer(1)), fields.terminated()
-    if not fields.at_end:
-        fields.take(2)
-    return Login(user, proof, database, NATIVE if fields.at_end else fields.terminated())
+    collation = 0 if fields.at_end else fields.integer(2)
+    plugin = NATIVE if fields.at_end else fields.terminated()
+    # Those above 255 are nearly all of utf8mb4.
+    return Login(
+        user, proof, database, plugin, is_utf8=collation > 255 or collation in _UTF8_COLLATIONS
+    )

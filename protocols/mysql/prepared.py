@@ -8,6 +8,8 @@ from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import LIMITS, MAX_PREPARED_STATEMENTS
 from uniform.grammar.parsing.plans import PlanCache, Prepared
 from uniform.grammar.statements import Select, Statement, without_metadata
+from uniform.grammar.values import Value
+from uniform.protocols.mysql.handshake import not_utf8
 from uniform.protocols.mysql.packets import Cursor
 from uniform.protocols.mysql.parameters import Parameters
 
@@ -46,13 +48,16 @@ class PreparedStatements:
         self._bytes_held += len(text)
         return number, prepared.parameter_count
 
-    def bind(self, fields: Cursor) -> Statement:
+    def bind(self, fields: Cursor, only_ascii: bool = False) -> Statement:
         handle = self._find(fields)
         try:
             if handle.fault:
                 raise handle.fault
             fields.take(5)  # Cursor flags and an iteration count: results always come whole.
-            statement = handle.prepared.bind(handle.parameters.read(fields))
+            values = handle.parameters.read(fields)
+            if only_ascii and not all(map(_is_ascii, values)):
+                raise not_utf8()
+            statement = handle.prepared.bind(values)
         finally:
             self._forget_long_data(handle)
         if self._fixes_columns and handle.executed and _pops_any_columns(statement):
@@ -93,6 +98,11 @@ class PreparedStatements:
     def _forget_long_data(self, handle: _Handle) -> None:
         self._bytes_held -= handle.long_data_size
         handle.long_data_size, handle.fault, handle.parameters.long_data = 0, None, {}
+
+
+def _is_ascii(value: Value) -> bool:
+    """A parameter that is not UTF-8 has been read as an object that holds its base64."""
+    return value.isascii() if isinstance(value, str) else not isinstance(value, dict)
 
 
 def _pops_any_columns(statement: Statement) -> bool:

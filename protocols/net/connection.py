@@ -20,10 +20,12 @@ from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.runtime.time_slice import TimeSlice
 from uniform.actors.session.execute import execute
 from uniform.actors.session.session import Session
+from uniform.actors.shared.access import Grant
 from uniform.actors.shared.context import Context
+from uniform.actors.shared.users import is_loopback
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import GRACE_SECONDS, LIMITS
-from uniform.grammar.options.servers import ServerOptions, join_address
+from uniform.grammar.options.servers import LoginOptions, ServerOptions, join_address
 from uniform.grammar.statements import Set, Statement
 from uniform.grammar.values import Fields
 from uniform.protocols.net import sockets
@@ -72,8 +74,9 @@ class Connection:
     """A subclass writes `serve` as a loop: `read`, run statements, `write`, `drain`."""
 
     transport: Any
-    # Whether its clients send statements of their own, and so may have to log in.
-    has_users = True
+    # What the client may do before it logs in.
+    guest: Grant
+    _is_local: bool
     starts_with_tls = True
 
     def __init__(self, owner: Acceptor) -> None:
@@ -211,7 +214,13 @@ class Connection:
             self._set_timer(0 if self.commands else _SECONDS_TO_BEGIN, self._finish_if_idle)
 
     def configure(self, options: ServerOptions) -> None:
-        self.session.configure(options)
+        session = self.session
+        if isinstance(options, LoginOptions):
+            guest = session.context.users.guest(self._is_local, options.anonymous)
+            if session.grant is self.guest:
+                session.grant = guest
+            self.guest = guest
+        session.configure(options)
         self._watch_idleness()
 
     # For Twisted
@@ -222,8 +231,7 @@ class Connection:
         name = f"server {owner.name}, client {self.peer}"
         self.session = session = Session(context, name, self.client_is_there)
         self.number, self._task = session.mailbox.number, session.mailbox.task
-        if self.has_users and not owner.is_owners_only:
-            self.guest = session.grant = context.users.grant_for(host)
+        self.guest, self._is_local = session.grant, is_loopback(host)
         session.origin = {
             "Address": self.peer,
             "Host": host,

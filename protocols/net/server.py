@@ -1,12 +1,13 @@
-"""A listening socket and its connections: the `Listener` that the catalog knows."""
+"""A server's listening sockets and its connections: the `Listener` that the catalog knows."""
 
+import errno
 import os
 import socket
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from twisted.internet import protocol
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import Deferred, DeferredList
 from twisted.internet.interfaces import IAddress
 
 from uniform.actors.runtime.notes import Level
@@ -15,8 +16,8 @@ from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.options.servers import (
     FastcgiOptions,
     ServerOptions,
+    addresses_in,
     join_address,
-    split_address,
 )
 from uniform.grammar.values import Fields
 from uniform.protocols.net.connection import Connection
@@ -24,20 +25,41 @@ from uniform.protocols.net.latency import Latencies
 from uniform.protocols.net.poller import ReadPoller
 from uniform.protocols.net.tls import context_for
 
+# Listening sockets, by host and port.
+Sockets = dict[tuple[str, int], socket.socket]
 
-def open_socket(bind: str) -> socket.socket:
-    host, port = split_address(bind)
+_WITHOUT_IPV6 = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
+
+
+def open_sockets(bind: str, reserved: Sockets) -> Sockets:
+    """One for each address of a Bind, all on one port. Any in `reserved` are taken from there."""
+    opened: Sockets = {}
+    port = 0
+    for host, asked in addresses_in(bind):
+        try:
+            listening = reserved.pop((host, asked), None) or _open_socket(host, port or asked)
+        except OSError as failure:
+            # localhost also works on a machine that has no ::1.
+            if opened and failure.errno in _WITHOUT_IPV6:
+                break
+            for each in opened.values():
+                each.close()
+            if opened and asked == 0 and failure.errno == errno.EADDRINUSE:
+                return open_sockets(bind, reserved)
+            raise cannot_listen(bind, failure.errno or 0) from None
+        opened[host, asked], port = listening, listening.getsockname()[1]
+    return opened
+
+
+def _open_socket(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listening = socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN)
-    except OSError as failure:
-        raise cannot_listen(bind, failure.errno or 0) from None
+    listening = socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN)
     listening.setblocking(False)
     return listening
 
 
-def cannot_listen(bind: str, errno: int) -> UniformError:
-    return UniformError(Code.CANNOT_LISTEN, f"cannot listen on {bind}: {os.strerror(errno)}", bind)
+def cannot_listen(bind: str, number: int) -> UniformError:
+    return UniformError(Code.CANNOT_LISTEN, f"cannot listen on {bind}: {os.strerror(number)}", bind)
 
 
 class Server(protocol.ServerFactory):
@@ -63,14 +85,19 @@ class Server(protocol.ServerFactory):
         self.emptied: Deferred[None] = Deferred()
         self.kind = kind
         self._connections: dict[int, Connection] = {}
+        self._ports: list[Any] = []
         self._accepted = 0
         self.is_open = True
 
-    def listen(self, reactor: Any, listening: socket.socket) -> None:
-        with listening:
-            self.address = join_address(*listening.getsockname()[:2])
-            self._port = reactor.adoptStreamPort(listening.fileno(), listening.family, self)
-        text = f"{self.kind} listening on {self.address}"
+    def listen(self, reactor: Any, *sockets: socket.socket) -> None:
+        addresses = [join_address(*each.getsockname()[:2]) for each in sockets]
+        self.address = addresses[0]
+        for listening in sockets:
+            with listening:
+                self._ports.append(
+                    reactor.adoptStreamPort(listening.fileno(), listening.family, self)
+                )
+        text = f"{self.kind} listening on {' and '.join(addresses)}"
         self.context.log.note(Level.INFO, f"server {self.name}", text)
 
     @property
@@ -120,7 +147,8 @@ class Server(protocol.ServerFactory):
     def _stop_listening(self, when_port_is_free: Callable[[], None]) -> None:
         if self.is_open:
             self.is_open = False
-            self._port.stopListening().addBoth(lambda _: when_port_is_free())
+            stops = [port.stopListening() for port in self._ports]
+            DeferredList(stops, consumeErrors=True).addCallback(lambda _: when_port_is_free())
             self._tell_if_emptied()
         else:
             when_port_is_free()

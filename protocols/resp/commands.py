@@ -6,6 +6,8 @@ from fnmatch import fnmatchcase
 from typing import Final
 
 from uniform.actors.messages.results import Scalar
+from uniform.actors.session import variables
+from uniform.actors.shared.access import SERVER_VARIABLES
 from uniform.grammar import expressions as ex
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief, hint
@@ -18,6 +20,7 @@ from uniform.grammar.values import duration_ms, to_number, whole_number
 from uniform.grammar.version import VERSION
 from uniform.protocols.resp import codec, steps
 from uniform.protocols.resp.parser import Words
+from uniform.protocols.resp.redis_names import LACKED
 from uniform.protocols.resp.steps import (
     Block,
     Control,
@@ -33,6 +36,7 @@ from uniform.protocols.resp.steps import (
 _REDIS_VERSION: Final = "7.0.0"
 _CONFIG: Final = ("save", "appendonly")
 _LONGEST_CONFIG_PATTERN: Final = 64
+_MOST_DESCRIBED: Final = 1000
 _ANY_NUMBER: Final = 2**31
 
 _STATEMENT_WORDS: Final = "|".join(FIRST_WORDS | REFUSED_FIRST_WORDS).encode()
@@ -40,6 +44,15 @@ _STATEMENT: Final = re.compile(rb"\s*(?:(?:%b)\b|/\*|--|#|//)" % _STATEMENT_WORD
 _QUOTE: Final = re.compile(b"['\"]")
 _WAS_QUOTED: Final = re.compile(r"#|--|/[/*]|\b0[0-9]")
 _DATABASE_SWITCH: Final = re.compile(r"\s*SELECT\s+\d+\s*", re.IGNORECASE)
+# A key and a value, where Uniform's own SET would have an = or a name that it knows.
+_SETS_A_KEY: Final = re.compile(r"SET ++([^\s=@]++) ++(?!:?=)", re.IGNORECASE)
+_SET_WORDS: Final = {
+    *(*variables.DEFAULTS, *variables.OLD_NAMES, *SERVER_VARIABLES),
+    *("names", "character", "session", "local", "global", "transaction"),
+}
+_SHUTDOWN_OPTIONS: Final = {b"NOSAVE", b"SAVE", b"NOW", b"FORCE"}
+# Redis counts a timeout in milliseconds, in 64 bits.
+_LONGEST_TIMEOUT_SECONDS: Final = 2**63 // 1000
 
 
 def text_of(word: bytes) -> str:
@@ -73,14 +86,15 @@ def _nothing_popped(length: Scalar, version: int) -> bytes:
 
 def _blocking_pop(words: Words) -> Step:
     seconds = to_number(text_of(words[-1]))
-    if seconds is None or seconds > MAX_DURATION_MS // 1000:
+    if seconds is None or seconds > _LONGEST_TIMEOUT_SECONDS:
         raise UniformError(Code.BAD_VALUE, "timeout is not a float or out of range")
     if seconds < 0:
         raise UniformError(Code.BAD_VALUE, "timeout is negative")
     selects = [
         Select(text_of(table), limit=1, as_pushed=True) for table in dict.fromkeys(words[1:-1])
     ]
-    return Block(selects, float(seconds or "inf"))
+    # Clients say "for ever" with 0, or with the largest number that they have.
+    return Block(selects, float(seconds if 0 < seconds <= MAX_DURATION_MS // 1000 else "inf"))
 
 
 def _length(words: Words) -> Step:
@@ -122,8 +136,15 @@ def _ping(words: Words) -> Step:
 
 
 def _shutdown(words: Words) -> Step:
+    """The journal is synced whatever the options, as Redis's append-only file is."""
+    options = {word.upper() for word in words[1:]}
+    if options == {b"ABORT"}:
+        raise UniformError(Code.BAD_VALUE, "No shutdown in progress.")
+    if not options <= _SHUTDOWN_OPTIONS or options >= {b"SAVE", b"NOSAVE"}:
+        raise UniformError(Code.SYNTAX, "syntax error")
+    shutdown = st.Shutdown(must_save=b"SAVE" in options and b"FORCE" not in options)
     # Redis answers by closing, and its clients take any reply for a failure.
-    return Execute(st.Shutdown(), lambda result, version: b"")
+    return Execute(shutdown, lambda result, version: b"")
 
 
 def _fixed(reply: bytes) -> Local:
@@ -236,17 +257,30 @@ def _command(words: Words) -> Step:
             return lambda peer: codec.mapping({}, peer.version)
         case [b"COUNT"]:
             return _fixed(codec.integer(len(COMMANDS)))
-        case []:
-            return _fixed(codec.array([_describe(*each) for each in COMMANDS.items()]))
+        case [] | [b"INFO"]:
+            names = [word.upper() for word in words[2:]] or list(COMMANDS)
+            if len(names) > _MOST_DESCRIBED:
+                raise UniformError(Code.TOO_LARGE, f"COMMAND INFO takes {_MOST_DESCRIBED} names")
+            return lambda peer: codec.array([_describe(name, peer.version) for name in names])
     raise _unknown_subcommand(words)
 
 
-def _describe(name: bytes, command: "Command") -> bytes:
+def _describe(name: bytes, version: int) -> bytes:
+    if (command := COMMANDS.get(name)) is None:
+        return codec.null_bulk(version)
     arity = command.fewest if command.fewest == command.most else -command.fewest
     last_key = -2 if command.step is _blocking_pop else 1
-    has_keys = command.step in (_push, _pop, _blocking_pop, _length, _range, _ack, _nack, _extend)
+    has_keys = command.step in _TRAITS
     keys = map(codec.integer, (1, last_key, 1) if has_keys else (0, 0, 0))
-    return codec.array([codec.bulk(name.lower()), codec.integer(arity), codec.array([]), *keys])
+    flags, categories = [
+        codec.array([b"+%b\r\n" % word for word in listed.split()])
+        for listed in _TRAITS.get(command.step, (b"", b""))
+    ]
+    # Tips, key specifications and subcommands. Without specifications, clients use `keys`.
+    rest = [codec.array([])] * 3
+    return codec.array(
+        [codec.bulk(name.lower()), codec.integer(arity), flags, *keys, categories, *rest]
+    )
 
 
 def _unknown_subcommand(words: Words) -> UniformError:
@@ -289,11 +323,19 @@ COMMANDS: Final = {
     b"CONFIG": Command(_config, 3, 34),
     b"INFO": Command(_info, 1),
     b"COMMAND": Command(_command, 1),
-    b"SHUTDOWN": Command(_shutdown, 1, 1),
+    b"SHUTDOWN": Command(_shutdown, 1),
     b"QUIT": Command(lambda words: Control.QUIT, 1),
     b"MULTI": Command(lambda words: Control.MULTI, 1, 1),
     b"EXEC": Command(lambda words: Control.EXEC, 1, 1),
     b"DISCARD": Command(lambda words: Control.DISCARD, 1, 1),
+}
+# The flags and ACL categories of the commands on tables, by which clients route and retry them.
+_TRAITS: Final[dict[Callable[[Words], Step], tuple[bytes, bytes]]] = {
+    _push: (b"write denyoom fast", b"@write @list @fast"),
+    **dict.fromkeys((_pop, _ack, _nack, _extend), (b"write fast", b"@write @list @fast")),
+    _blocking_pop: (b"write noscript blocking", b"@write @list @slow @blocking"),
+    _length: (b"readonly fast", b"@read @list @fast"),
+    _range: (b"readonly", b"@read @list @slow"),
 }
 
 
@@ -333,9 +375,13 @@ def _statement(words: Words, plans: PlanCache) -> Step:
         if is_http(words):
             return Control.HANG_UP
         name = text_of(b"".join(words[0].split(None, 1)[:1]))
+        if name.upper() in LACKED:
+            return _lacked(name)
         advice = hint(name, [*FIRST_WORDS, *map(text_of, COMMANDS)])
         return UniformError(Code.UNSUPPORTED, f"unknown command '{brief(name)}'{advice}")
     text = text_of(b" ".join(words))
+    if (sets := _SETS_A_KEY.match(text)) and sets[1].lower() not in _SET_WORDS:
+        return _lacked("SET", hint(sets[1], [name.upper() for name in SERVER_VARIABLES]))
     try:
         statement = plans.parse(text)
         if len(words) > 1:
@@ -345,6 +391,12 @@ def _statement(words: Words, plans: PlanCache) -> Step:
     if type(statement) is st.Evaluate and _DATABASE_SWITCH.fullmatch(text):
         return _fixed(codec.OK)
     return Execute(statement, steps.any_result)
+
+
+def _lacked(name: str, advice: str = "") -> UniformError:
+    """It opens as Redis's own error does, by which clients know to do without a command."""
+    cause = f"unknown command '{name}': Uniform lacks this Redis command, and has only queues"
+    return UniformError(Code.UNSUPPORTED, cause + advice)
 
 
 def _refuse_lost_quotes(statement: st.Statement, text: str) -> None:

@@ -22,7 +22,6 @@ from uniform.protocols.resp.steps import Block, Control, Execute, Step
 _FLUSH_BYTES: Final = 64 * 1024
 _MANY_ROWS: Final = 200
 _BEFORE_LOGIN: Final = (b"AUTH", b"HELLO", b"QUIT")
-_NO_LOGIN: Final = UniformError(Code.NO_LOGIN, "Authentication required.")
 # The first form is for a line that is longer than one read.
 _OPENS_LIKE_HTTP: Final = re.compile(rb"(?:GET|HEAD|POST|PUT|OPTIONS) /|\S+ \S+ HTTP/").match
 
@@ -70,7 +69,7 @@ class RespConnection(Connection):
                 return
             await self._answer(parser.feed(data))
             if self.input.unanswered > MAX_INLINE_BYTES and self.session.grant.is_locked:
-                self.write(codec.error(_NO_LOGIN))
+                self.write(codec.error(self.session.grant.login_error()))
                 return
             if parser.failure:
                 self.write(codec.error(parser.failure))
@@ -98,7 +97,7 @@ class RespConnection(Connection):
     async def _answer_one(self, words: Words) -> None:
         session = self.session
         if session.grant.is_locked and words[0][:6].upper() not in _BEFORE_LOGIN:
-            step: Step = Control.HANG_UP if is_http(words) else _NO_LOGIN
+            step: Step = Control.HANG_UP if is_http(words) else session.grant.login_error()
         else:
             step = translate(words, session.context.plans)
         if type(step) is Execute and not self._transaction and session.is_batchable(step.statement):

@@ -4,7 +4,7 @@ import re
 from base64 import b64decode, b64encode
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, ValidationError, convert
 
 from uniform.actors.worker.context import WorkerContext
 from uniform.actors.worker.pipeline import (
@@ -18,9 +18,9 @@ from uniform.actors.worker.pipeline import (
 from uniform.actors.worker.session_pool import SessionPool
 from uniform.grammar.errors import brief
 from uniform.grammar.limits import LIMITS
-from uniform.grammar.values import Fields, is_base64, to_json, to_text
+from uniform.grammar.values import Fields, Value, is_base64, to_json, to_text
 from uniform.protocols.sinks.answers import HttpAnswer
-from uniform.protocols.web.requests import Headers
+from uniform.protocols.web.requests import OTHER_HEADERS, Headers
 from uniform.protocols.web.responses import FRAMING, is_token
 
 # A header's column is capitalised by word, so it never has two capitals side by side.
@@ -49,10 +49,26 @@ class CapturedRequest(Struct):
                 request.variables[column] = _as_bytes(to_text(value))
             elif is_token(name := column.replace("_", "-")):
                 for each in value if isinstance(value, list) else [value]:
-                    request.headers.append((name, _CONTROLS.sub(" ", _as_bytes(to_text(each)))))
+                    request.headers.append((name, _header_value(each)))
             else:
                 raise PermanentError(f"column {brief(column)} cannot be the name of a header")
         return request
+
+
+def other_headers(row: Fields) -> Headers:
+    """The headers of a captured request that have no columns of their own."""
+    try:
+        pairs = convert(row.get(OTHER_HEADERS) or [], Headers)
+    except ValidationError:
+        raise PermanentError(f"{OTHER_HEADERS} is not a list of names and values") from None
+    for name, _ in pairs:
+        if not is_token(name.replace("_", "-")):
+            raise PermanentError(f"{brief(name)} cannot be the name of a header")
+    return [(name, _header_value(value)) for name, value in pairs]
+
+
+def _header_value(value: Value) -> str:
+    return _CONTROLS.sub(" ", _as_bytes(to_text(value)))
 
 
 def _as_bytes(text: str) -> str:

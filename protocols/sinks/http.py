@@ -12,8 +12,10 @@ from uniform.grammar.options.addresses import split_url
 from uniform.grammar.options.worker_classes import HttpPushOptions
 from uniform.grammar.options.workers import bad_option
 from uniform.protocols.sinks.answers import HttpAnswer
-from uniform.protocols.sinks.backends import Backend, CapturedRequest
+from uniform.protocols.sinks.backends import Backend, CapturedRequest, other_headers
 from uniform.protocols.sinks.web import JSON, Web, origin_and_auth
+from uniform.protocols.web import forwarded
+from uniform.protocols.web.requests import Headers
 from uniform.protocols.web.responses import FRAMING, is_token
 
 _NOT_REPLAYED = {*FRAMING, "content-length", "expect", "host", "proxy", "proxy-authorization"}
@@ -35,13 +37,16 @@ class HttpBackend(Backend):
             raise PermanentError("a field would make . or .. a part of the URL's path")
         if "REQUEST_METHOD" not in fields:
             url = f"{self._origin}{path or '/'}{'?' * bool(query)}{query}"
-            return await self._web.call("POST", url, JSON | self._headers(), row.data.lstrip())
+            return await self._web.post(url, JSON | self._headers(), row.data.lstrip())
         request = CapturedRequest.of(fields)
         method = request.variables.get("REQUEST_METHOD", "")
         if not is_token(method) or method.upper() == "CONNECT":
             raise PermanentError("REQUEST_METHOD is not a method that can be replayed")
         url = self._origin + _target(path.rstrip("/"), query, request)
-        return await self._web.replay(method, url, self._replayed(request, row), request.body)
+        headers = self._replayed(request, row)
+        return await self._web.replay(
+            method, url, headers + _distinct(other_headers(fields), headers), request.body
+        )
 
     def close(self) -> None:
         self._web.close()
@@ -56,6 +61,10 @@ class HttpBackend(Backend):
         ours = {"u-id": quote(row.column("u_id"), safe="")}
         if "host" in named:
             ours["x-forwarded-host"] = named["host"]
+        if scheme := forwarded.scheme_in(
+            request.headers, request.variables.get("REQUEST_SCHEME", "")
+        ):
+            ours["x-forwarded-proto"] = quote(scheme, safe="")
         if client := quote(request.variables.get("REMOTE_ADDR", ""), safe=":"):
             earlier = named.get("x-forwarded-for")
             ours["x-forwarded-for"] = f"{earlier}, {client}" if earlier else client
@@ -69,6 +78,16 @@ class HttpBackend(Backend):
             *(pair for pair in request.headers if pair[0].lower() not in left_out),
             *ours.items(),
         ]
+
+
+def _distinct(others: Headers, sent: Headers) -> Headers:
+    """Many backends read X_Real_Ip as X-Real-Ip, so none may shadow a header that a proxy sets."""
+    taken = {*_NOT_REPLAYED, *(_as_cgi_reads(name) for name, _ in sent)}
+    return [pair for pair in others if _as_cgi_reads(pair[0]) not in taken]
+
+
+def _as_cgi_reads(name: str) -> str:
+    return re.sub("[^a-z0-9]", "-", name.lower())
 
 
 def _checked(headers: dict[str, str]) -> dict[str, str]:

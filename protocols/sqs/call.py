@@ -15,13 +15,21 @@ from uniform.protocols.sqs.shapes import OnQueue
 
 class SqsCall:
     def __init__(
-        self, session: Session, options: SqsOptions, origin: str, target: str, needs: Right
+        self,
+        session: Session,
+        options: SqsOptions,
+        origin: str,
+        target: str,
+        needs: Right,
+        trace: str = "",
     ) -> None:
         self.session, self.options = session, options
         # The scheme and host by which the client reached us.
         self.origin, self.target = origin, target
         # What the operation needs on any queue that it names.
         self.needs = needs
+        # The request's X-Amzn-Trace-Id header.
+        self.trace = trace
 
     @property
     def queues(self) -> dict[str, Queue]:

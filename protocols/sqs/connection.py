@@ -1,5 +1,6 @@
 """An SQS client's connection. Each request says which protocol it is in."""
 
+import re
 from typing import Any, Final, Protocol, cast
 
 from uniform.grammar.errors import UniformError, brief, hint
@@ -8,14 +9,16 @@ from uniform.grammar.options.servers import ServerOptions, SqsOptions, join_addr
 from uniform.grammar.sqs_faults import Fault, invalid
 from uniform.protocols.http.channel import HttpChannel
 from uniform.protocols.http.request import HttpRequest
-from uniform.protocols.sqs import callers, json_codec, query_codec
+from uniform.protocols.sqs import callers, json_codec, query_codec, query_json_codec
 from uniform.protocols.sqs.call import SqsCall
 from uniform.protocols.sqs.errors import SqsError
 from uniform.protocols.sqs.operations.registry import OPERATIONS
 from uniform.protocols.sqs.shapes import SqsReply, SqsShape
+from uniform.protocols.web import forwarded
 from uniform.protocols.web.responses import Rejected, Response
 
 _FORM: Final = "application/x-www-form-urlencoded"
+_is_a_queues_path: Final = re.compile(r"/[0-9]+/[^/?]+/?(?:\?|\Z)").match
 
 
 class _Codec(Protocol):
@@ -47,23 +50,31 @@ class SqsConnection(HttpChannel):
             if (operation := OPERATIONS.get(action)) is None:
                 cause = f"there is no action '{brief(action)}'{hint(action, OPERATIONS)}"
                 raise Fault("InvalidAction", cause)
-            origin = f"{self.scheme}://{request.named.get('host') or self._address}"
-            call = SqsCall(self.session, self._options, origin, request.target, operation.needs)
+            scheme = self.scheme
+            if forwarded.is_forwarded(named := request.named):
+                scheme = forwarded.scheme_in(request.headers, scheme)
+            origin = f"{scheme}://{named.get('host') or self._address}"
+            trace = named.get("x-amzn-trace-id", "")
+            call = SqsCall(
+                self.session, self._options, origin, request.target, operation.needs, trace
+            )
             reply = await operation.run(call, codec.read(operation.shape, given))
         except UniformError as refusal:
             return codec.refuse(SqsError.of(refusal), request_id)
         return codec.answer(action, reply, request_id)
 
     def _identify(self, request: HttpRequest) -> None:
-        """Afresh for each request, since a proxy may pass on those of several users."""
+        """Done for each request, since a proxy may pass on those of several users."""
         session, users = self.session, self._users
         has_login = len(users.known) > 0
         callers.refuse_web_pages(request, has_login)
-        session.user, session.grant = "", self.guest
+        session.user, session.grant = "", self.guest_for(request)
         if has_login:
             session.user, session.grant = callers.identify(
                 request, users, session.context.clock.wall_seconds()
             )
+        elif session.grant.is_locked:
+            raise session.grant.login_error()
 
     def reject(self, rejection: Rejected, request: HttpRequest | None) -> Response:
         error = SqsError.of(invalid(str(rejection)))
@@ -78,7 +89,10 @@ def _codec_for(request: HttpRequest) -> _Codec:
     if "x-amz-target" in request.named:
         return json_codec
     is_json = request.named.get("content-type", "").lower().startswith("application/x-amz-json")
-    return json_codec if is_json and "Action=" not in request.target else query_codec
+    if is_json and "Action=" not in request.target:
+        return json_codec
+    wants_json = request.named.get("accept", "").lower().startswith(query_json_codec.CONTENT_TYPE)
+    return query_json_codec if wants_json else query_codec
 
 
 def _read_call(request: HttpRequest, codec: _Codec) -> tuple[str, bytes | dict[str, str]]:
@@ -99,4 +113,8 @@ def _read_call(request: HttpRequest, codec: _Codec) -> tuple[str, bytes | dict[s
     # A HEAD, say, would take messages and be given none of them.
     if request.method not in ("GET", "POST"):
         raise Fault("UnsupportedOperation", "a Query request must be a GET or a POST")
-    return form["Action"], form
+    if (action := form["Action"]) in ("CreateQueue", "ListQueues") and _is_a_queues_path(
+        request.target
+    ):
+        raise Fault("InvalidAction", f"{action} is not valid at a queue's URL; send it to /")
+    return action, form

@@ -15,7 +15,7 @@ TRACE_HEADER = "AWSTraceHeader"
 
 _MOST_ATTRIBUTES = 10
 _MOST_DIGITS = 38
-_is_name = re.compile(r"(?!(?i:aws|amazon)\.)(?=.{1,256}\Z)[\w-]+(?:\.[\w-]+)*", re.ASCII).fullmatch
+_is_name = re.compile(r"(?!(?i:aws|amazon)\.)(?=.{1,256}\Z)[\w-]+(?:\.[\w-]+)*").fullmatch
 _is_type = re.compile(r"(?=.{1,256}\Z)(?:String|Number|Binary)(?:\..+)?").fullmatch
 
 
@@ -74,7 +74,7 @@ def _data_of(value: AttributeValue) -> bytes:
 def size_of(body: bytes, attributes: Mapping[str, AttributeValue]) -> int:
     size = len(body)
     for name, value in attributes.items():
-        size += len(name) + len(value.data_type.encode()) + len(_data_of(value))
+        size += len(name.encode()) + len(value.data_type.encode()) + len(_data_of(value))
     return size
 
 

@@ -5,7 +5,7 @@ from math import ceil
 from msgspec import Struct
 
 from uniform.grammar.errors import Code, UniformError
-from uniform.grammar.sqs_faults import Fault, Throttled
+from uniform.grammar.sqs_faults import NO_QUEUE_CODE, Fault, Throttled
 from uniform.protocols.web.requests import Headers
 
 _PREFIX = "AWS.SimpleQueueService."
@@ -17,7 +17,7 @@ _PREFIXED = (
 # Any other shape is its own code.
 _QUERY_CODES = {
     **{shape: _PREFIX + shape for shape in _PREFIXED},
-    "QueueDoesNotExist": f"{_PREFIX}NonExistentQueue",
+    "QueueDoesNotExist": NO_QUEUE_CODE,
     "QueueNameExists": "QueueAlreadyExists",
     "InvalidParameterValueException": "InvalidParameterValue",
     "MissingRequiredParameterException": "MissingParameter",
@@ -63,7 +63,7 @@ class SqsError(Struct):
         headers = []
         if isinstance(refusal, Throttled):
             seconds = min(refusal.seconds, _LONGEST_RETRY_SECONDS)
-            # botocore reads only the second, which is in milliseconds.
+            # botocore ignores Retry-After, and reads x-amz-retry-after, in milliseconds.
             headers = [
                 ("Retry-After", str(max(ceil(seconds), 1))),
                 ("x-amz-retry-after", str(ceil(seconds * 1000))),

@@ -21,7 +21,7 @@ _Tree: TypeAlias = dict[str, "_Tree | str"]
 _NAMESPACE = "http://queue.amazonaws.com/doc/2012-11-05/"
 _MOST_FIELDS, _DEEPEST = 5000, 8
 # What each member is called on the wire. A map also has a name for its keys.
-_MAPS = {
+MAPS = {
     "Attributes": ("Attribute", "Name"),
     "MessageAttributes": ("MessageAttribute", "Name"),
     "MessageSystemAttributes": ("MessageSystemAttribute", "Name"),
@@ -41,7 +41,7 @@ _LISTS = {
     "ChangeMessageVisibilityBatchRequestEntry": "Entries",
 }
 # Some SDKs use the member's own name, and that is also how an empty list is sent.
-_MAP_NAMES = {name: member for member, (wire, _) in _MAPS.items() for name in (wire, member)}
+_MAP_NAMES = {name: member for member, (wire, _) in MAPS.items() for name in (wire, member)}
 _LIST_NAMES = _LISTS | {member: member for member in _LISTS.values()}
 _ITEM_NAMES = {
     "QueueUrls": "QueueUrl",
@@ -90,7 +90,7 @@ def _members(tree: _Tree | str) -> Any:
     members: dict[str, Any] = {}
     for name, branch in tree.items():
         if member := _MAP_NAMES.get(name):
-            members.setdefault(member, {}).update(_map(name, branch, _MAPS[member][1]))
+            members.setdefault(member, {}).update(_map(name, branch, MAPS[member][1]))
         elif member := _LIST_NAMES.get(name):
             members.setdefault(member, []).extend(map(_members, _items(name, branch)))
         else:
@@ -149,11 +149,15 @@ def _children(members: SqsReply, action: str) -> str:
     )
 
 
+def pairs_of(name: str, entries: dict[str, Any]) -> list[SqsReply]:
+    """A member that is a map, as the Query protocol has it."""
+    return [{MAPS[name][1]: key, "Value": value} for key, value in entries.items()]
+
+
 def _flat(members: SqsReply, action: str) -> Iterator[tuple[str, Any]]:
     for name, value in members.items():
-        if name in _MAPS:
-            wire, key = _MAPS[name]
-            yield from ((wire, {key: each, "Value": value[each]}) for each in value)
+        if name in MAPS:
+            yield from ((MAPS[name][0], pair) for pair in pairs_of(name, value))
         elif isinstance(value, list):
             yield from ((_ITEM_NAMES.get(name, f"{action}ResultEntry"), each) for each in value)
         else:

@@ -11,7 +11,10 @@ from uniform.grammar.values import Fields
 
 Headers = list[tuple[str, str]]
 
-# An underscore is left out, or X_Real_Ip could pass for the X-Real-Ip that a proxy sets.
+# The column for headers that cannot have one of their own: a list of names and values.
+OTHER_HEADERS = "u_headers"
+
+# A name with an underscore gets no column, or X_Real_Ip could pass for a proxy's X-Real-Ip.
 _is_plain_name = re.compile(r"[A-Za-z0-9-]{1,255}").fullmatch
 
 
@@ -25,10 +28,10 @@ def request_row(
             if column in row:
                 value = row[column] + ("; " if column == "Cookie" else ", ") + value
             row[column] = value
+        else:
+            row.setdefault(OTHER_HEADERS, []).append([name, value])
     # The body has been put together, so how it was sent is no longer true of it.
     row.pop("Transfer_Encoding", None)
-    # In a reply that is built on this row, it would let the client choose its own status.
-    row.pop("Status", None)
     if body:
         row["Content_Length"] = variables["CONTENT_LENGTH"] = str(len(body))
     row |= variables
@@ -38,7 +41,10 @@ def request_row(
 
 @lru_cache(maxsize=1024)
 def _column_for(name: str) -> str | None:
-    return "_".join(map(str.capitalize, name.split("-"))) if _is_plain_name(name) else None
+    # In a reply built on the request's row, a Status column would let the client choose its status.
+    if not _is_plain_name(name) or name.lower() == "status":
+        return None
+    return "_".join(map(str.capitalize, name.split("-")))
 
 
 def host_name(host: str) -> str:
@@ -47,7 +53,7 @@ def host_name(host: str) -> str:
 
 
 def is_an_address(host: str) -> bool:
-    """If not, it is a name that anybody could have pointed at this machine."""
+    """Whether a Host is an IP address or localhost. Anybody can point another name here."""
     try:
         return host_name(host) == "localhost" or bool(ip_address(host_name(host)))
     except ValueError:

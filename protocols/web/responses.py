@@ -54,6 +54,8 @@ class Response:
             lines += f"{name}: {value}\r\n"
         if self.status in (204, 304):
             return lines, b""
+        if self.status == 205:
+            return f"{lines}Content-Length: 0\r\n", b""
         if not to_head:
             return f"{lines}Content-Length: {len(self.body)}\r\n", self.body
         length = len(self.body) or self.stated_length

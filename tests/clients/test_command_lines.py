@@ -63,3 +63,28 @@ def test_a_dump_cannot_empty_a_table(server, table):
     dump = [program("mariadb-dump"), *address, "--force", "--skip-lock-tables", "uniform", table]
     assert subprocess.run(dump, capture_output=True, timeout=60).returncode != 0
     assert server.status(table)["Ready"] == 1
+
+
+def test_a_latin1_client_sends_only_ascii_until_it_sets_names(server, table):
+    def insert(name, first=b""):
+        where = ["--no-defaults", "-h127.0.0.1", f"-P{server.mysql_port}"]
+        command = [program("mariadb"), *where, "--default-character-set=latin1"]
+        statement = first + b"INSERT INTO %b (n) VALUES ('%b')" % (table.encode(), name)
+        return subprocess.run(command, input=statement, capture_output=True, check=False).stderr
+
+    assert b"SET NAMES utf8mb4" in insert("José".encode("latin-1"))
+    insert(b"Jo")
+    insert("José".encode(), b"SET NAMES utf8mb4;")
+    assert server.run(f"SELECT n FROM {table} LIMIT 9") == [{"n": "Jo"}, {"n": "José"}]
+
+
+def test_a_latin1_clients_parameters_are_held_to_ascii_too(server, table):
+    script = f"""
+        $db = new PDO("mysql:host=127.0.0.1;port={server.mysql_port};charset=latin1", "u");
+        $db->setAttribute(PDO::ATTR_EMULATE_PREPARES, false);
+        $insert = $db->prepare("INSERT INTO {table} (n) VALUES (?)");
+        $insert->execute(["Jo"]);
+        try {{ $insert->execute(["Jos\\xe9"]); }} catch (PDOException $e) {{ echo $e; }}
+    """
+    assert "SET NAMES utf8mb4" in output_of(program("php"), "-r", script)
+    assert server.run(f"SELECT n FROM {table} LIMIT 9") == [{"n": "Jo"}]

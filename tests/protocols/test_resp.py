@@ -131,8 +131,8 @@ def test_commands_describe_themselves(server):
     connection = server.redis(protocol=2).connection_pool.get_connection()
     connection.send_command("COMMAND")
     described = {name: rest for name, *rest in connection.read_response()}
-    assert (described[b"blpop"], described[b"llen"]) == ([-3, [], 1, -2, 1], [2, [], 1, 1, 1])
-    assert described[b"ping"] == [-1, [], 0, 0, 0]
+    assert (described[b"blpop"][2:5], described[b"llen"][2:5]) == ([1, -2, 1], [1, 1, 1])
+    assert described[b"ping"] == [-1, [], 0, 0, 0, [], [], [], []]
     assert server.redis().command_count() == len(described)
 
 

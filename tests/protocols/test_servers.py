@@ -3,7 +3,7 @@
 import pytest
 import redis
 
-from tests.support.process import eventually, read_to_end
+from tests.support.process import eventually, free_port, is_listening, read_to_end
 from tests.support.wire import expect, resp
 
 
@@ -102,3 +102,18 @@ def test_an_address_is_logged_as_information_and_not_as_an_error(own_server):
     own_server.run("CREATE SERVER REDIS untold ({Bind: '127.0.0.1:0'})")
     lines = own_server.run("SELECT level, source FROM logs")
     assert lines == [{"level": "info", "source": "server told"}]
+
+
+@pytest.mark.parametrize("is_fixed", [False, True])
+def test_localhost_is_both_loopback_addresses(launch, is_fixed):
+    bind = f"localhost:{free_port() if is_fixed else 0}"
+    server = launch(f"CREATE SERVER REDIS both ({{Bind: '{bind}'}})")
+    [shown] = eventually(lambda: server.run("SHOW SERVERS LIKE 'both'"))
+    port = int(shown["Address"].rpartition(":")[2])
+    for host in ("127.0.0.1", "::1"):
+        assert server.keep(redis.Redis(host, port)).ping()
+    server.run("DROP SERVER both")
+    server.run(f"CREATE SERVER REDIS six ({{Bind: '[::1]:{port}'}})")
+    with pytest.raises(redis.ResponseError, match="in use"):
+        server.run(f"CREATE SERVER REDIS both ({{Bind: 'localhost:{port}'}})")
+    assert not is_listening(port)

@@ -306,7 +306,7 @@ def send(request):
     "how",
     [
         {},
-        {"target": "/000000000000/a%20b/"},
+        {"target": "/prefix/a%20b/"},
         {"target": "/a/./b/../c"},
         {"method": "GET", "body": "", "target": "/?z=&Action=ListQueues&a=%C3%A9%20~&A=2&a=%2F"},
         {
@@ -366,8 +366,10 @@ def test_changes_to_users_reach_connections_that_are_open(launch):
     ]
 
 
-def test_without_users_a_client_from_afar_gets_only_data(launch, connect):
-    server = launch(TABLES, command=(sys.executable, Path(__file__).with_name("from_afar.py")))
+def test_without_users_a_client_from_afar_gets_the_anonymous_role(launch, connect):
+    opened = "".join(f"ALTER SERVER {name} ({{Anonymous: 'readwrite'}});" for name in "rms")
+    script = Path(__file__).with_name("from_afar.py")
+    server = launch(f"{opened}{TABLES}", command=(sys.executable, script))
     expected = {text.format("theirs"): True for text in ON_A_TABLE}
     expected |= {text: roles == ANYONE for text, roles in OTHERS.items()} | {"SHUTDOWN": False}
     for protocol in ("resp", "mysql"):

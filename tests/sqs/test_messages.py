@@ -81,7 +81,7 @@ def test_a_message_that_cannot_be_is_refused(sqs):
     assert refusal(sqs.send, url, "") == "MissingParameter"
     for body in ("\0", "a\x1b", "\uffff"):
         assert refusal(sqs.send, url, body) == "InvalidMessageContents"
-    names = ("AWS.x", "amazon.x", ".a", "a.", "a..b", "a b", "é", "a" * 257)
+    names = ("AWS.x", "amazon.x", ".a", "a.", "a..b", "a b", "§", "a" * 257)
     values = (
         text(""),
         text("a", "Text"),

@@ -80,7 +80,7 @@ def test_creating_again_compares_what_is_given_with_what_is_current(sqs):
         ("", {"MessageRetentionPeriod": 59}, "InvalidAttributeValue"),
         ("", {"ReceiveMessageWaitTimeSeconds": -1}, "InvalidAttributeValue"),
         ("", {"Policy": "["}, "InvalidAttributeValue"),
-        ("", {"KmsMasterKeyId": "k", "SqsManagedSseEnabled": "true"}, "InvalidAttributeValue"),
+        ("", {"KmsMasterKeyId": "k", "SqsManagedSseEnabled": "true"}, "InvalidAttributeName"),
         ("", {"RedriveAllowPolicy": '{"redrivePermission":"byQueue"}'}, "InvalidAttributeValue"),
         ("", {"RedrivePolicy": "{}"}, "InvalidParameterValue"),
         ("", {"PartitionCount": 2}, "InvalidAttributeValue"),

@@ -28,7 +28,7 @@ def test_each_receive_has_a_new_handle_and_the_first_ones_time(local, db):
     local.delete(url, first)
     assert (refusal(local.hide, url, first, 1), local.depths(url)) == (
         "InvalidParameterValue",
-        [0, 1, 0],
+        [0, 0, 0],
     )
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from uniform.protocols.http.codec import HttpParser
-from uniform.protocols.http.head_cache import set_by
+from uniform.protocols.http.head_cache import cache_for
 from uniform.protocols.http.request import HttpRequest
 
 FIRST = (
@@ -54,7 +54,7 @@ def assert_read_alike(second):
 def test_values_that_have_changed_before_need_no_parser():
     [earlier], [first] = HttpParser().feed(EARLIER), HttpParser().feed(FIRST)
     third = FIRST.replace(b"abc", b"new value").replace(b"/x", b"/z?q")
-    assert facts_of(set_by(first, set_by(earlier, None)).read(third)) == outcome(third)[0][0]
+    assert facts_of(cache_for(first, cache_for(earlier, None)).read(third)) == outcome(third)[0][0]
 
 
 @pytest.mark.parametrize("change", CHANGES, ids=lambda change: repr(change[1][:30]))

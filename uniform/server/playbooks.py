@@ -1,7 +1,6 @@
 """Reading playbooks, and checking them by running them against a database that is thrown away."""
 
 import errno
-import socket
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -22,17 +21,14 @@ from uniform.actors.worker.pipeline import Pipeline
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.formats.buffers import table_in
-from uniform.grammar.options.servers import ServerOptions, split_address
+from uniform.grammar.options.servers import ServerOptions, addresses_in
 from uniform.grammar.parsing.plans import PlanCache
 from uniform.grammar.parsing.scripts import Passage, ScriptSplitter
 from uniform.grammar.values import Fields
-from uniform.protocols.net.server import cannot_listen, open_socket
+from uniform.protocols.net.server import Sockets, cannot_listen, open_sockets
 from uniform.protocols.net.tls import context_for
 from uniform.protocols.sinks.registry import Streams, pipelines_for
 from uniform.server.runner import PlaybookRunner
-
-# The sockets that a playbook's servers will need, by host and port.
-Reservations = dict[tuple[str, int], socket.socket]
 
 
 class PlaybookError(Exception):
@@ -44,9 +40,7 @@ class Step(Struct, frozen=True):
     statement: st.Statement
 
 
-def load(
-    paths: Iterable[str], streams: Streams, reservations: Reservations | None = None
-) -> list[Step]:
+def load(paths: Iterable[str], streams: Streams, reservations: Sockets | None = None) -> list[Step]:
     """The checked statements, in the order in which to run them.
 
     Given `reservations`, this also binds the servers' ports, so that one in use is reported while
@@ -69,7 +63,7 @@ def dry_run(steps: list[Step], streams: Streams, replay: Replay) -> list[Step]:
 
 
 def _depend_on_rows(steps: list[Step], replay: Replay) -> bool:
-    """Most playbooks do not, and need not wait for a backlog to be loaded twice."""
+    """Whether a step's outcome can turn on the journal's rows, which are slow to load twice."""
     tables = {definition.name for definition in replay.definitions()}
     indexes = {n: index for each in replay.definitions() for n, index in each.indexes.items()}
     for step in steps:
@@ -105,7 +99,7 @@ def _passages(path: Path) -> Iterator[Passage]:
 class DryRun:
     """A host for a dry run: time is fake, nothing is logged and nobody is served."""
 
-    def __init__(self, streams: Streams, reservations: Reservations | None) -> None:
+    def __init__(self, streams: Streams, reservations: Sockets | None) -> None:
         self._streams, self._reservations = streams, reservations
         self._has_workers = False
         self._in_use: set[tuple[str, int]] = set()
@@ -143,25 +137,30 @@ class DryRun:
         self._stopped = True
 
     def _might_pass_with_workers(self, step: Step, refusal: UniformError) -> bool:
-        """By this step they might have made room, but they need time to clear a backlog."""
+        """Workers do nothing in a dry run. In the real one they might have made room by this step,
+        though they need a pause to clear the duplicates that a unique index would meet."""
         is_index = isinstance(st.without_metadata(step.statement), st.CreateIndex)
         if is_index and not any(isinstance(each.statement, st.Pause) for each in self._ordered):
             return False
         return self._has_workers and refusal.code in (Code.TABLE_FULL, Code.DUPLICATE_KEY)
 
     def listen(self, name: str, protocol: str, options: ServerOptions) -> Listener:
-        address = split_address(options.bind)
+        # Port 0 stands for a free port, so it clashes with nothing and need not be kept.
+        fixed = {(host, port) for host, port in addresses_in(options.bind) if port}
         context_for(options)
-        if address in self._in_use:
+        if fixed & self._in_use:
             raise cannot_listen(options.bind, errno.EADDRINUSE)
-        if self._reservations is not None and address not in self._reservations:
-            self._reservations[address] = open_socket(options.bind)
-        if address[1] != 0:
-            self._in_use.add(address)
-        return _FakeListener(lambda: self._in_use.discard(address))
+        if self._reservations is not None:
+            for address, listening in open_sockets(options.bind, self._reservations).items():
+                if address in fixed:
+                    self._reservations[address] = listening
+                else:
+                    listening.close()
+        self._in_use |= fixed
+        return _FakeListener(lambda: self._in_use.difference_update(fixed))
 
     def build_pipelines(self, worker: WorkerContext[Any]) -> list[Pipeline]:
-        """The legs are built, which checks them, but the worker gets none and so does nothing."""
+        """Building them checks them. The worker gets none, and so does nothing."""
         pipelines_for(worker, self._streams)
         self._has_workers = True
         return []
@@ -173,7 +172,7 @@ class DryRun:
         pass
 
     def halt(self, cause: str) -> None:
-        """The failure goes on up, and ends the start."""
+        """Nothing to do: the exception that caused it propagates, and ends the start."""
 
     def shut_down(self) -> None:
         self._stopped = True
@@ -193,7 +192,7 @@ def _bring_forward_table(refusal: UniformError, steps: deque[Step]) -> bool:
 
 
 class _FakeListener:
-    """Stands in for a server during a rehearsal."""
+    """Stands in for a server during a dry run."""
 
     def __init__(self, release: Callable[[], None]) -> None:
         self._release = release

@@ -26,11 +26,11 @@ from uniform.actors.worker.pipeline import Pipeline
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.formats.times import format_timestamp
 from uniform.grammar.limits import GRACE_SECONDS, LIMITS, MIB
-from uniform.grammar.options.servers import ServerOptions, split_address
+from uniform.grammar.options.servers import ServerOptions
 from uniform.grammar.version import VERSION
 from uniform.protocols.admin.control import ControlServer, open_control_socket
 from uniform.protocols.net.poller import ReadPoller
-from uniform.protocols.net.server import Server, open_socket
+from uniform.protocols.net.server import Server, Sockets, open_sockets
 from uniform.protocols.net.streams import Stream
 from uniform.protocols.registry import new_server
 from uniform.protocols.sinks.registry import Streams, pipelines_for
@@ -65,7 +65,7 @@ class UniformService(Service):
         self._reactor, self._settings = reactor, settings
         self._log_line, self._is_daemon = log_line, is_daemon
         self._start_failure: playbooks.PlaybookError | None = None
-        self._reservations: playbooks.Reservations = {}
+        self._reservations: Sockets = {}
         self._stdout, self._stderr = Stream(reactor, 1), Stream(reactor, 2)
         self._streams = Streams(None, None) if is_daemon else Streams(self._stdout, self._stderr)
         paths = settings.playbooks
@@ -200,9 +200,8 @@ class UniformService(Service):
 
     def listen(self, name: str, protocol: str, options: ServerOptions) -> Listener:
         self._refuse_if_stopping()
-        reserved = self._reservations.pop(split_address(options.bind), None)
         server = new_server(name, protocol, options, self.context, self._poller)
-        server.listen(self._reactor, reserved or open_socket(options.bind))
+        server.listen(self._reactor, *open_sockets(options.bind, self._reservations).values())
         self._servers.add(server)
         server.emptied.addCallback(lambda _: self._servers.discard(server))
         return server

@@ -88,10 +88,11 @@ def _read_redrive(call: SqsCall, queue: str, text: str) -> tuple[str, int]:
         count = int(known.whole(1, 1000, to_text(policy.get("maxReceiveCount", 10))))
     except ValueError as wanted:
         raise refusal(f"needs a maxReceiveCount that is {wanted}") from None
-    arn = policy.get("deadLetterTargetArn")
+    if (arn := policy.get("deadLetterTargetArn")) is None:
+        raise refusal("has no deadLetterTargetArn")
     target = call.queues.get(name_in_arn(arn) or "")
     if target is None or target.name == queue or not call.session.grant.sees(target.name):
-        raise refusal(f"needs the ARN of another queue that exists, not {brief(arn)}")
+        raise refusal(f"needs the ARN of another queue that exists, not {brief(to_text(arn))}")
     if target.settings.is_fifo != queue.endswith(known.FIFO_SUFFIX):
         raise refusal("must name a queue of the same type, FIFO or standard")
     if not _allows(target, queue):

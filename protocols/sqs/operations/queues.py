@@ -22,6 +22,12 @@ from uniform.protocols.sqs.shapes import SqsReply, present, within
 _is_name = re.compile(r"(?=.{1,80}\Z)[A-Za-z0-9_-]+(?:\.fifo)?").fullmatch
 _LARGEST_PAGE = 1000
 _AS_ON_AWS: Fields = {"RetentionMs": 345_600_000, "LongPollMaxClients": 10_000}
+_SQS_NAMES = {
+    "RetentionMs": "MessageRetentionPeriod",
+    "DeadLetterTable": "RedrivePolicy",
+    "MaxAttempts": "RedrivePolicy",
+    "Tags": "tags",
+}
 
 
 async def create(call: SqsCall, request: shapes.CreateQueue) -> SqsReply:
@@ -39,19 +45,19 @@ async def create(call: SqsCall, request: shapes.CreateQueue) -> SqsReply:
         cause = f"a queue's name is free again {COOLDOWN_SECONDS} seconds after it was deleted"
         raise Fault("QueueDeletedRecently", cause)
     await call.manage(st.CreateTable(name, True, options))
-    if not _agrees(call.queue_named(name), given, options):
-        raise Fault("QueueNameExists", f"queue {name} exists, with other attributes or tags")
+    if differing := _differences(call.queue_named(name), given, options):
+        cause = f"queue {name} exists, with a different value for {', '.join(differing)}"
+        raise Fault("QueueNameExists", cause)
     return {"QueueUrl": call.url_of(name)}
 
 
-def _agrees(queue: Queue, given: Fields, wanted: TableOptions) -> bool:
-    """Only what was given is compared."""
+def _differences(queue: Queue, given: Fields, wanted: TableOptions) -> list[str]:
+    """By their names in SQS. Only what was given is compared."""
     has, asks = queue.options.shown(), wanted.shown()
-    if any(has[name] != asks[name] for name in given if name != "Attributes"):
-        return False
+    names = {_SQS_NAMES[each] for each in given if each != "Attributes" and has[each] != asks[each]}
     ours = {"PartitionCount": "1"} | with_defaults(queue.name, queue.options.attributes)
     theirs = spelt(queue.name, wanted.attributes)
-    return all(ours.get(name, "0") == (theirs[name] or "0") for name in theirs)
+    return sorted(names | {name for name in theirs if ours.get(name, "0") != (theirs[name] or "0")})
 
 
 async def delete(call: SqsCall, request: shapes.OnQueue) -> None:

@@ -7,7 +7,7 @@ from uniform.actors.shared.queue import Queue
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.formats.receipts import LeaseKind, times_in
 from uniform.grammar.options.attributes import MAX_VISIBILITY_SECONDS
-from uniform.grammar.sqs_faults import invalid, missing
+from uniform.grammar.sqs_faults import Fault, invalid, missing
 from uniform.grammar.statements import Select
 from uniform.protocols.sqs.call import SqsCall
 from uniform.protocols.sqs.handles import receipt_in
@@ -76,13 +76,13 @@ async def _repeat(call: SqsCall, queue: Queue, name: str, hidden_ms: int) -> lis
 
 async def delete(call: SqsCall, handle: Handle) -> None:
     answer = await call.session.request(_change_for_one(call, handle, deletes=True))
-    if refusal := _refusal_for(answer.statuses[0], deletes=True):
+    if refusal := _refusal_for(answer.statuses[0], handle, deletes=True):
         raise refusal
 
 
 async def change(call: SqsCall, handle: Handle) -> None:
     [status] = await _change_visibility(call, _change_for_one(call, handle, deletes=False))
-    if refusal := _refusal_for(status, deletes=False):
+    if refusal := _refusal_for(status, handle, deletes=False):
         raise refusal
 
 
@@ -116,7 +116,7 @@ async def _settle_batch(call: SqsCall, batch: HandleBatch, deletes: bool) -> Sqs
     for at, status in zip(
         changes, await _change_visibility(call, ChangeVisibility(queue.name, [*changes.values()]))
     ):
-        outcomes[at] = _refusal_for(status, deletes) or {}
+        outcomes[at] = _refusal_for(status, handles[at], deletes, in_batch=True) or {}
     return batches.report(handles, outcomes)
 
 
@@ -127,15 +127,18 @@ def _change_for(call: SqsCall, queue: Queue, handle: Handle, deletes: bool) -> _
     return receipt, hidden_ms
 
 
-def _refusal_for(status: ReceiptStatus, deletes: bool) -> UniformError | None:
-    if status is ACCEPTED:
-        return None
-    if status is ReceiptStatus.TOO_LATE:
-        return invalid("the ReceiptHandle has expired")
+def _refusal_for(
+    status: ReceiptStatus, handle: Handle, deletes: bool, in_batch: bool = False
+) -> UniformError | None:
+    """The wording is AWS's, since clients tell these faults apart by it."""
     # To delete twice is no error.
-    if deletes:
+    if status is ACCEPTED or (deletes and status is ReceiptStatus.UNKNOWN):
         return None
-    return invalid("the message does not exist, or its ReceiptHandle is superseded")
+    opening = f"Value {handle.receipt_handle} for parameter ReceiptHandle is invalid. Reason: "
+    if status is ReceiptStatus.TOO_LATE:
+        return invalid(f"{opening}The receipt handle has expired.")
+    cause = f"{opening}Message does not exist or is not available for visibility timeout change."
+    return Fault("ReceiptHandleIsInvalid", cause) if in_batch else invalid(cause)
 
 
 def _new_timeout_ms(call: SqsCall, handle: Handle, receipt: bytes) -> int:

@@ -86,6 +86,8 @@ def _prepare(call: SqsCall, queue: Queue, message: Message) -> tuple[Row, SqsRep
         contents.check_system_attributes(system)
         row[contents.TRACE_HEADER] = system[contents.TRACE_HEADER].string_value
         reply["MD5OfMessageSystemAttributes"] = contents.digest_of_attributes(system)
+    elif call.trace:
+        row[contents.TRACE_HEADER] = call.trace
     if (group := message.message_group_id) is not None:
         row["MessageGroupId"] = identifier(group, "MessageGroupId")
     if (dedup_id := message.message_deduplication_id) is not None:
@@ -96,7 +98,9 @@ def _prepare(call: SqsCall, queue: Queue, message: Message) -> tuple[Row, SqsRep
         # Worked out here, since procs may encrypt the body before the table sees it.
         row["MessageDeduplicationId"] = sha256(data).hexdigest()
     if (delay := message.delay_seconds) is not None:
-        within(delay, "DelaySeconds", 0, 0 if queue.settings.is_fifo else 900)
+        if delay and queue.settings.is_fifo:
+            raise invalid("a message for a FIFO queue cannot have DelaySeconds; set the queue's")
+        within(delay, "DelaySeconds", 0, 900)
         if delay or (queue.settings.delay_seconds and not queue.settings.is_fifo):
             row["u_delay_ms"] = 1000 * delay
     return Row(to_json(row), OBJECT, uuid, context.clock.wall_ms()), reply
