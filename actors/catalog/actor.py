@@ -7,14 +7,17 @@ from traceback import format_exc
 from typing import Any, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 from thespian.actors import Actor, ActorAddress, ActorExitRequest, ChildActorExited
 from twisted.internet.defer import Deferred
 
+from uniform.actors.catalog.exposure import Definitions, exposures_in
 from uniform.actors.catalog.host import Client, Host, Listener
 from uniform.actors.catalog.playbook import playbook_of
 from uniform.actors.catalog.procs import ProcRegistry
 from uniform.actors.catalog.tables import Tables
 from uniform.actors.catalog.workers import WorkerRegistry
+from uniform.actors.journal.changes import Defined
 from uniform.actors.journal.replay import Replay
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.correlator import Correlator
@@ -70,7 +73,7 @@ class Catalog(Actor):
                 self._worker_registry = WorkerRegistry(self, context, host)
                 self._journal, self._users = context.journal, context.users
                 self._calls = Correlator(self.myAddress, self.send)
-                self._tables = Tables(self, context, self._calls, self._task)
+                self._tables = Tables(self, context, self._calls, self._task, self._check_table)
                 self._tables.restore(replay)
                 self._task.start(self._serve())
             case CatalogRequest():
@@ -156,8 +159,11 @@ class Catalog(Actor):
                 altered = proc.options.altered(changes, read_secret)
                 self._put_proc(ProcSpec(name, proc.kind, altered))
             case st.DropProc(name) if _is_known("Proc", request, self._proc_registry.procs):
+                procs = self._proc_registry.procs
+                self._check_exposure(procs={n: proc for n, proc in procs.items() if n != name})
                 self._proc_registry.drop(name)
             case st.StartWorker() if _is_new("Worker", request, self._worker_registry.workers):
+                self._check_exposure(workers={request.name: request.options})
                 self._worker_registry.start(request)
             case st.PauseWorker(name, is_paused):
                 self._worker_registry.pause(name, is_paused)
@@ -198,7 +204,27 @@ class Catalog(Actor):
             raise stats
         return stats
 
+    def _check_exposure(self, **changed: Any) -> None:
+        """Refuses a change of `Definitions` that would newly expose an encrypted column."""
+        before = Definitions(
+            {name: queue.definition for name, queue in self._tables.known.items()},
+            self._proc_registry.procs,
+            {name: entry.start.options for name, entry in self._worker_registry.workers.items()},
+        )
+        found = exposures_in(replace(before, **changed))
+        known = exposures_in(before) if found else []
+        for exposure in [each for each in found if each not in known]:
+            # What the journal has restored can be changed only once the service has started.
+            if not (
+                self._context.activity.is_starting and exposure.table in self._directory.restored
+            ):
+                raise exposure.refusal()
+            self._log.note(Level.CRIT, "catalog", exposure.cause)
+
     # Tables
+
+    def _check_table(self, definition: Defined) -> None:
+        self._check_exposure(tables={definition.name: definition})
 
     def _users_of(self, table: str) -> Iterator[str]:
         if self._log.table == table:
@@ -218,6 +244,8 @@ class Catalog(Actor):
         ):
             cause = f"BUFFER_CATCH needs a BufferSize on table '{proc.options.src}'"
             raise UniformError(Code.BAD_OPTION, cause, proc.options.src)
+        self._proc_registry.check(proc)
+        self._check_exposure(procs={**self._proc_registry.procs, proc.name: proc})
         self._proc_registry.put(proc)
 
     async def _proc_status(self) -> Rows:

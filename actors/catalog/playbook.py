@@ -21,12 +21,17 @@ def playbook_of(
 ) -> Iterator[str]:
     """In an order that also works one by one over a connection, and lets clients in last."""
     queues = context.directory.queues
-    yield from _tables(queues)
+    # Encryption comes before whatever is allowed only because its destination encrypts too.
+    procs = sorted(procs, key=lambda proc: not proc.kind.startswith("ENCRYPT_"))
+    hiding = {proc.options.src for proc in procs if proc.kind == "ENCRYPT_ON_READ"}
+    creates, alters = _tables(queues, hiding)
+    yield from creates
     for queue in sorted(queues.values(), key=lambda queue: queue.name):
         for name, index in queue.definition.indexes.items():
             yield spell("CREATE INDEX", name, index)
     for proc in procs:
         yield spell(f"CREATE PROC {proc.kind}", proc.name, proc.options)
+    yield from alters
     yield from _variables(context)
     for name, user in sorted(context.users.known.items()):
         yield spell("CREATE USER", name, user.options)
@@ -38,9 +43,10 @@ def playbook_of(
         yield spell(f"CREATE SERVER {protocol}", name, options)
 
 
-def _tables(queues: Mapping[str, Queue]) -> Iterator[str]:
-    """Each after its dead-letter table or, where those form a ring, with an ALTER to close it."""
-    made, alters = {""}, []
+def _tables(queues: Mapping[str, Queue], hiding: set[str]) -> tuple[list[str], list[str]]:
+    """The CREATEs, each after that of its dead-letter table; and ALTERs that name that table later,
+    where such tables form a ring, or a table is `hiding` columns from its readers."""
+    made, creates, alters = {""}, [], []
     for first in sorted(queues):
         trail: list[str] = []
         name = first
@@ -49,14 +55,14 @@ def _tables(queues: Mapping[str, Queue]) -> Iterator[str]:
             name = queues[name].options.dead_letter_table
         for name in reversed(trail):
             options = queues[name].options
-            if options.dead_letter_table not in made:
+            if options.dead_letter_table not in made or (options.max_attempts and name in hiding):
                 limit = {"MaxAttempts": options.max_attempts}
                 block = spell_block(limit | {"DeadLetterTable": options.dead_letter_table})
                 alters.append(f"ALTER TABLE {spell_name(name)} {block};")
                 options = replace(options, max_attempts=0, dead_letter_table="")
             made.add(name)
-            yield spell("CREATE TABLE", name, options)
-    yield from alters
+            creates.append(spell("CREATE TABLE", name, options))
+    return creates, alters
 
 
 def _variables(context: Context) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """The catalog's record of tables and their indexes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TypeVar, cast
 
 from msgspec.structs import replace
@@ -32,7 +32,16 @@ _TABLE_BYTES = 64 * 1024
 
 
 class Tables:
-    def __init__(self, catalog: Actor, context: Context, calls: Correlator, task: Task) -> None:
+    def __init__(
+        self,
+        catalog: Actor,
+        context: Context,
+        calls: Correlator,
+        task: Task,
+        check: Callable[[Defined], None],
+    ) -> None:
+        """`check` may refuse a change of a table's definition."""
+        self._check = check
         self.known = context.directory.queues
         # For each index, its table.
         self.indexes: dict[str, str] = {}
@@ -142,10 +151,12 @@ class Tables:
         self._directory.note_drop(name, self._context.clock.seconds())
 
     async def create_index(self, name: str, options: IndexOptions) -> None:
+        definition = self.get(options.table).definition
+        definition = replace(definition, indexes=definition.indexes | {name: options})
+        self._check(definition)
         await self.ask(msg.AddIndex(options.table, name, options))
         self.indexes[name] = options.table
-        definition = self.known[options.table].definition
-        self._redefine(replace(definition, indexes=definition.indexes | {name: options}))
+        self._redefine(definition)
 
     async def drop_index(self, name: str) -> None:
         self._unadopted.discard((st.CreateIndex, name))
@@ -173,6 +184,7 @@ class Tables:
                 raise UniformError(Code.IN_USE, cause, name)
         # Once a playbook has declared it, it is an admin's, whoever made it.
         adopted = replace(definition, options=options, declared=declared, is_made_by_sqs=False)
+        self._check(adopted)
         await self.ask(msg.Configure(name, options, self._dead_letters(name, options)))
         if adopted != definition:
             self._redefine(adopted)
@@ -197,6 +209,7 @@ class Tables:
 
     async def _configure(self, definition: Defined) -> None:
         name, options = definition.name, definition.options
+        self._check(definition)
         await self.ask(msg.Configure(name, options, self._dead_letters(name, options)))
         self._redefine(definition)
 

@@ -51,6 +51,7 @@ class ChainActor(Actor):
         if self._setup is None:
             self.calls = Correlator(self.myAddress, self._myRef.actor_send)
         self.clock, self._log = configure.clock, configure.log
+        self.journal, self.busy_tables = configure.journal, configure.busy_tables
         known, self._procs = self._procs, {}
         for spec in configure.procs:
             proc = known.get(spec.name)

@@ -1,13 +1,18 @@
-"""Mirror copies and automatic replies: rows that a proc adds, whose fate fails no one."""
+"""Mirror copies and automatic replies: rows that a proc adds on account of others."""
 
 from itertools import groupby
+from typing import TypeAlias
 
 from uniform.actors.chain.job import Job, Push
 from uniform.actors.chain.proc import ActiveProc, Proc
-from uniform.actors.messages.results import Partly, Written
+from uniform.actors.messages.results import Partly, Stored, Written
 from uniform.actors.rows.row import Row
+from uniform.actors.shared.logger import unquoted
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import MAX_COPIES
+
+# A row, after the position of the outcome that depends on it.
+Owned: TypeAlias = tuple[int, Row]
 
 
 def not_yet_fired(job: Job, procs: list[ActiveProc]) -> list[ActiveProc]:
@@ -16,22 +21,42 @@ def not_yet_fired(job: Job, procs: list[ActiveProc]) -> list[ActiveProc]:
     return [each for each in procs if each.proc.name not in fired] if fired else procs
 
 
-async def mirror(job: Job, mirrors: list[ActiveProc], rows: list[Row], other_ways: int) -> None:
-    """Each destination gets its copies in the order of the rows. Each copy is a push of its own,
-    so that one that is refused does not take the others with it."""
-    rows = [row.copy() for row in rows]
-    if len(mirrors) == 1 and mirrors[0].test is None and rows:
-        proc = mirrors[0].proc
-        await send_on(job, proc, [[row] for row in proc.changed_all(rows)], 1 + other_ways)
+async def mirror(
+    job: Job, mirrors: list[ActiveProc], rows: list[Owned], outcomes: list[Written], other_ways: int
+) -> None:
+    """Each destination gets its copies in the order of the rows. Changes `outcomes`."""
+    rows = [(owner, row.copy()) for owner, row in rows]
+    if len(mirrors) == 1 and mirrors[0].test is None:
+        await add_rows(job, mirrors[0].proc, rows, outcomes, 1 + other_ways)
         return
-    by_dest: dict[str, list[tuple[Proc, int, Row]]] = {}
-    for row in rows:
-        procs = [each.proc for each in mirrors if each.matches(row)]
+    by_dest: dict[str, list[tuple[Proc, int, Owned]]] = {}
+    for owned in rows:
+        procs = [each.proc for each in mirrors if each.matches(owned[1])]
         for proc in procs:
-            by_dest.setdefault(proc.dest, []).append((proc, len(procs) + other_ways, row))
+            by_dest.setdefault(proc.dest, []).append((proc, len(procs) + other_ways, owned))
     for copies in by_dest.values():
         for (proc, ways), run in groupby(copies, lambda copy: copy[:2]):
-            await send_on(job, proc, [[proc.changed(row)] for _, _, row in run], ways)
+            await add_rows(job, proc, [owned for _, _, owned in run], outcomes, ways)
+
+
+async def add_rows(
+    job: Job, proc: Proc, rows: list[Owned], outcomes: list[Written], ways: int
+) -> None:
+    """Patches and sends each row as a push of its own. Unless the proc is BestEffort, a refusal
+    becomes the outcome that depends on the row."""
+    rows = [each for each in rows if type(outcomes[each[0]]) is not UniformError]
+    pushes = [[row] for row in proc.changed_all([row for _, row in rows])]
+    for (owner, _), added in zip(rows, await send_on(job, proc, pushes, ways) if rows else ()):
+        if type(outcome := outcomes[owner]) is not Stored or outcome.staged is None:
+            continue
+        if type(added) is Stored:
+            outcome.staged += added.staged or ()
+        elif isinstance(added, UniformError) and not proc.is_best_effort:
+            # Only the first proc on the way is named, as there may be dozens.
+            named = "" if job.request_context.fired else f" (proc {proc.name})"
+            # A reader may not be meant to see a row's values as they are stored.
+            cause = unquoted(added) if proc.kind == "MIRROR_ON_READ" else added.cause
+            outcomes[owner] = UniformError(added.code, cause + named, added.about)
 
 
 async def send_on(job: Job, proc: Proc, pushes: list[Push], ways: int) -> list[Written]:
@@ -45,7 +70,7 @@ async def send_on(job: Job, proc: Proc, pushes: list[Push], ways: int) -> list[W
         cause = f"this row's mirrors branch more than {MAX_COPIES} ways"
         outcomes = [UniformError(Code.LOOP, cause)] * len(pushes)
     for push, outcome in zip(pushes, outcomes):
-        if type(outcome) is UniformError:
+        if isinstance(outcome, UniformError):
             job.report(proc, outcome, len(push))
         elif type(outcome) is Partly:
             job.report(proc, outcome.refusal, len(push) - outcome.count)

@@ -1,29 +1,32 @@
 """One request on its way through a chain, and what its stages can ask for."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from typing import Protocol
 
 from msgspec.structs import replace
 from thespian.actors import ActorAddress
 
-from uniform.actors.chain.proc import ActiveProc, Proc
+from uniform.actors.chain.proc import ActiveProc, Proc, column_reader_among
+from uniform.actors.journal.journal import Journal
 from uniform.actors.messages import requests as msg
-from uniform.actors.messages.correlator import Correlator
-from uniform.actors.messages.envelopes import Batch
+from uniform.actors.messages.correlator import Call, Correlator
+from uniform.actors.messages.envelopes import Batch, Outcomes
 from uniform.actors.messages.limits import QueryLimits
-from uniform.actors.messages.results import Appended, Outcome, Rows, Written
+from uniform.actors.messages.results import Appended, Outcome, Rows, Stored, Written
 from uniform.actors.messages.route import Route
 from uniform.actors.rows.intake import admit
 from uniform.actors.rows.row import Row
 from uniform.actors.runtime.clock import Clock
 from uniform.actors.runtime.ids import UuidSupply
-from uniform.actors.runtime.task import Task
+from uniform.actors.runtime.task import WAKEUP, Task
 from uniform.actors.runtime.time_slice import ROWS_PER_SLICE
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, internal_error
+from uniform.grammar.formats.buffers import table_in
 from uniform.grammar.formats.table_names import table_meant
 from uniform.grammar.limits import MAX_HOPS
-from uniform.grammar.options.procs import KINDS, WRITE_KINDS
+from uniform.grammar.options.procs import KINDS, WRITE_KINDS, EncryptOptions
 from uniform.grammar.parsing.cases import CONNECTION, METADATA
 from uniform.grammar.predicates import compile_condition
 
@@ -45,6 +48,14 @@ class Setup:
             for kind, some in self.procs.items()
             if all(proc.is_steady for proc in some)
         }
+        self.encryptions = [
+            proc.options
+            for proc in self.procs.get("ENCRYPT_WRITE", ())
+            if isinstance(proc.options, EncryptOptions)
+        ]
+        self.column_reader = column_reader_among(proc.spec for proc in procs)
+        # The tables that its transactions have been found to reach.
+        self.to_lock = {table: routes[table].table} if table in routes else {}
         self.write_stages = [kind for kind in WRITE_KINDS if kind in self.procs]
         self.one_at_a_time = any(proc.one_at_a_time for proc in procs)
         # How often a waiting reader must ask again, as these procs may then send it elsewhere.
@@ -59,6 +70,8 @@ class Services(Protocol):
 
     calls: Correlator
     clock: Clock
+    journal: Journal
+    busy_tables: set[str]
     uuids: UuidSupply
 
     def report(self, proc: Proc, refusal: UniformError, rows: int) -> None: ...
@@ -77,7 +90,7 @@ class Job:
         self.pause_ms = self.record = 0
         self.is_transient = False
         self.setup, self.table, self.request_context = setup, setup.table, request_context
-        self.report: Callable[[Proc, UniformError, int], None] = chain.report
+        self.journal, self.busy_tables = chain.journal, chain.busy_tables
         self._chain, self._limits = chain, limits
         self._steps = 0
 
@@ -102,6 +115,11 @@ class Job:
                 found.append(proc.active(now))
         return found
 
+    def named(self, kind: str, names: list[str]) -> list[ActiveProc]:
+        """Procs that were found to be active earlier in the request."""
+        now = self._chain.clock.wall_ms()
+        return [proc.active(now) for proc in self.setup.procs.get(kind, ()) if proc.name in names]
+
     async def first(self, kind: str) -> Proc | None:
         """The first proc that applies, of a kind that has no record to look at."""
         if kind in self.setup.procs and (found := await self.active(kind)):
@@ -111,9 +129,19 @@ class Job:
 
     def fired(self, proc: Proc, times: int) -> None:
         """The pause is only noted. The session takes it, where a hangup can cut it short."""
-        proc.stats.matched += times
-        if times:
+        self.tally(partial(proc.stats.add, matched=times))
+        # That of a MIRROR_ON_READ was noted by the read, before its copies were made.
+        if times and proc.kind != "MIRROR_ON_READ":
             self.pause_ms += proc.options.post_wait_ms
+
+    def report(self, proc: Proc, refusal: UniformError, rows: int) -> None:
+        self.tally(partial(self._chain.report, proc, refusal, rows))
+
+    def tally(self, count: Callable[[], None]) -> None:
+        if transaction := self.request_context.transaction:
+            transaction.tallies.append(count)
+        else:
+            count()
 
     async def _finds_a_row(self, case: st.Select, now: int) -> bool:
         if case.table in (METADATA, CONNECTION):
@@ -124,8 +152,14 @@ class Job:
             )
             return bool(row if case.where is None else compile_condition(case.where, now)(row))
         # Straight to the table: its own procs could ask about this one in turn.
-        address = self.setup.routes[table_meant(case.table, self.setup.routes)].table
-        found = await self._call(address, Batch([case]))
+        table = table_meant(case.table, self.setup.routes)
+        address = self.setup.routes[table].table
+        batch = Batch([case])
+        if transaction := self.request_context.transaction:
+            transaction.has_looked = batch.holds_lock = True
+            if not self.has_locked(table, address):
+                return False
+        found = await self._call(address, batch)
         return isinstance(found, Rows) and bool(found.rows)
 
     # Its own table
@@ -134,6 +168,8 @@ class Job:
         return self._call(self.setup.routes[self.table].table, Batch([statement], self._limits))
 
     async def store(self, pushes: list[Push]) -> list[Written]:
+        if self.request_context.transaction:
+            return await self._stage(self.table, pushes, self.is_transient)
         outcome = await self.ask_table(msg.Append(self.table, pushes, self.is_transient))
         return _written(outcome, len(pushes))
 
@@ -151,12 +187,14 @@ class Job:
             (*request_context.path, self.table),
             fired,
             branches,
+            request_context.transaction,
         )
-        # A copy or a reply has a life of its own.
-        append = msg.Append(table, pushes, self.is_transient and not fired)
-        batch = Batch([append], self._limits, request_context)
-        outcome = await self._call(self.setup.routes[table].writes, batch)
-        return _written(outcome, len(pushes))
+        # A copy or a reply is journalled even if the request that caused it is not.
+        route, is_transient = self.setup.routes[table], self.is_transient and not fired
+        if request_context.transaction and route.writes is route.table:
+            return await self._stage(table, pushes, is_transient)
+        batch = Batch([msg.Append(table, pushes, is_transient)], self._limits, request_context)
+        return _written(await self._call(route.writes, batch), len(pushes))
 
     async def read_from(self, table: str, read: msg.Read) -> Outcome:
         if len(self.request_context.path) >= MAX_HOPS:
@@ -167,8 +205,58 @@ class Job:
         batch = Batch([replace(read, table=table)], self._limits, request_context)
         return await self._call(self.setup.routes[table].reads, batch)
 
+    def ask_chain(self, address: ActorAddress, statement: st.TableStatement) -> Awaitable[Outcome]:
+        return self._call(address, Batch([statement], self._limits, self.request_context))
+
+    # In a transaction
+
+    def has_locked(self, table: str, address: ActorAddress) -> bool:
+        """If not, the transaction will start again, and lock this table too."""
+        transaction = self.request_context.transaction
+        assert transaction
+        if transaction.locked.get(table_in(table)) is address:
+            return True
+        transaction.missing[table_in(table)] = address
+        return False
+
+    async def _stage(self, table: str, pushes: list[Push], is_transient: bool) -> list[Written]:
+        transaction, address = self.request_context.transaction, self.setup.routes[table].table
+        assert transaction
+        if not self.has_locked(table, address):
+            return [internal_error()] * len(pushes)
+        transaction.staged_in[table] = address
+        [outcome] = await self.ask_at_once(
+            [(address, msg.Stage(table, pushes, is_transient))], True
+        )
+        outcomes = _written(outcome, len(pushes))
+        answers = transaction.answers.setdefault(table_in(table), [])
+        for each in outcomes:
+            if type(each) is not Stored or (
+                each.marks and any(m and m.is_duplicate for m in each.marks)
+            ):
+                answers.append(None)
+            if type(each) is Stored:
+                answers += each.staged or ()
+        return outcomes
+
+    async def ask_at_once(
+        self, requests: Sequence[tuple[ActorAddress, st.TableStatement]], holds_lock: bool
+    ) -> list[Outcome]:
+        """They are sent together, so no other message comes between them."""
+        calls = []
+        for address, statement in requests:
+            batch = Batch([statement])
+            batch.holds_lock = holds_lock
+            calls.append(self._chain.calls.send(address, batch, self.task))
+        for call in calls:
+            while call.reply is None:
+                await WAKEUP
+        return list(map(self._outcome_of, calls))
+
     async def _call(self, address: ActorAddress, batch: Batch) -> Outcome:
-        call = await self._chain.calls.ask(address, batch, self.task)
+        return self._outcome_of(await self._chain.calls.ask(address, batch, self.task))
+
+    def _outcome_of(self, call: Call[Outcomes]) -> Outcome:
         assert call.reply
         self.pause_ms += call.reply.pause_ms
         self.record = max(self.record, call.reply.record)

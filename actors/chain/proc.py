@@ -1,6 +1,9 @@
 """A proc, compiled when its options change."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from uniform.actors.chain.transforms import transform_for
 from uniform.actors.rows.documents import with_patch
@@ -9,7 +12,7 @@ from uniform.grammar import expressions as ex
 from uniform.grammar.formats.patches import read_patch
 from uniform.grammar.options import procs
 from uniform.grammar.parsing.cases import RECORD, read_case
-from uniform.grammar.predicates import Predicate, compile_condition, reads_stamp
+from uniform.grammar.predicates import STAMP_COLUMNS, Predicate, compile_condition, reads_stamp
 
 
 class ProcStats(Struct, rename="pascal"):
@@ -18,6 +21,10 @@ class ProcStats(Struct, rename="pascal"):
     matched: int = 0
     failed: int = 0
     last_error: str = ""
+
+    def add(self, matched: int = 0, failed: int = 0) -> None:
+        self.matched += matched
+        self.failed += failed
 
 
 class Proc:
@@ -34,6 +41,10 @@ class Proc:
         self.reads_stamp = reads_stamp(self.record_case)
         self.request_case = None if on_record else case
         options = self.options
+        self.is_best_effort = (
+            isinstance(options, (procs.MirrorOptions, procs.AutoReplyOptions))
+            and options.best_effort
+        )
         self._patch = read_patch(options.patch) if isinstance(options, procs.Patching) else {}
         self._transform = (
             transform_for(options) if isinstance(options, procs.Transforming) else None
@@ -77,3 +88,26 @@ class ActiveProc(Struct):
 
     def matches(self, row: Row) -> bool:
         return self.test is None or bool(self.test(row.fields(self.proc.reads_stamp)))
+
+
+def column_reader_among(specs: Iterable[procs.ProcSpec]) -> str:
+    """Names the first proc that looks for a column which an opaque value lacks, if any does."""
+    for spec in specs:
+        if spec.options.enabled and not _columns_named_by(spec) <= {"*", *STAMP_COLUMNS}:
+            return f"proc {spec.name}"
+    return ""
+
+
+def _columns_named_by(spec: procs.ProcSpec) -> set[str]:
+    options, case = spec.options, read_case(spec)
+    tests = ex.leaves(case.where) if case and case.table == RECORD else ()
+    names = {side.name for test in tests for side in astuple(test) if isinstance(side, ex.Column)}
+    if isinstance(options, procs.Transforming):
+        names.update(options.columns())
+    elif isinstance(options, procs.ReduceOptions):
+        names.add(options.reduce_key)
+    if isinstance(options, procs.Patching) and not isinstance(options, procs.AutoReplyOptions):
+        # What a patch only sets, it sets beside an opaque value too.
+        patch = read_patch(options.patch).items()
+        names.update(name for name, change in patch if change is None or isinstance(change, dict))
+    return names

@@ -6,19 +6,21 @@ it, once it has them in their final form and its client is still there.
 
 from msgspec.structs import replace
 
-from uniform.actors.chain.copies import mirror
 from uniform.actors.chain.job import Job
 from uniform.actors.chain.proc import Proc
+from uniform.actors.chain.read_copies import note_copies
 from uniform.actors.chain.writes import offline
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.limits import least
 from uniform.actors.messages.results import Item, Outcome, Reservation
-from uniform.actors.rows.documents import with_columns, without_delay
+from uniform.actors.rows.documents import with_columns
 from uniform.actors.rows.keys import identity_of
 from uniform.actors.rows.row import Row
 from uniform.grammar.errors import UniformError
+from uniform.grammar.formats.receipts import LeaseKind
 from uniform.grammar.limits import LIMITS
 from uniform.grammar.options.procs import LongPollOptions, ReduceOptions
+from uniform.grammar.statements import Select
 
 _TRANSFORMS = ("GUNZIP_ON_READ", "GZIP_ON_READ", "DECRYPT_ON_READ", "ENCRYPT_ON_READ")
 _LAST_STAGES = (*_TRANSFORMS, "MIRROR_ON_READ")
@@ -57,9 +59,11 @@ async def _find(job: Job, request: msg.Read) -> Outcome:
     if found.items and not job.setup.procs.keys().isdisjoint(_LAST_STAGES):
         # The mirror gets the rows as they are here, but only those that turn out to be delivered.
         before = {item.position: item.row for item in found.items}
-        await _transform(job, found, before)
+        await _transform(job, found, before, _error_column(request))
         if found.reserved_in:
-            await _mirror(job, [before[item.position] for item in found.items])
+            await note_copies(
+                job, found, {item.position: before[item.position] for item in found.items}
+            )
     return found
 
 
@@ -104,14 +108,14 @@ async def _fall_back(job: Job, request: msg.Read, empty: Reservation) -> Outcome
     return found
 
 
-async def _mirror(job: Job, rows: list[Row]) -> None:
-    if mirrors := await job.active("MIRROR_ON_READ"):
-        await mirror(
-            job, mirrors, [Row(without_delay(row.document())) for row in rows], other_ways=0
-        )
+def _error_column(request: msg.Read) -> str:
+    is_worker = isinstance(request.query, Select) and request.query.lease_kind is LeaseKind.WORKER
+    return msg.UNREADABLE if is_worker else "u_error"
 
 
-async def _transform(job: Job, found: Reservation, before: dict[int, Row]) -> None:
+async def _transform(
+    job: Job, found: Reservation, before: dict[int, Row], error_column: str
+) -> None:
     """A row that cannot be decoded is delivered as stored. Every ENCRYPT_ON_READ then applies to
     it, for its case may rest on the very columns that could not be decoded."""
     spoilt: set[int] = set()
@@ -128,19 +132,19 @@ async def _transform(job: Job, found: Reservation, before: dict[int, Row]) -> No
                 is_spoilt = item.position in spoilt
                 if kind == "ENCRYPT_ON_READ" if is_spoilt else each.matches(item.row):
                     matched, size = matched + 1, len(item.row.payload)
-                    if not _change(job, each.proc, item, before[item.position]):
+                    if not _change(job, each.proc, item, before[item.position], error_column):
                         spoilt.add(item.position)
                     room -= len(item.row.payload) - size
             job.fired(each.proc, matched)
 
 
-def _change(job: Job, proc: Proc, item: Item, as_stored: Row) -> bool:
+def _change(job: Job, proc: Proc, item: Item, as_stored: Row, error_column: str) -> bool:
     try:
         item.row = proc.changed(item.row)
     except UniformError as refusal:
         job.report(proc, refusal, 1)
         # As JSON, also for a bare value, or a Redis client would not see the error.
         cause = f"proc {proc.name}: {refusal.cause}"
-        item.row = Row(with_columns(as_stored.document().lstrip(), {"u_error": cause}))
+        item.row = Row(with_columns(as_stored.document().lstrip(), {error_column: cause}))
         return False
     return True

@@ -4,12 +4,15 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import cast
 
+from uniform.actors.chain.buffered import opened_from_buffer
 from uniform.actors.chain.job import Job, Push
+from uniform.actors.chain.read_copies import finish_read, stage_copies
 from uniform.actors.chain.reads import read
 from uniform.actors.chain.writes import offline, unless_refused, write
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.results import Appended, Done, Outcome, Paired, Partly, Written
 from uniform.actors.messages.runs import Pushes
+from uniform.actors.rows.malformed import check_opaque
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
 
@@ -29,11 +32,18 @@ async def serve(job: Job, statements: list[st.TableStatement]) -> list[Outcome]:
 
 
 def _write_all(job: Job, pushes: list[Push]) -> Awaitable[list[Written]]:
-    return _write_each(job, pushes) if job.setup.one_at_a_time else write(job, 0, pushes)
+    onward = partial(_write_each, job) if job.setup.one_at_a_time else partial(write, job, 0)
+    if reader := job.setup.column_reader:
+        return unless_refused(pushes, partial(check_opaque, reader=reader), onward)
+    return onward(pushes)
 
 
 async def _write_each(job: Job, pushes: list[Push]) -> list[Written]:
     return [(await write(job, 0, [push]))[0] for push in pushes]
+
+
+def _opened(job: Job, buffered: Push) -> Push:
+    return [opened_from_buffer(row, job.setup.encryptions) for row in buffered]
 
 
 def _as_told(outcome: Written, values: list[bytes]) -> Outcome:
@@ -47,13 +57,18 @@ async def _serve_one(job: Job, statement: st.TableStatement) -> Outcome:
     match statement:
         case msg.Append(_, pushes, is_from_buffer=True):
             passed = {"DEFLECT_WRITE", "BUFFER_CATCH"}.intersection(job.setup.write_stages)
-            return Appended(await write(job, len(passed), pushes))
+            onward = partial(write, job, len(passed))
+            return Appended(await unless_refused(pushes, partial(_opened, job), onward))
         case msg.Append(_, pushes, is_transient):
             # An automatic reply tells its client that the request is safe.
             job.is_transient = is_transient and "AUTO_REPLY" not in job.setup.procs
             return Appended(await _write_all(job, pushes))
         case msg.Read():
             return await read(job, statement)
+        case msg.FinishRead():
+            return await finish_read(job, statement)
+        case msg.MirrorRead():
+            return cast(Outcome, await stage_copies(job, statement))
         case msg.Pair(_, row):
             for each in await job.active("FRONTEND_IO_MIX"):
                 if each.matches(row):

@@ -36,9 +36,9 @@ def transform_for(options: procs.Transforming) -> Transform:
     change: Callable[[Fields], Fields]
     match options:
         case procs.EncryptOptions():
-            change = _each(partial(_encrypt, envelope_for(options.encrypt_key)), "encrypt")
+            change = _each(partial(encrypted, envelope_for(options.encrypt_key)), "encrypt")
         case procs.DecryptOptions():
-            change = _each(partial(_decrypt, envelope_for(options.decrypt_key)), "decrypt")
+            change = _each(partial(decrypted, envelope_for(options.decrypt_key)), "decrypt")
         case procs.GzipOptions():
             change = _each(_gzip, "gzip")
         case _:
@@ -46,12 +46,16 @@ def transform_for(options: procs.Transforming) -> Transform:
     columns = options.columns()
 
     def transform(row: bytes) -> bytes:
-        fields = from_json(row)
-        names = [n for n in fields if not procs.is_bookkeeping(n)] if "*" in columns else columns
-        chosen = {name: fields[name] for name in names if fields.get(name) is not None}
+        chosen = chosen_in(from_json(row), columns)
         return with_columns(row, change(chosen)) if chosen else row
 
     return transform
+
+
+def chosen_in(fields: Fields, columns: list[str]) -> Fields:
+    """The values that a list of columns, or "*", stands for. NULLs are left out."""
+    names = [n for n in fields if not procs.is_bookkeeping(n)] if "*" in columns else columns
+    return {name: fields[name] for name in names if fields.get(name) is not None}
 
 
 def _each(change: Callable[[str, Value], Value], verb: str) -> Callable[[Fields], Fields]:
@@ -100,12 +104,12 @@ def _gunzip_all(fields: Fields) -> Fields:
     return _each(gunzip, "gunzip")(fields)
 
 
-def _encrypt(envelope: Envelope, name: str, value: Value) -> Value:
+def encrypted(envelope: Envelope, name: str, value: Value) -> Value:
     plain = _BYTES + _decoded(value) if name == _BODY else _JSON + to_json(value)
     return _encoded(envelope.seal(plain))
 
 
-def _decrypt(envelope: Envelope, name: str, value: Value) -> Value:
+def decrypted(envelope: Envelope, name: str, value: Value) -> Value:
     plain = envelope.open(_decoded(value))
     if plain.startswith(_BYTES):
         return _encoded(plain[1:])

@@ -9,9 +9,11 @@ from functools import partial
 from itertools import groupby, islice
 from typing import TypeAlias, TypeVar
 
-from uniform.actors.chain.copies import mirror, not_yet_fired, send_on
+from uniform.actors.chain.buffered import sealed_for_buffer
+from uniform.actors.chain.copies import Owned, add_rows, mirror, not_yet_fired, send_on
 from uniform.actors.chain.job import Job, Push
 from uniform.actors.chain.proc import ActiveProc, Proc
+from uniform.actors.chain.together import together
 from uniform.actors.messages.results import FifoOutcome, Partly, Stored, Written
 from uniform.actors.rows.fifo_ids import with_content_id
 from uniform.actors.rows.row import Row
@@ -77,6 +79,18 @@ def _deflect(
     return _fork(procs, pushes, partial(_move, job, job.request_context.branches), onward)
 
 
+def _catch(
+    job: Job, procs: list[ActiveProc], pushes: list[Push], onward: Onward
+) -> Awaitable[list[Written]]:
+    def to_buffer(proc: Proc, caught: list[Push]) -> Awaitable[list[Written]]:
+        def seal(push: Push) -> Push:
+            return [sealed_for_buffer(row, job.setup.encryptions) for row in proc.changed_all(push)]
+
+        return unless_refused(caught, seal, partial(_send, job, job.request_context.branches, proc))
+
+    return _fork(procs, pushes, to_buffer, onward)
+
+
 async def _overflow(
     job: Job, procs: list[ActiveProc], pushes: list[Push], onward: Onward
 ) -> list[Written]:
@@ -100,13 +114,15 @@ def _has(job: Job, *kinds: str) -> bool:
     return not job.setup.procs.keys().isdisjoint(kinds)
 
 
-async def _move(job: Job, branches: int, proc: Proc, pushes: list[Push]) -> list[Written]:
-    outcomes = await job.write_to(
-        proc.dest, list(map(proc.changed_all, pushes)), branches, job.request_context.fired
-    )
+def _move(job: Job, branches: int, proc: Proc, pushes: list[Push]) -> Awaitable[list[Written]]:
+    return _send(job, branches, proc, list(map(proc.changed_all, pushes)))
+
+
+async def _send(job: Job, branches: int, proc: Proc, pushes: list[Push]) -> list[Written]:
+    outcomes = await job.write_to(proc.dest, pushes, branches, job.request_context.fired)
     for push, outcome in zip(pushes, outcomes):
         if type(outcome) is not Stored:
-            proc.stats.failed += len(push) - _stored_count(outcome)
+            job.tally(partial(proc.stats.add, failed=len(push) - _stored_count(outcome)))
     job.fired(proc, sum(map(len, pushes)))
     return outcomes
 
@@ -134,20 +150,20 @@ async def _each_its_way(
         return onward(some) if way is None else divert(way, some)
 
     outcomes: list[Written] = []
-    together: list[Push] = []
+    run: list[Push] = []
     their_way = None
     for push in pushes:
         ways = list(islice(row_ways, len(push)))
         whole = ways.count(ways[0]) == len(ways)
-        if together and not (whole and ways[0] is their_way):
-            outcomes += await send(their_way, together)
-            together = []
+        if run and not (whole and ways[0] is their_way):
+            outcomes += await send(their_way, run)
+            run = []
         if whole:
-            together.append(push)
+            run.append(push)
             their_way = ways[0]
         else:
             outcomes.append(await _in_pieces(push, ways, send))
-    return outcomes + await send(their_way, together) if together else outcomes
+    return outcomes + await send(their_way, run) if run else outcomes
 
 
 async def _in_pieces(
@@ -155,16 +171,20 @@ async def _in_pieces(
     ways: list[Proc | None],
     send: Callable[[Proc | None, list[Push]], Awaitable[list[Written]]],
 ) -> Written:
-    stored, marks = 0, list[FifoOutcome | None]()
+    stored, marks, staged = 0, list[FifoOutcome | None](), list[tuple[str, int]]()
     for way, run in groupby(ways):
         [outcome] = await send(way, [push[stored : stored + len(list(run))]])
         stored += _stored_count(outcome)
         if not isinstance(outcome, Stored):
             refusal = outcome.refusal if isinstance(outcome, Partly) else outcome
-            return Partly(stored, refusal) if stored else refusal
+            # What is only staged will be dropped.
+            return Partly(stored, refusal) if stored and not staged else refusal
         last = outcome
         marks += outcome.marks or [None] * outcome.count
-    return Stored(stored, last.length, last.table, marks)
+        staged += outcome.staged or ()
+    if last.staged:
+        staged.insert(0, last.staged[0])
+    return Stored(stored, last.length, last.table, marks, staged or None)
 
 
 def _stored_count(outcome: Written) -> int:
@@ -226,19 +246,27 @@ def _changed_for_storing(job: Job, proc: Proc, row: Row) -> Row:
     return changed
 
 
-# Stages that add rows. They take a row as it is here, but send only once it has been stored, so a
-# write that is refused and tried again leaves no trace of its first try.
+# Stages that add rows. They take a row as it is here, but add to it only once the later stages have
+# accepted it, so a write that is refused and tried again leaves no trace of its first try.
 
 
-async def _mirror(
+def _mirror(
     job: Job, procs: list[ActiveProc], pushes: list[Push], onward: Onward
-) -> list[Written]:
-    outcomes = await onward(pushes)
-    other_ways = int("AUTO_REPLY" in job.setup.procs)
-    if "DEFLECT_WRITE_ON_FULL_TABLE" in job.setup.procs:
-        other_ways += any(type(each) is not Stored or each.table != job.table for each in outcomes)
-    await mirror(job, not_yet_fired(job, procs), _stored_rows(pushes, outcomes), other_ways)
-    return outcomes
+) -> Awaitable[list[Written]]:
+    mirrors = not_yet_fired(job, procs)
+
+    async def write_and_copy(some: list[Push]) -> list[Written]:
+        outcomes = await onward(some)
+        other_ways = int("AUTO_REPLY" in job.setup.procs)
+        if "DEFLECT_WRITE_ON_FULL_TABLE" in job.setup.procs:
+            other_ways += any(type(o) is not Stored or o.table != job.table for o in outcomes)
+        await mirror(job, mirrors, _stored_rows(some, outcomes), outcomes, other_ways)
+        return outcomes
+
+    binding = [each for each in mirrors if not each.proc.is_best_effort]
+    if any(each.matches(row) for each in binding for push in pushes for row in push):
+        return together(job, pushes, write_and_copy)
+    return write_and_copy(pushes)
 
 
 async def _auto_reply(
@@ -251,35 +279,42 @@ async def _auto_reply(
 
         def reply_to(request: Row) -> Row:
             reply = {"u_reply_id": request.fields()["u_id"], "Status": options.reply_status}
-            [row] = job.admit([to_json(reply | {"u_body": options.reply_body})])
-            return proc.changed(row)
+            return job.admit([to_json(reply | {"u_body": options.reply_body})])[0]
+
+        async def write_and_reply(some: list[Push]) -> list[Written]:
+            outcomes = await onward(some)
+            replies = [(owner, reply_to(row)) for owner, row in _stored_rows(some, outcomes)]
+            await add_rows(job, proc, replies, outcomes, ways)
+            return outcomes
 
         if not options.store:
-            outcomes = await send_on(job, proc, [list(map(reply_to, p)) for p in requests], ways)
-            return [Stored(o.count, 0) if isinstance(o, Stored) else o for o in outcomes]
-        outcomes = await onward(requests)
-        if stored := _stored_rows(requests, outcomes):
-            await send_on(job, proc, [[reply_to(row)] for row in stored], ways)
-        return outcomes
+            replies = [proc.changed_all(list(map(reply_to, push))) for push in requests]
+            return [
+                Stored(each.count, 0, staged=each.staged) if isinstance(each, Stored) else each
+                for each in await send_on(job, proc, replies, ways)
+            ]
+        if options.best_effort:
+            return await write_and_reply(requests)
+        return await together(job, requests, write_and_reply)
 
     return await _fork(not_yet_fired(job, procs), pushes, answer, onward)
 
 
-def _stored_rows(pushes: list[Push], outcomes: list[Written]) -> list[Row]:
-    rows: list[Row] = []
-    for push, outcome in zip(pushes, outcomes):
+def _stored_rows(pushes: list[Push], outcomes: list[Written]) -> list[Owned]:
+    rows: list[Owned] = []
+    for at, (push, outcome) in enumerate(zip(pushes, outcomes)):
         if type(outcome) is not Stored:
-            rows += push[: _stored_count(outcome)]
-        elif outcome.marks is None:
-            rows += push
-        else:
-            rows += [row for row, m in zip(push, outcome.marks) if not (m and m.is_duplicate)]
+            push = push[: _stored_count(outcome)]
+        elif outcome.marks is not None:
+            push = [row for row, m in zip(push, outcome.marks) if not (m and m.is_duplicate)]
+        for row in push:
+            rows.append((at, row))
     return rows
 
 
 STAGES: dict[str, Stage] = {
     "DEFLECT_WRITE": _deflect,
-    "BUFFER_CATCH": _deflect,
+    "BUFFER_CATCH": _catch,
     "WRITE_OFFLINE": _offline,
     "MIRROR_WRITE": _mirror,
     "GUNZIP_WRITE": _transform,

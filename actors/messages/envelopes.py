@@ -61,6 +61,8 @@ class Batch(Request[Outcomes]):
         self.statements, self.limits, self.context, self.whole = statements, limits, context, whole
         # It is part of a transaction over several tables, so nothing may pause before it.
         self.is_urgent = False
+        # It comes from the transaction that has locked the table.
+        self.holds_lock = False
 
     def __getnewargs__(self) -> tuple[object, ...]:
         return (self.statements,)

@@ -3,6 +3,7 @@
 from msgspec import Struct
 from thespian.actors import ActorAddress
 
+from uniform.actors.journal.journal import Journal
 from uniform.actors.messages.route import Route
 from uniform.actors.runtime.clock import Clock
 from uniform.grammar.options.procs import ProcSpec
@@ -42,6 +43,9 @@ class ConfigureChain(Struct, frozen=True):
     procs: list[ProcSpec]
     routes: dict[str, Route]
     clock: Clock
+    journal: Journal
+    # The tables that are in a long job. It is shared, and kept up to date by them.
+    busy_tables: set[str]
     log: ActorAddress | None = None
 
 

@@ -9,6 +9,7 @@ from thespian.actors import ActorAddress
 
 from uniform.actors.journal.snapshots import TableSnapshot
 from uniform.actors.messages import results as out
+from uniform.actors.messages.transaction import Transaction
 from uniform.actors.rows.row import Row
 from uniform.grammar.limits import MAX_COPIES
 from uniform.grammar.options.tables import IndexOptions, TableOptions
@@ -16,6 +17,12 @@ from uniform.grammar.statements import CatalogStatement, Count, Query, Range, Se
 from uniform.grammar.values import Fields
 
 T = TypeVar("T")
+
+# A column that read procs add to a worker's row if they cannot decode it. A u_error would not tell
+# the worker that, as every dead letter has one.
+UNREADABLE = "u_unreadable"
+# The column in which a buffered row lists those of its columns that are encrypted.
+SEALED = "u_sealed"
 
 
 class TableRequest(TableStatement, Generic[T], frozen=True):
@@ -31,6 +38,8 @@ class RequestContext(Struct, frozen=True):
     # The mirrors and replies that led here, and how many ways they may still branch.
     fired: tuple[str, ...] = ()
     branches: int = MAX_COPIES
+    # If there is one, tables are only to stage the rows.
+    transaction: Transaction | None = None
 
 
 # Storing rows
@@ -52,6 +61,28 @@ class MoveIn(TableRequest[out.Moved], frozen=True):
     rows: list[Row]
     # If any is refused, the sender is to get Room once the table has changed.
     wants_room: bool = False
+
+
+# Storing rows in several tables together
+
+
+class Lock(TableRequest[out.Done], frozen=True):
+    """Until Commit, the table and its buffer take only batches that hold the lock."""
+
+
+class Stage(TableRequest[out.Appended], frozen=True):
+    """Like Append, but the pushes only keep their room and their keys until Commit."""
+
+    pushes: list[list[Row]]
+    is_transient: bool = False
+
+
+class Commit(TableRequest[out.Appended], frozen=True):
+    """Stores the staged pushes at these positions, and drops the others."""
+
+    kept: list[int]
+    # Otherwise they will all be staged again, and so do not count as refused.
+    is_final: bool
 
 
 # Reserving rows, to move them or to read them through procs. The table keeps them, hidden, until
@@ -95,6 +126,21 @@ class Finish(TableRequest[out.Done], frozen=True):
     reservation_key: ReservationKey
     fates: list[Fate]
     lease_ms: int = 0
+
+
+class MirrorRead(TableRequest[out.Stored], frozen=True):
+    """Asks a chain to stage the copies that these MIRROR_ON_READ procs make of the rows."""
+
+    procs: list[str]
+    rows: list[Row]
+
+
+class FinishRead(TableRequest[out.Done], frozen=True):
+    """Asks a chain to finish a reservation at `source` if these chains can store their copies."""
+
+    finish: Finish
+    source: ActorAddress
+    copies: list[tuple[ActorAddress, MirrorRead]]
 
 
 # For SQS
@@ -144,6 +190,12 @@ class CheckPing(TableRequest[out.Done], frozen=True):
 class Configure(TableRequest[out.Done], frozen=True):
     options: TableOptions
     dead_letters: ActorAddress | None = None
+
+
+class ExpectColumns(TableRequest[out.Done], frozen=True):
+    """Names a proc that looks for columns in the table's rows when they are read, or none."""
+
+    reader: str
 
 
 class Resume(TableRequest[out.Done], frozen=True):

@@ -55,6 +55,8 @@ class Stored(Struct, gc=False):
     length: int
     table: str = ""
     marks: Sequence[FifoOutcome | None] | None = None
+    # In a transaction, the staged pushes it rests on, by table and number. Its own is first.
+    staged: list[tuple[str, int]] | None = None
 
 
 class Affected(Struct, gc=False):
@@ -90,6 +92,14 @@ class Item(Struct, gc=False):
     attempt: int = 0
 
 
+class ToMirror(Struct):
+    """A table's MIRROR_ON_READ procs, and by position the rows to copy if they are taken."""
+
+    table: str
+    procs: list[str]
+    rows: dict[int, Row]
+
+
 class Reservation(Struct):
     """The rows of a read through procs. If it takes them, `size` are reserved in one table."""
 
@@ -98,6 +108,7 @@ class Reservation(Struct):
     sources: dict[str, bool]
     reserved_in: str = ""
     size: int = 0
+    to_mirror: list[ToMirror] = field(default_factory=list)
     poll_ms: int | None = None
     # How often a reader that waits must ask again.
     recheck_ms: int | None = None

@@ -7,6 +7,7 @@ from msgspec import UNSET
 
 from uniform.actors.rows.checks import is_surely_readable, nests_too_deep, parse_object
 from uniform.actors.rows.ids import PRIORITIES, USUAL_PRIORITY
+from uniform.actors.rows.malformed import BYTE_ORDER_MARKS, check_reserved_names
 from uniform.actors.rows.reserved import NONE_RESERVED, Reserved, given, read_reserved
 from uniform.actors.rows.row import USUAL, Placement, Row
 from uniform.actors.rows.stamps import IRREGULAR, OBJECT, RAW, form_of
@@ -20,6 +21,8 @@ _OPEN: Final = ord("{")
 _CLOSE: Final = ord("}")
 _QUOTE: Final = ord('"')
 _SPACE: Final = ord(" ")
+# No byte order mark begins with a lower byte.
+_LEAST_MARK: Final = 0xEF
 _read_reserved: Final = read_reserved
 _NONE_RESERVED: Final[object] = NONE_RESERVED
 # One first letter makes this quick. It also finds MessageGroupId, and names spelt with escapes.
@@ -36,6 +39,8 @@ def common_form(values: list[bytes]) -> int:
         if size > most:
             return IRREGULAR
         if size == 0 or (value[0] != _OPEN and value[0] > _SPACE):
+            if size and value[0] >= _LEAST_MARK and value.startswith(BYTE_ORDER_MARKS):
+                return IRREGULAR
             continue
         if size < 2 or value[0] != _OPEN or value[1] != _QUOTE or value[size - 1] != _CLOSE:
             return IRREGULAR
@@ -64,6 +69,7 @@ def _admit_one(value: bytes, uuid: bytes, wall: int) -> Row:
         raise UniformError(Code.TOO_LARGE, cause)
     reserved = _reserved_in(value) if value.lstrip().startswith(b"{") else None
     if reserved is None:
+        check_reserved_names(value)
         return Row(value, RAW, uuid, wall, USUAL)
     if given(reserved.u_created_at) is not None:
         parse_timestamp(reserved.u_created_at, "u_created_at")

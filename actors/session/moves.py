@@ -59,10 +59,18 @@ async def divert(
 
 async def unbuffer(session: Session, buffer: str, receipt: bytes, document: bytes) -> None:
     """A leased row goes on into its table, through the procs that follow BUFFER_CATCH."""
+    table = table_in(buffer)
 
     async def deliver(reserved: Reserved) -> Refusals:
-        row = reserved.rows[0].changed_to(document)
-        append = msg.Append(table_in(buffer), [[row]], is_from_buffer=True)
+        stored = reserved.rows[0]
+        row = stored.changed_to(document)
+        if msg.SEALED.encode() in stored.payload and (sealed := stored.fields().get(msg.SEALED)):
+            if not any(p.kind == "ENCRYPT_WRITE" for p in session.directory.route(table).procs):
+                cause = "the row was encrypted in the buffer, and its ENCRYPT_WRITE is gone"
+                return [UniformError(Code.BAD_VALUE, cause)]
+            # The worker's Query may have left the mark out.
+            row = stored.changed_to(with_columns(document, {msg.SEALED: sealed}))
+        append = msg.Append(table, [[row]], is_from_buffer=True)
         [written] = (await session.request(append)).outcomes
         if isinstance(written, Stored):
             return [None]
@@ -106,8 +114,8 @@ async def _to_their_sources(
         await session.mailbox.step()
         table = statement.to or row.fields(False).get("u_source")
         by_table.setdefault(table if isinstance(table, str) else "", []).append(at)
-        document = without_columns(row.document(), "u_error", "u_source", "u_receives")
-        rows.append(row.changed_to(document))
+        marks = "u_error", "u_source", "u_receives", msg.SEALED
+        rows.append(row.changed_to(without_columns(row.document(), *marks)))
     refusals: Refusals = [internal_error()] * len(rows)
     for table, positions in by_table.items():
         if not table or table == statement.table or names_a_buffer(table):

@@ -11,6 +11,7 @@ from uniform.actors.messages.requests import Fate
 from uniform.actors.messages.results import Reservation, Result, Rows
 from uniform.actors.rows.documents import as_leased, as_pushed, project
 from uniform.actors.runtime.memory import draining
+from uniform.actors.session.mirrored_reads import finish_with_copies
 from uniform.actors.session.named_columns import ColumnCheck
 from uniform.actors.session.state import SessionState
 from uniform.grammar import statements as st
@@ -135,6 +136,9 @@ async def _read_through_procs(
         rows, taken = await _final_form(session, select, check, reservation)
         if reservation.reserved_in and session.limits.hung_up:
             raise hung_up()
+        if reservation.to_mirror:
+            finishing = msg.Finish(reservation.reserved_in, reservation_key, taken, select.lease_ms)
+            await finish_with_copies(session, finishing, reservation.to_mirror)
         fates = taken
     finally:
         if reservation.reserved_in:

@@ -1,6 +1,6 @@
 """What a FIFO table asks of arriving rows: a group, no duplicates, and one order for them all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Final
 
 from uniform.actors.journal.changes import Deduplicated
@@ -66,6 +66,21 @@ class FifoAdmission:
         check_room: Callable[[int], None],
     ) -> list[FifoOutcome]:
         """Accepts all the rows, or raises and accepts none."""
+        outcomes, numbered, fresh = self.examine(rows, placements, now, wall, {})
+        check_room(len(numbered))
+        self.accept(numbered, fresh.values(), now)
+        return outcomes
+
+    def examine(
+        self,
+        rows: list[Row],
+        placements: list[Placement],
+        now: int,
+        wall: int,
+        staged: dict[bytes, DedupEntry],
+    ) -> tuple[list[FifoOutcome], list[Row], dict[bytes, DedupEntry]]:
+        """Stores nothing. Gives each row's outcome, those that are no duplicates, numbered, and
+        their entries for the window. `staged` has the entries of rows that are about to come."""
         fresh: dict[bytes, DedupEntry] = {}
         outcomes: list[FifoOutcome] = []
         numbered: list[Row] = []
@@ -84,17 +99,19 @@ class FifoAdmission:
             # A dead letter from a remote table has left that table, and so would be lost.
             if not ("u_error" in fields and "u_source" in fields):
                 compared = self.window.compared_part(key)
-                first = self.window.find(key, now) or fresh.setdefault(compared, entry)
+                earlier = self.window.find(key, now) or staged.get(compared)
+                first = earlier or fresh.setdefault(compared, entry)
             outcomes.append(FifoOutcome(first.u_id, first.number, first is not entry))
             if first is entry:
                 ids = {"MessageDeduplicationId": dedup_id, "SequenceNumber": str(entry.number)}
                 numbered.append(row.changed_to(with_patch(document, {**ids, CONTENT_ID: None})))
-        check_room(len(numbered))
+        return outcomes, numbered, fresh
+
+    def accept(self, numbered: list[Row], entries: Iterable[DedupEntry], now: int) -> None:
         self._enter(numbered, now)
-        for entry in fresh.values():
+        for entry in entries:
             self._store.note(Deduplicated(self.window.add(entry)))
         self._store.wake_at(self.window.next_due)
-        return outcomes
 
     def move_in(self, row: Row, now: int) -> None:
         """A row from another table is never dropped as a duplicate, or it would be lost."""

@@ -72,7 +72,7 @@ class Store:
         self._queues = lanes.by_number[:DELAYED_LANES]
         self._usual_lane = self._queues[USUAL_PRIORITY - 1]
         # Whose indexes hold the unique keys: those of a buffer are its table's.
-        self._key_owner = self
+        self.key_owner = self
         if not self.fifo and any([each.mentions(b'"MessageGroupId"') for each in lanes.segments()]):
             self.groups = FairGroups([])
         if self.groups is not None:
@@ -83,7 +83,7 @@ class Store:
         self._retention_ms, self._aging_ms = options.retention_ms, options.aging_ms
 
     def be_buffer_of(self, table: "Store") -> None:
-        self._key_owner, table.buffer = table, self
+        self.key_owner, table.buffer = table, self
 
     def note(self, change: Change) -> None:
         if self.is_journalled:
@@ -97,7 +97,7 @@ class Store:
 
     def push(self, extent: Extent, now: int) -> None:
         """Rows of the usual priority, with no delay. Accepts them all, or raises."""
-        if self._key_owner.indexes.unique:
+        if self.key_owner.indexes.unique:
             self._hold_keys([extent.row(at) for at in range(len(extent.payloads))])
         self._enter(USUAL_PRIORITY - 1, extent, now)
 
@@ -110,8 +110,7 @@ class Store:
         is_transient: bool = False,
     ) -> None:
         """Rows of any kind. Accepts them all, or raises."""
-        if self._key_owner.indexes.unique:
-            self._hold_keys(rows)
+        self.hold_keys(rows)
         for row, placement, due in zip(rows, placements, dues):
             if placement.has_group and self.groups is None:
                 self.groups = FairGroups(list(self.lanes.ready_ids()))
@@ -150,7 +149,7 @@ class Store:
     # Rows change state
 
     def set_state(self, row_id: RowId, new: RowState) -> None:
-        lanes, keys = self.lanes, self._key_owner.indexes
+        lanes, keys = self.lanes, self.key_owner.indexes
         old = lanes.state_of(row_id)
         if not may_become(old, new):
             raise BrokenInvariant(f"a row cannot go from {old.name} to {new.name}")
@@ -207,7 +206,7 @@ class Store:
 
     def remove_head(self, extent: Extent) -> None:
         """What `head` has just given."""
-        if self.indexes.every or self._key_owner.indexes.unique:
+        if self.indexes.every or self.key_owner.indexes.unique:
             for row_id in extent.ids():
                 self.set_state(row_id, GONE)
             return
@@ -256,11 +255,21 @@ class Store:
                 await WAKEUP
         self.deadlines.rebuild()
         self.note(Cleared(self._ticket, kept))
-        for store in {self, self._key_owner}:
+        for store in {self, self.key_owner}:
             for index in store.indexes.every:
                 await store.add_index(Index(index.name, index.options), is_checked=False)
 
     # Indexes
+
+    def hold_keys(self, rows: list[Row]) -> None:
+        """For rows that are yet to be added. Holds the unique keys of all, or raises."""
+        if self.key_owner.indexes.unique:
+            self._hold_keys(rows)
+
+    def release_keys(self, rows: list[Row]) -> None:
+        if self.key_owner.indexes.unique:
+            for row in rows:
+                self.key_owner.indexes.release_keys(self._indexed_fields(row))
 
     def lend_keys(self, row: Row, is_lent: bool) -> None:
         """So that a row can be added while its former self, in the buffer, has yet to leave."""
@@ -295,13 +304,13 @@ class Store:
                     await WAKEUP
 
     def _hold_keys(self, rows: list[Row]) -> None:
-        keys, decoded = self._key_owner.indexes, [self._indexed_fields(row) for row in rows]
+        keys, decoded = self.key_owner.indexes, [self._indexed_fields(row) for row in rows]
         keys.check_free(decoded)
         for fields in decoded:
             keys.hold_keys(fields)
 
     def _indexed_fields(self, row: Row) -> Fields:
-        return row.fields(self.indexes.read_stamp or self._key_owner.indexes.read_stamp)
+        return row.fields(self.indexes.read_stamp or self.key_owner.indexes.read_stamp)
 
     # Order
 

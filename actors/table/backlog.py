@@ -1,7 +1,8 @@
 """The order in which a table actor takes its messages.
 
 A message may be a long job. That runs in slices with other actors' work in between, and this
-actor's other messages wait in its backlog. So they do while a waiter has yet to answer an offer.
+actor's other messages wait in its backlog. So they do while a waiter has yet to answer an offer,
+and while a transaction has the table locked.
 """
 
 from collections import deque
@@ -64,6 +65,8 @@ class Backlog:
             self._has_wakeup = False
         elif _answers_an_offer(message):
             self._waiting.appendleft((message, sender))
+        elif _holds_lock(message):
+            self._waiting.insert(self._count_ahead_of_the_lock(), (message, sender))
         else:
             self._waiting.append((message, sender))
         self._is_rushing |= isinstance(message, Batch) and message.is_urgent
@@ -99,7 +102,8 @@ class Backlog:
             self._job, self._current, is_paused = None, None, len(self._waiting) > 0
             raise
         finally:
-            self._is_idle = not (is_paused or self._waiting or self._has_offer_out())
+            is_held = self._has_offer_out() or self._main.table.is_locked
+            self._is_idle = not (is_paused or self._waiting or is_held)
             self._is_rushing &= len(self._waiting) > 0
             if not is_paused:
                 self._activity.busy_tables.discard(self._name)
@@ -128,6 +132,8 @@ class Backlog:
         is_answer = _answers_an_offer(message)
         if self._has_offer_out() and not is_answer:
             return False
+        if self._main.table.is_locked and not (is_answer or _holds_lock(message)):
+            return False
         self._current = self._waiting.popleft()
         dispatcher = self._dispatcher_of(_table_named_in(message))
         job = None if is_answer or self._is_caught_up else dispatcher.catch_up()
@@ -146,6 +152,13 @@ class Backlog:
     def _begin(self, job: Job | None, message: tuple[object, ActorAddress] | None) -> None:
         self._job, self._current = job.__await__() if job else None, message
         self._pauses, self._time_slice.is_cancelled = 0, False
+
+    def _count_ahead_of_the_lock(self) -> int:
+        """How many of the waiting messages are taken even while the table is locked."""
+        for at, (message, _) in enumerate(self._waiting):
+            if not (_answers_an_offer(message) or _holds_lock(message)):
+                return at
+        return len(self._waiting)
 
     def _has_offer_out(self) -> bool:
         if self._buffer and self._buffer.waiters.offered:
@@ -168,6 +181,10 @@ class Backlog:
 
 def _answers_an_offer(message: object) -> bool:
     return isinstance(message, Claim) or isinstance(bounced(message), Offer)
+
+
+def _holds_lock(message: object) -> bool:
+    return isinstance(message, Batch) and message.holds_lock
 
 
 def _table_named_in(message: object) -> str:

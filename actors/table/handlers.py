@@ -7,7 +7,7 @@ from uniform.actors.messages import requests as msg
 from uniform.actors.messages.limits import QueryLimits
 from uniform.actors.messages.results import Result
 from uniform.actors.messages.runs import Acks, Pops, Pushes
-from uniform.actors.table import acks, reads, reports, reserving, writes
+from uniform.actors.table import acks, reads, reports, reserving, staging, writes
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
 
@@ -15,6 +15,9 @@ from uniform.grammar import statements as st
 _HANDLERS: Final[dict[type, Callable[[Table, Any, QueryLimits, int], Result | None]]] = {
     st.Insert: writes.insert,
     msg.Append: writes.append,
+    msg.Stage: staging.stage,
+    msg.Commit: staging.commit,
+    msg.ExpectColumns: writes.expect_columns,
     st.Select: reads.select_head,
     st.Ack: acks.ack,
     Acks: acks.acks,
@@ -40,6 +43,7 @@ LONG_HANDLERS: Final[dict[type, Callable[[Table, Any, QueryLimits, int], Awaitab
     st.Truncate: reads.truncate,
     msg.Retract: reads.retract,
     msg.MoveIn: writes.move_in,
+    msg.Lock: staging.lock,
     msg.Read: reserving.read,
     msg.Reserve: reserving.reserve,
     msg.Finish: reserving.finish,

@@ -18,6 +18,7 @@ from uniform.actors.store.reservations import Reservations
 from uniform.actors.store.store import MOST_DUE_AT_ONCE, Store
 from uniform.actors.table.counters import Counters
 from uniform.actors.table.opening import TableStorage
+from uniform.actors.table.staged import Staged
 from uniform.grammar.options.attributes import Settings
 from uniform.grammar.options.tables import IndexOptions, TableOptions
 
@@ -40,6 +41,9 @@ class Table:
         self.counters, self.uuids = Counters(), UuidSupply()
         # A receive got nothing because too many rows were in flight.
         self.is_withholding = False
+        self.is_locked, self.staged = False, Staged()
+        # A proc that looks for columns in its rows when they are read, if there is one.
+        self.column_reader = ""
         settings = self._settings_in(options)
         self.lanes = replayed.lanes if replayed else Lanes()
         self.store = Store(self.lanes, settings, time_slice)

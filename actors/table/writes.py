@@ -6,25 +6,35 @@ Each does everything that can fail before it changes anything, so an error leave
 from functools import partial
 
 from uniform.actors.messages.limits import QueryLimits
-from uniform.actors.messages.requests import Append, MoveIn
-from uniform.actors.messages.results import Appended, Counts, FifoOutcome, Moved, Stored, Written
+from uniform.actors.messages.requests import Append, ExpectColumns, MoveIn
+from uniform.actors.messages.results import (
+    Appended,
+    Counts,
+    Done,
+    FifoOutcome,
+    Moved,
+    Stored,
+    Written,
+)
 from uniform.actors.messages.runs import Pushes
 from uniform.actors.rows.extent import Extent
 from uniform.actors.rows.ids import MISS
 from uniform.actors.rows.intake import admit, common_form, placement_of, placement_when_moved
-from uniform.actors.rows.row import USUAL, Row
+from uniform.actors.rows.malformed import check_opaque
+from uniform.actors.rows.row import USUAL, Placement, Row
 from uniform.actors.rows.stamps import IRREGULAR
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.shared.quota import ROW_OVERHEAD
 from uniform.actors.table.table import Table
 from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.predicates import STAMP_COLUMNS
 from uniform.grammar.statements import Insert
 
 
 def insert(table: Table, insert: Insert, limits: QueryLimits, now: int) -> Stored:
     values = insert.values
     try:
-        _claim_room(table, values, False)
+        claim_room(table, values, False)
         if _push_as_they_are(table, values, now):
             return Stored(len(values), table.lanes.ready, table.name)
         return _add(table, admit(values, table.uuids, table.clock.wall_at(now)), now, False)
@@ -38,7 +48,7 @@ def pushes(table: Table, run: Pushes, limits: QueryLimits, now: int) -> Counts:
     values = run.values[:1] if table.store.is_watched else run.values
     counts: list[int | UniformError] = []
     try:
-        _claim_room(table, values, False)
+        claim_room(table, values, False)
         if _push_as_they_are(table, values, now):
             for length in range(table.lanes.ready - len(values), table.lanes.ready):
                 counts.append(length + 1)
@@ -58,13 +68,9 @@ def append(table: Table, append: Append, limits: QueryLimits, now: int) -> Appen
     outcomes: list[Written] = []
     is_transient = append.is_transient and not table.is_buffer
     for rows in append.pushes:
-        origin, buffer = rows[0].origin, table.store.buffer
-        is_unbuffered = origin is not None and origin.table == -table.number
-        former = buffer.lanes.row(origin.row_id) if buffer and origin and is_unbuffered else None
-        if former:
-            table.store.lend_keys(former, True)
+        former = lend_former_keys(table, rows)
         try:
-            _claim_room(table, [row.payload for row in rows], origin is not None)
+            claim_room(table, [row.payload for row in rows], rows[0].origin is not None)
             outcomes.append(_add(table, rows, now, is_transient))
         except UniformError as refusal:
             table.counters.refused += len(rows)
@@ -75,14 +81,29 @@ def append(table: Table, append: Append, limits: QueryLimits, now: int) -> Appen
     return Appended(outcomes)
 
 
+def lend_former_keys(table: Table, rows: list[Row]) -> Row | None:
+    """For a row out of the table's own buffer. Gives its former self, which must get them back."""
+    origin, buffer = rows[0].origin, table.store.buffer
+    if buffer is None or origin is None or origin.table != -table.number:
+        return None
+    former = buffer.lanes.row(origin.row_id)
+    table.store.lend_keys(former, True)
+    return former
+
+
+def expect_columns(table: Table, expect: ExpectColumns, limits: QueryLimits, now: int) -> Done:
+    table.column_reader = expect.reader
+    return Done()
+
+
 async def move_in(table: Table, move: MoveIn, limits: QueryLimits, now: int) -> Moved:
     """Row by row, so that one duplicate key does not hold back the others."""
     refusals: list[UniformError | None] = []
     for row in move.rows:
         if table.lanes.held >= table.size:
-            return Moved(refusals + [_full(table, 1)] * (len(move.rows) - len(refusals)))
+            return Moved(refusals + [full(table, 1)] * (len(move.rows) - len(refusals)))
         try:
-            _claim_room(table, [row.payload], True)
+            claim_room(table, [row.payload], True)
             if table.admission:
                 table.admission.move_in(row, now)
             else:
@@ -96,7 +117,7 @@ async def move_in(table: Table, move: MoveIn, limits: QueryLimits, now: int) -> 
     return Moved(refusals)
 
 
-def _claim_room(table: Table, payloads: list[bytes], is_a_move: bool) -> None:
+def claim_room(table: Table, payloads: list[bytes], is_a_move: bool) -> None:
     """A row that moves between tables needs no more memory."""
     count, size, is_starting = len(payloads), 0, table.activity.is_starting
     # A FIFO table drops duplicates first.
@@ -120,16 +141,34 @@ def _push_as_they_are(table: Table, values: list[bytes], now: int) -> bool:
     return True
 
 
-def _add(table: Table, rows: list[Row], now: int, is_transient: bool) -> Stored:
+def placements_of(table: Table, rows: list[Row]) -> list[Placement]:
+    """Raises UniformError for a row whose columns the table cannot use."""
+    reader = table.column_reader
+    for index in table.store.key_owner.indexes.every:
+        if index.column not in STAMP_COLUMNS:
+            reader = "index " + index.name
+    if reader:
+        check_opaque(rows, reader)
     # A buffer keeps the order of arrival; priorities and delays are for its table.
-    placements = [USUAL if table.is_buffer else placement_of(row) for row in rows]
-    held, wall = table.lanes.held, table.clock.wall_at(now)
+    return [USUAL if table.is_buffer else placement_of(row) for row in rows]
+
+
+def place(
+    table: Table, rows: list[Row], placements: list[Placement], now: int, is_transient: bool
+) -> None:
+    wall = table.clock.wall_at(now)
+    dues = [placement.due(now, wall, table.delay_ms) for placement in placements]
+    table.store.add(rows, placements, dues, now, is_transient)
+
+
+def _add(table: Table, rows: list[Row], now: int, is_transient: bool) -> Stored:
+    placements, held = placements_of(table, rows), table.lanes.held
     outcomes: list[FifoOutcome] | None = None
     if table.admission:
+        wall = table.clock.wall_at(now)
         outcomes = table.admission.add(rows, placements, now, wall, partial(_check_size, table))
     else:
-        dues = [placement.due(now, wall, table.delay_ms) for placement in placements]
-        table.store.add(rows, placements, dues, now, is_transient)
+        place(table, rows, placements, now, is_transient)
     table.counters.inserted += table.lanes.held - held
     table.counters.deduplicated += len(rows) - (table.lanes.held - held)
     return Stored(len(rows), table.lanes.ready, table.name, outcomes)
@@ -137,10 +176,10 @@ def _add(table: Table, rows: list[Row], now: int, is_transient: bool) -> Stored:
 
 def _check_size(table: Table, count: int) -> None:
     if count and table.lanes.held + count > table.size:
-        raise _full(table, count)
+        raise full(table, count)
 
 
-def _full(table: Table, wanted: int) -> UniformError:
-    held, size = table.lanes.held, table.size
+def full(table: Table, wanted: int) -> UniformError:
+    held, size = table.lanes.held + table.staged.rows, table.size
     cause = f"Table full: '{table.name}' holds {held} of {size} rows and cannot take {wanted} more"
     return UniformError(Code.TABLE_FULL, cause)

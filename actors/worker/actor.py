@@ -11,20 +11,24 @@ from twisted.internet.task import deferLater
 from uniform.actors.messages.envelopes import GetStats, Reply
 from uniform.actors.messages.notices import Stop
 from uniform.actors.shared.context import Context
-from uniform.actors.worker.delivery import Delivery
-from uniform.actors.worker.pipeline import DeliveryError, Pipeline
+from uniform.actors.worker.delivery import Delivery, Retry
+from uniform.actors.worker.pipeline import DeliveryError, LeasedRow, Pipeline
 from uniform.actors.worker.schedule import Schedule
 from uniform.actors.worker.session_pool import SessionPool
 from uniform.actors.worker.stats import WorkerStats
 from uniform.grammar import statements as st
-from uniform.grammar.limits import GRACE_SECONDS
+from uniform.grammar.limits import GRACE_SECONDS, MIB
 from uniform.grammar.values import Fields
 
 _RENEWALS_PER_LEASE = 3
+# While so many deliveries, or rows of so many bytes, wait to be retried, the worker takes no more
+# rows. Otherwise it would lease a whole table for a destination that is down.
+_MOST_RETRIES_WAITING = 10_000
+_MOST_BYTES_WAITING = 64 * MIB
 
 
 class OpenWorker(Struct, frozen=True):
-    """A worker's first message. Its legs hold sockets, so it stays in the catalog's process."""
+    """A worker's first message. It holds sockets, so a worker stays in the catalog's process."""
 
     context: Context
     start: st.StartWorker
@@ -62,7 +66,7 @@ class WorkerActor(Actor):
             lambda level, text: context.log.note(level, f"worker {name}", text),
         )
         shared = options, self._sessions, self._schedule, self._stats, self._clock
-        # The Query is about the first leg; a second one carries replies.
+        # The Query is about the first pipeline; a second one carries replies.
         self._deliveries = [
             Delivery(pipeline, () if at else opening.query.columns, *shared)
             for at, pipeline in enumerate(opening.pipelines)
@@ -70,6 +74,7 @@ class WorkerActor(Actor):
         self._burst = max(options.burst, opening.query.limit or 1)
         self._takes: set[Deferred[Any]] = set()
         self._in_flight: set[Deferred[None]] = set()
+        self._retries_waiting = self._bytes_waiting = 0
         self._is_finished = False
         self._life = self._spawn(self._live())
 
@@ -100,7 +105,7 @@ class WorkerActor(Actor):
 
     async def _live(self) -> None:
         renewals = [self._spawn(self._extend_leases(each)) for each in self._deliveries]
-        # Legs that wait for rows cannot take turns.
+        # With no FrequencyMs a pipeline blocks until it has rows, so each needs its own loop.
         together = [self._deliveries] if self._options.frequency_ms else zip(self._deliveries)
         await gatherResults([self._spawn(self._loop([*deliveries])) for deliveries in together])
         while self._in_flight:
@@ -133,6 +138,8 @@ class WorkerActor(Actor):
         for delivery in deliveries:
             await schedule.unless_stopped(slots.acquire())
             slots.release()
+            while self._has_too_many_retries():
+                await schedule.sleep(schedule.backoff(1))
             await schedule.until_open()
             if not (had_rows or self._has_runs_left()):
                 break
@@ -155,16 +162,41 @@ class WorkerActor(Actor):
                 self._count_run()
             for batch in delivery.batches(rows) if rows else ():
                 await schedule.unless_stopped(slots.acquire())
-                self._deliver(delivery.run(batch), slots)
+                self._start(self._deliver(delivery, batch, slots))
         return reached
 
-    def _deliver(self, job: Coroutine[Any, Any, None], slots: DeferredSemaphore) -> None:
-        def done(_: None) -> None:
-            self._in_flight.remove(delivery)
+    def _has_too_many_retries(self) -> bool:
+        is_too_large = self._bytes_waiting >= _MOST_BYTES_WAITING
+        return is_too_large or self._retries_waiting >= _MOST_RETRIES_WAITING
+
+    def _start(self, job: Coroutine[Any, Any, None]) -> None:
+        self._in_flight.add(running := self._spawn(job))
+        running.addCallback(lambda _: self._in_flight.remove(running))
+
+    async def _deliver(
+        self, delivery: Delivery, rows: list[LeasedRow], slots: DeferredSemaphore
+    ) -> None:
+        """In a slot that the caller has acquired. Rows wait for a retry without one."""
+        try:
+            for retry in await delivery.run(rows):
+                self._start(self._retry(delivery, retry, slots))
+        finally:
             slots.release()
 
-        self._in_flight.add(delivery := self._spawn(job))
-        delivery.addCallback(done)
+    async def _retry(self, delivery: Delivery, retry: Retry, slots: DeferredSemaphore) -> None:
+        size = sum(len(row.whole) for row in retry.rows)
+        self._retries_waiting += 1
+        self._bytes_waiting += size
+        try:
+            await self._schedule.sleep(retry.seconds)
+            await self._schedule.unless_stopped(slots.acquire())
+            # A slot is handed over inside `release`. Without this break, a line of retries that
+            # each fail at once would be as many nested calls.
+            await deferLater(self._clock, 0)
+        finally:
+            self._retries_waiting -= 1
+            self._bytes_waiting -= size
+        await self._deliver(delivery, retry.rows, slots)
 
     def _count_run(self) -> None:
         self._stats.runs += 1

@@ -1,4 +1,4 @@
-"""What a worker's legs are built from."""
+"""What a worker's pipelines are built from."""
 
 from collections.abc import Callable
 from typing import Generic, TypeVar, cast

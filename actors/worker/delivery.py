@@ -1,10 +1,11 @@
-"""Carries rows along one leg: tries, tries again, and gives each row its fate."""
+"""Delivers the rows of one pipeline, and acknowledges, retries or gives up on each."""
 
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from functools import partial
 from itertools import count, groupby
 from typing import Any, TypeVar
 
+from msgspec import Struct
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.interfaces import IReactorTime
 
@@ -16,6 +17,7 @@ from uniform.actors.worker.pipeline import (
     Fetch,
     LeasedRow,
     NoRoom,
+    PermanentError,
     Pipeline,
     TransientError,
 )
@@ -34,6 +36,13 @@ T = TypeVar("T")
 _SECONDS_BETWEEN_REREADS = 1
 
 
+class Retry(Struct):
+    """Rows to deliver after a pause: those that failed, and then the rest of their FIFO groups."""
+
+    rows: list[LeasedRow]
+    seconds: float
+
+
 class Delivery:
     def __init__(
         self,
@@ -45,7 +54,7 @@ class Delivery:
         stats: WorkerStats,
         clock: IReactorTime,
     ) -> None:
-        # Rows that were taken and have yet to be settled, by ticket.
+        # Rows that were taken and have yet to be settled, by receipt.
         self.leased: dict[bytes, LeasedRow] = {}
         self._failed_rows, self._keeps_groups = FailedRows(), pipeline.keeps_groups
         self._source, self._sink, self._origin = pipeline.source, pipeline.sink, pipeline.origin
@@ -63,26 +72,39 @@ class Delivery:
         return rows
 
     def batches(self, rows: list[LeasedRow]) -> Iterator[list[LeasedRow]]:
-        """The rows, cut into what may be carried side by side."""
-        return iter([rows]) if self._keeps_groups else self._in_flight(rows)
+        """The rows, cut into batches that may be delivered at the same time."""
+        return iter([rows]) if self._keeps_groups else self._deliveries_of(rows)
 
-    async def run(self, rows: list[LeasedRow]) -> None:
-        """If this is cancelled, the rows that it has not settled stay in hand."""
-        blocked: set[str] = set()
-        for some in self._in_flight(rows) if self._keeps_groups else [rows]:
-            if self._schedule.is_paused:
-                await self._nack([row for row in rows if row.receipt in self.leased])
-                return
-            if behind := [row for row in some if blocked and _group_of(row) in blocked]:
-                await self._nack(behind)
-            if some := [row for row in some if row.receipt in self.leased] if behind else some:
-                stayed = await self._deliver(some)
-                blocked.update(map(_group_of, stayed if self._keeps_groups else ()))
+    async def run(self, rows: list[LeasedRow]) -> list[Retry]:
+        """One try at each row. If this is cancelled, the unsettled rows stay leased."""
+        retries: list[Retry] = []
+        # The FIFO groups that have had a failure. Without a retry, their later rows go back.
+        blocked: dict[str, Retry | None] = {}
+        for some in self._deliveries_of(rows) if self._keeps_groups else [rows]:
+            due, returned = list[LeasedRow](), list[LeasedRow]()
+            for row in some:
+                if self._schedule.is_paused and not row.tries:
+                    returned.append(row)
+                elif not blocked or _group_of(row) not in blocked:
+                    due.append(row)
+                elif awaited := blocked[_group_of(row)]:
+                    awaited.rows.append(row)
+                else:
+                    returned.append(row)
+            if returned:
+                await self._nack(returned)
+            stayed, retry = await self._deliver(due)
+            if retry:
+                retries.append(retry)
+            if self._keeps_groups:
+                blocked |= dict.fromkeys(map(_group_of, retry.rows if retry else ()), retry)
+                blocked |= dict.fromkeys(map(_group_of, stayed))
+        return retries
 
     async def _nack(self, untried: list[LeasedRow]) -> None:
         await self._tell_source(partial(self._source.nack, self._let_go(untried), 0))
 
-    def _in_flight(self, rows: list[LeasedRow]) -> Iterator[list[LeasedRow]]:
+    def _deliveries_of(self, rows: list[LeasedRow]) -> Iterator[list[LeasedRow]]:
         """Two rows of a FIFO group travel together only if the second cannot arrive alone."""
         start, size, groups = 0, 0, set[str]()
         are_apart = self._keeps_groups and not self._sink.is_all_or_nothing
@@ -96,11 +118,19 @@ class Delivery:
                 groups.add(_group_of(row))
         yield rows[start:]
 
-    async def _deliver(self, rows: list[LeasedRow]) -> list[LeasedRow]:
-        """Gives the rows that failed and stay in their table."""
-        stayed: list[LeasedRow] = []
-        for tries in count(1):
-            failures = await self._try(rows, is_first=tries == 1)
+    async def _deliver(self, rows: list[LeasedRow]) -> tuple[list[LeasedRow], Retry | None]:
+        """Gives the rows that were given up on and stay in their table, and those to retry."""
+        unreadable = [(row, PermanentError(row.unreadable)) for row in rows if row.unreadable]
+        stayed = await self._give_up(unreadable)
+        rows = [row for row in rows if not row.unreadable]
+        if stayed and self._keeps_groups:
+            # They would pass an earlier row of their group.
+            groups = set(map(_group_of, stayed))
+            if behind := [row for row in rows if _group_of(row) in groups]:
+                await self._nack(behind)
+                rows = [row for row in rows if row.receipt in self.leased]
+        while rows:
+            failures = await self._try(rows)
             delivered = [row for at, row in enumerate(rows) if at not in failures]
             self._stats.delivered += len(delivered)
             if self._sink.removes_rows:
@@ -110,20 +140,21 @@ class Delivery:
             again: list[LeasedRow] = []
             given_up: list[tuple[LeasedRow, DeliveryError]] = []
             for at, failure in sorted(failures.items()):
-                self._stats.note(failure)
+                rows[at].tries += 1
                 if isinstance(failure, TransientError):
                     self._schedule.hold_off(failure.retry_after)
-                if self._is_worth_another(failure, tries):
+                if self._is_worth_another(failure, rows[at].tries):
+                    self._stats.note(failure)
                     again.append(rows[at])
                 else:
                     given_up.append((rows[at], failure))
             stayed += await self._give_up(given_up)
-            if not (rows := again):
-                break
-            self._stats.retried += len(rows)
-            is_blocked = any(isinstance(each, NoRoom) for each in failures.values())
-            await self._schedule.sleep(self._schedule.backoff(1 if is_blocked else tries))
-        return stayed
+            if rows := again:
+                self._stats.retried += len(rows)
+                if not any(isinstance(each, NoRoom) for each in failures.values()):
+                    return stayed, Retry(rows, self._schedule.backoff(rows[0].tries))
+                await self._schedule.sleep(self._schedule.backoff(1))
+        return stayed, None
 
     async def extend_leases(self) -> None:
         if self.leased:
@@ -145,9 +176,9 @@ class Delivery:
         is_transient = isinstance(failure, TransientError) and tries <= self._options.retries
         return is_transient or isinstance(failure, NoRoom)
 
-    async def _try(self, rows: list[LeasedRow], is_first: bool) -> dict[int, DeliveryError]:
+    async def _try(self, rows: list[LeasedRow]) -> dict[int, DeliveryError]:
         try:
-            if is_first:
+            if not rows[0].tries:
                 await self._schedule.sleep(self._sink.seconds_before(rows[0]))
             await self._schedule.until_welcome()
             for row in rows if self._columns else ():
@@ -164,7 +195,11 @@ class Delivery:
         finally:
             self._stats.timed(self._clock.seconds() - began)
 
-    async def _give_up(self, given_up: list[tuple[LeasedRow, DeliveryError]]) -> list[LeasedRow]:
+    async def _give_up(
+        self, given_up: Sequence[tuple[LeasedRow, DeliveryError]]
+    ) -> list[LeasedRow]:
+        for _, failure in given_up:
+            self._stats.note(failure)
         self._stats.failed += len(given_up)
         staying = rows = [row for row, _ in given_up]
         if rows and self._options.dest_table:
@@ -181,7 +216,7 @@ class Delivery:
         return staying
 
     async def _divert(
-        self, given_up: list[tuple[LeasedRow, DeliveryError]]
+        self, given_up: Sequence[tuple[LeasedRow, DeliveryError]]
     ) -> dict[int, UniformError]:
         """To DestTable. Gives its refusals by position."""
         rows, table = [row for row, _ in given_up], self._options.dest_table

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from uniform.actors.messages.requests import UNREADABLE
 from uniform.actors.messages.results import Affected
 from uniform.actors.rows.documents import split_lease, without_delay
 from uniform.actors.session import moves
@@ -17,13 +18,20 @@ from uniform.grammar.formats.receipts import LeaseKind
 from uniform.grammar.formats.times import parse_timestamp
 from uniform.grammar.options.worker_classes import BufferOptions
 from uniform.grammar.parsing.exec_query import ExecQuery
-from uniform.grammar.values import Fields
+from uniform.grammar.values import Fields, from_json, to_text
 
 _MOST_STORED_AT_ONCE = 1000
 
 
 def rows_from_leases(leased: list[bytes]) -> list[LeasedRow]:
-    return [LeasedRow(receipt, n, row, row) for row, receipt, n in map(split_lease, leased)]
+    return [
+        LeasedRow(receipt, attempt, row, row, _why_unreadable(row))
+        for row, receipt, attempt in map(split_lease, leased)
+    ]
+
+
+def _why_unreadable(row: bytes) -> str:
+    return to_text(from_json(row).get(UNREADABLE) or "") if UNREADABLE.encode() in row else ""
 
 
 class TableSource(Source):

@@ -41,12 +41,16 @@ class NoRoom(TransientError):
 
 
 class LeasedRow(Struct, gc=False):
-    # What its source knows it by while it is out.
+    # What its source knows it by while it is leased.
     receipt: bytes
     attempt: int
     # As it was in its table, and as the worker's Query selects it.
     whole: bytes
     data: bytes
+    # Why a read proc could not decrypt or gunzip it, if one could not.
+    unreadable: str = ""
+    # How many tries have failed under this lease.
+    tries: int = 0
     # How far a delivery of two steps has come, so that a retry does not repeat the first.
     was_sent: bool = False
     reply: bytes = b""

@@ -1,6 +1,13 @@
 """A delivery that is complete only once the row's own reply has been brought back."""
 
-from uniform.actors.worker.pipeline import DeliveryError, Fetch, LeasedRow, Sink, Source
+from uniform.actors.worker.pipeline import (
+    DeliveryError,
+    Fetch,
+    LeasedRow,
+    PermanentError,
+    Sink,
+    Source,
+)
 
 _SECONDS_PER_WAIT = 60
 
@@ -31,6 +38,8 @@ class RoundTrip(Sink):
 
 
 async def _deliver(sink: Sink, row: LeasedRow) -> None:
+    if row.unreadable:
+        raise PermanentError(row.unreadable)
     failures: dict[int, DeliveryError] = await sink.deliver([row])
     if failures:
         raise failures[0]

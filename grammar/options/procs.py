@@ -66,7 +66,19 @@ class Routing(Patching, frozen=True, kw_only=True):
         return self.dest
 
 
+class Exposing(Routing, frozen=True, kw_only=True):
+    """Of a proc that puts its table's rows in another, out of reach of the procs that encrypt."""
+
+    plaintext: Flag = False
+
+
+class MirrorOptions(Exposing, frozen=True, kw_only=True):
+    best_effort: Flag = False
+
+
 class BufferOptions(Patching, frozen=True, kw_only=True):
+    plaintext: Flag = False
+
     def destination(self) -> str:
         return buffer_of(self.src)
 
@@ -75,12 +87,16 @@ class AutoReplyOptions(Routing, frozen=True, kw_only=True):
     reply_status: Status = 200
     reply_body: Text = ""
     store: Flag = True
+    best_effort: Flag = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         read_status(self.reply_status, "ReplyStatus")
         if not is_base64(self.reply_body):
             raise UniformError(Code.BAD_OPTION, "option ReplyBody must be base64", "ReplyBody")
+        if self.best_effort and not self.store:
+            cause = 'option BestEffort cannot go with "Store": false, as nothing might be kept'
+            raise UniformError(Code.BAD_OPTION, cause, "BestEffort")
 
 
 class LongPollOptions(Patching, frozen=True, kw_only=True):
@@ -149,16 +165,16 @@ class Kind(Struct, frozen=True):
 
 
 WRITE_KINDS = {
-    "DEFLECT_WRITE": Kind(Routing),
+    "DEFLECT_WRITE": Kind(Exposing),
     "BUFFER_CATCH": Kind(BufferOptions),
     "WRITE_OFFLINE": Kind(ProcOptions),
-    "MIRROR_WRITE": Kind(Routing),
+    "MIRROR_WRITE": Kind(MirrorOptions),
     "GUNZIP_WRITE": Kind(GunzipOptions),
     "GZIP_WRITE": Kind(GzipOptions),
     "DECRYPT_WRITE": Kind(DecryptOptions),
     "ENCRYPT_WRITE": Kind(EncryptOptions),
     "AUTO_REPLY": Kind(AutoReplyOptions),
-    "DEFLECT_WRITE_ON_FULL_TABLE": Kind(Routing),
+    "DEFLECT_WRITE_ON_FULL_TABLE": Kind(Exposing),
 }
 READ_KINDS = {
     "DEFLECT_READ": Kind(Routing, has_record=False),
@@ -167,7 +183,7 @@ READ_KINDS = {
     "LONG_POLL": Kind(LongPollOptions, has_record=False),
     "READ_REDUCE": Kind(ReduceOptions),
     "DEFLECT_READ_ON_EMPTY_RESPONSE": Kind(Routing, has_record=False),
-    "MIRROR_ON_READ": Kind(Routing),
+    "MIRROR_ON_READ": Kind(MirrorOptions),
     "GUNZIP_ON_READ": Kind(GunzipOptions),
     "GZIP_ON_READ": Kind(GzipOptions),
     "DECRYPT_ON_READ": Kind(DecryptOptions),

@@ -44,6 +44,7 @@ class TableOptions(Options, frozen=True, kw_only=True):
     retention_ms: Duration = 0
     max_attempts: Natural = 0
     dead_letter_table: NameOrNone = ""
+    plaintext: Flag = False
     # Any value may be given; the catalog checks them, and keeps them as text.
     attributes: AttributeMap = msgspec.field(default_factory=dict)
     tags: TagMap = msgspec.field(default_factory=dict)

@@ -33,6 +33,7 @@ class WorkerOptions(Options, frozen=True, kw_only=True):
     table: Name
     query: Text = ""
     dest_table: NameOrNone = ""
+    plaintext: Flag = False
     frequency_ms: Duration = 1000
     burst: Burst = 1
     concurrency: Concurrency = 1

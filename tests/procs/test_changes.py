@@ -149,9 +149,13 @@ def test_mirrors_that_double_at_every_table_are_cut_off(db):
     for n in reversed(range(30)):
         db.run(f"CREATE TABLE m{n} ({{Size: 1000000}})")
         for twin in "ab" if n < 29 else "":
-            db.run(f"CREATE PROC MIRROR_WRITE {twin}{n} ({{Src: 'm{n}', Dest: 'm{n + 1}'}})")
+            options = f"Src: 'm{n}', Dest: 'm{n + 1}', BestEffort: true"
+            db.run(f"CREATE PROC MIRROR_WRITE {twin}{n} ({{{options}}})")
     db.push("m0", {})
     assert sum(table["Ready"] for table in db.run("SHOW TABLES")) == 2 * 1024 - 1
+    db.run(*(f"ALTER PROC a{n} ({{BestEffort: false}})" for n in range(29)))
+    with pytest.raises(UniformError, match="branch more than 1024 ways"):
+        db.push("m0", {})
 
 
 def test_explain_follows_a_deflect_that_always_applies(db):
@@ -192,9 +196,12 @@ def test_only_mirrors_that_match_share_a_rows_allowance(db):
     assert db.column("SELECT * FROM v") == [2, 1, 2]
 
 
-def test_the_stored_part_of_a_refused_statement_is_mirrored(db):
+def test_a_mirrored_statement_is_stored_in_part_only_with_best_effort(db):
     db.run("CREATE TABLE s ({Size: 1})", "CREATE PROC MIRROR_WRITE m ({Src: 's', Dest: 'u'})")
     db.run("CREATE PROC DEFLECT_WRITE_ON_FULL_TABLE o ({Src: 's', Dest: 't', CaseQuery: 'n < 2'})")
+    with pytest.raises(UniformError, match=r"Table full[^;]*$"):
+        db.push("s", *({"n": n} for n in range(4)))
+    db.run("ALTER PROC m ({BestEffort: true})")
     with pytest.raises(UniformError, match="first 2 of 4"):
         db.push("s", *({"n": n} for n in range(4)))
     assert db.column("SELECT * FROM u") == [0, 1]

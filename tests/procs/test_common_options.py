@@ -72,6 +72,9 @@ def test_post_wait_delays_that_request_only(g):
     assert time.monotonic() - began >= 0.5
 
 
+EXPOSING = ("DEFLECT_WRITE", "MIRROR_WRITE", "DEFLECT_WRITE_ON_FULL_TABLE", "MIRROR_ON_READ")
+
+
 def test_write_stages_run_in_the_specified_order_whatever_the_order_of_creation(g):
     overflow, replies = g.server.table(), g.server.table()
     kinds = {
@@ -98,7 +101,7 @@ def test_write_stages_run_in_the_specified_order_whatever_the_order_of_creation(
     }
     g.push(*[{}] * 5)
     for kind in reversed(kinds):
-        g.proc(kind, **kinds[kind])
+        g.proc(kind, **kinds[kind], **({"Plaintext": True} if kind in EXPOSING else {}))
     zipped = {"v": b64encode(gzip.compress(b"v")).decode()}
     g.push({"stop": 3}, {"stop": 2}, zipped)
     with pytest.raises(redis.ResponseError, match="offline"):
@@ -139,7 +142,7 @@ def test_read_stages_run_in_the_specified_order_whatever_the_order_of_creation(g
         },
     }
     for kind in reversed(kinds):
-        g.proc(kind, **kinds[kind])
+        g.proc(kind, **kinds[kind], **({"Plaintext": True} if kind in EXPOSING else {}))
     g.push({"k": 1}, {"k": 1}, table=g.b)
 
     def read(stop):

@@ -28,6 +28,7 @@ def procs_of(*kinds):
             "dest": tables,
             "only": st.none() | colours,
             "paint": st.none() | colours,
+            "best_effort": st.booleans(),
             "pause": st.sampled_from([0, 0, 1]),
         }
     )
@@ -38,6 +39,8 @@ def create(name, proc):
     if "OFFLINE" not in proc["kind"]:
         options["Dest"] = proc["dest"]
         options["Patch"] = {} if proc["paint"] is None else {"colour": proc["paint"]}
+    if proc["kind"] == "MIRROR_WRITE":
+        options["BestEffort"] = proc["best_effort"]
     if proc["only"] is not None and "_READ" not in proc["kind"] and proc["kind"] != "READ_OFFLINE":
         options["CaseQuery"] = f"colour = {proc['only']}"
     return f"CREATE PROC {proc['kind']} {name} ({json.dumps(options)})"
@@ -51,6 +54,12 @@ class Model:
         self.rows = {table: [] for table in TABLES}
 
     def write(self, table, n, colour, hops=0, mirrored=()):
+        before = {name: rows.copy() for name, rows in self.rows.items()}
+        if not (is_stored := self._write(table, n, colour, hops, mirrored)):
+            self.rows = before
+        return is_stored
+
+    def _write(self, table, n, colour, hops, mirrored):
         def matching(kind):
             own = [(i, p) for i, p in self.procs if (p["kind"], p["src"]) == (kind, table)]
             return [(i, p) for i, p in own if p["only"] in (None, colour)]
@@ -69,10 +78,10 @@ class Model:
             overflows = matching("DEFLECT_WRITE_ON_FULL_TABLE")
             if not (overflows and send(overflows[0][1], mirrored)):
                 return False
-        for number, proc in matching("MIRROR_WRITE"):
-            if number not in mirrored:
-                send(proc, (*mirrored, number))
-        return True
+        return all(
+            number in mirrored or send(proc, (*mirrored, number)) or proc["best_effort"]
+            for number, proc in matching("MIRROR_WRITE")
+        )
 
 
 WRITE_KINDS = (

@@ -69,9 +69,9 @@ def test_mirror_write_copies_by_every_match_and_patches_only_the_copy(g):
     assert copy["tags"] == {"n": 1, "copy": True}
 
 
-def test_a_failed_mirror_is_counted_and_a_refused_write_leaves_no_copy(g):
+def test_a_dropped_copy_is_counted_and_a_refused_write_leaves_no_copy(g):
     small = g.server.table(Size=1)
-    proc = g.proc("MIRROR_WRITE", Dest=small)
+    proc = g.proc("MIRROR_WRITE", Dest=small, BestEffort=True)
     g.proc("MIRROR_WRITE", Dest=g.b)
     assert g.push({}, {}, {}) == 3
     with pytest.raises(redis.ResponseError, match="Table full"):

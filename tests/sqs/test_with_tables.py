@@ -96,7 +96,7 @@ def test_attributes_can_be_set_in_sql(local, db):
 
 def test_a_duplicate_is_not_mirrored_and_encryption_spares_the_groups(local, db):
     name = table_of(url := local.fifo())
-    db.run(f"CREATE PROC MIRROR_WRITE m ({{Src: '{name}', Dest: 't'}})")
+    db.run(f"CREATE PROC MIRROR_WRITE m ({{Src: '{name}', Dest: 't', Plaintext: true}})")
     db.run(f"CREATE PROC ENCRYPT_WRITE e ({{Src: '{name}', EncryptFields: '*', EncryptKey: 'k'}})")
     db.run(
         f"CREATE PROC DECRYPT_ON_READ d ({{Src: '{name}', DecryptFields: '*', DecryptKey: 'k'}})"

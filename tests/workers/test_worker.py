@@ -123,10 +123,10 @@ def test_concurrency_overlaps_that_many_deliveries(db, options):
     assert (sink.busiest, sorted(sink.got)) == (4, list(range(8)))
 
 
-def test_a_passing_failure_is_retried_with_backoff_and_keeps_its_place(db):
+def test_a_passing_failure_is_retried_with_backoff_while_later_rows_pass(db):
     sink = start(db, 2, faults={0: [TransientError("busy")] * 2}, FrequencyMs=0)
     db.advance(4000)
-    assert (sink.got, sink.tries) == ([0, 1], [0, 1000, 3000, 3000])
+    assert (sink.got, sink.tries) == ([1, 0], [0, 0, 1000, 3000])
     assert counts(db.worker(), "Retried", "Failed", "LastError") == [2, 0, "busy"]
 
 
@@ -279,14 +279,12 @@ def test_whatever_fails_each_row_ends_in_exactly_one_place(db, seed):
     db.push("t", *({"n": n} for n in range(30)))
     db.sinks["w"] = sink = Scripted(db, dice.choice([0, 0.3, 7]), faults)
     for _ in range(4):
-        time_slice = {
+        pace = {
             "FrequencyMs": dice.choice([0, 200]),
             "Burst": dice.randint(1, 9),
             "LeaseMs": 900,
         }
-        db.start_worker(
-            "PUSH_TO_STDOUT", DestTable="dead", Concurrency=dice.randint(1, 4), **time_slice
-        )
+        db.start_worker("PUSH_TO_STDOUT", DestTable="dead", Concurrency=dice.randint(1, 4), **pace)
         db.advance(dice.randrange(9000))
         drop = db.start("DROP WORKER w")
         db.advance(5001)
@@ -389,8 +387,8 @@ def test_a_fifo_group_is_delivered_in_order_whatever_fails(db, seed):
         n: dice.choices([TransientError("x"), PermanentError("y")], k=dice.randrange(3))
         for n in range(30)
     }
-    time_slice = {"Burst": dice.randint(1, 15), "Concurrency": dice.randint(1, 4), "FrequencyMs": 0}
-    sink = start(db, seconds=0.1, faults=faults, Table="q.fifo", **time_slice)
+    pace = {"Burst": dice.randint(1, 15), "Concurrency": dice.randint(1, 4), "FrequencyMs": 0}
+    sink = start(db, seconds=0.1, faults=faults, Table="q.fifo", **pace)
     db.advance(900_000)
     assert sorted(sink.got, key=lambda n: n % 3) == sorted(range(30), key=lambda n: n % 3)
 

@@ -111,6 +111,7 @@ class DryRun:
         timers, started = task.Clock(), time.time()
         clock = Clock(timers.seconds, lambda: started + timers.seconds())
         database = Database(timers, clock, self, replay=replay, awaits_playbook=True)
+        database.context.activity.is_starting = True
         session = Session(database.context, "playbook")
         session.mailbox.task.start(self._play(session, deque(steps)))
         while not self._stopped and (calls := timers.getDelayedCalls()):

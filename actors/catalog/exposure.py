@@ -1,0 +1,158 @@
+"""Finds the definitions that would expose a column which a proc encrypts.
+
+ENCRYPT_WRITE protects a column in storage, so only what takes rows before that stage exposes it.
+ENCRYPT_ON_READ protects it from readers, so any way into another table does.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeAlias
+
+from msgspec import Struct
+
+from uniform.actors.catalog.procs import read_sources
+from uniform.actors.journal.changes import Defined
+from uniform.grammar.errors import Code, UniformError, brief
+from uniform.grammar.formats.buffers import table_in
+from uniform.grammar.formats.patches import read_patch
+from uniform.grammar.options import procs
+from uniform.grammar.options.procs import ProcSpec
+from uniform.grammar.options.worker_classes import TransferOptions
+from uniform.grammar.options.workers import WorkerOptions
+
+# Names of columns, among which "*" stands for all.
+Columns: TypeAlias = set[str]
+
+_ON_WRITE, _ON_READ = "ENCRYPT_WRITE", "ENCRYPT_ON_READ"
+
+
+class Definitions(Struct, frozen=True):
+    tables: Mapping[str, Defined]
+    procs: Mapping[str, ProcSpec]
+    workers: Mapping[str, WorkerOptions]
+
+
+class Exposure(Struct, frozen=True):
+    cause: str
+    # The table, if it is one's own index or option that is at fault. The journal keeps those.
+    table: str = ""
+
+    def refusal(self) -> UniformError:
+        return UniformError(Code.BAD_OPTION, self.cause)
+
+
+def exposures_in(definitions: Definitions) -> list[Exposure]:
+    graph = _Graph(definitions.procs.values())
+    found = [each for proc in graph.enabled for each in graph.by_proc(proc)]
+    for name in graph.procs_of:
+        if table := definitions.tables.get(name):
+            found += graph.by_table(table)
+    for name, options in definitions.workers.items():
+        found += graph.by_worker(name, options)
+    return found
+
+
+class _Graph:
+    def __init__(self, specs: Iterable[ProcSpec]) -> None:
+        self.enabled = [proc for proc in specs if proc.options.enabled]
+        self.procs_of: dict[str, list[ProcSpec]] = {}
+        for proc in self.enabled:
+            self.procs_of.setdefault(proc.options.src, []).append(proc)
+
+    def by_proc(self, proc: ProcSpec) -> Iterator[Exposure]:
+        options, table = proc.options, proc.options.src
+        if not isinstance(options, (procs.Exposing, procs.BufferOptions)) or options.plaintext:
+            return
+        if proc.kind in ("DEFLECT_WRITE", "MIRROR_WRITE"):
+            written, read = self._named(table, _ON_WRITE), self._named(table, _ON_READ)
+        elif proc.kind == "BUFFER_CATCH":
+            written, read = (
+                set(),
+                _less(self._named(table, _ON_READ), self._named(table, _ON_WRITE)),
+            )
+        elif proc.kind == "MIRROR_ON_READ":
+            written, read = self._decrypted_behind(table), self._stored_in_the_clear(table)
+        else:
+            written, read = set(), self._stored_in_the_clear(table)
+        replaced = {k for k, v in read_patch(options.patch).items() if not isinstance(v, dict)}
+        exposed = self._once_pushed(written, read, options.destination()) - (replaced - {"*"})
+        yield from _each(exposed, f"proc {proc.name}", options.destination())
+
+    def by_table(self, table: Defined) -> Iterator[Exposure]:
+        name, dest = table.name, table.options.dead_letter_table
+        if dest and not table.options.plaintext:
+            exposed = _less(self._stored_in_the_clear(name), self._always(dest, _ON_READ))
+            yield from _each(exposed, f"the DeadLetterTable option of '{name}'", dest, name)
+        sealed = self._named(name, _ON_WRITE, _ON_READ)
+        for index, options in table.indexes.items():
+            is_covered = "*" in sealed and not procs.is_bookkeeping(options.key)
+            if options.unique and (is_covered or options.key in sealed):
+                cause = (
+                    f"index {index} cannot be unique on {brief(options.key)}, which is encrypted"
+                )
+                yield Exposure(cause, name)
+
+    def by_worker(self, name: str, options: WorkerOptions) -> Iterator[Exposure]:
+        if options.plaintext or not (dest := options.dest_table):
+            return
+        local, pushed_to = table_in(options.table), ""
+        if isinstance(options, TransferOptions):
+            pushed_to = options.reply_table
+            if options.pulls:
+                local, pushed_to = pushed_to, local
+        # A local row moves as it is stored. A remote one has yet to pass its table's procs.
+        exposed = self._once_pushed(
+            self._named(pushed_to, _ON_WRITE), self._named(pushed_to, _ON_READ), dest
+        )
+        exposed |= _less(self._stored_in_the_clear(local), self._always(dest, _ON_READ))
+        for source in read_sources(local, self.procs_of):
+            exposed |= _less(self._stored_in_the_clear(source), self._always(dest, _ON_READ))
+        yield from _each(exposed, f"worker {name}", dest)
+
+    def _once_pushed(self, written: Columns, read: Columns, dest: str) -> Columns:
+        """What is still exposed after the procs of `dest`, of columns that need each protection."""
+        unsealed = _less(written, self._always(dest, _ON_WRITE))
+        return unsealed | _less(read, self._always(dest, _ON_WRITE, _ON_READ))
+
+    def _stored_in_the_clear(self, table: str) -> Columns:
+        return _less(self._named(table, _ON_READ), self._always(table, _ON_WRITE))
+
+    def _decrypted_behind(self, table: str) -> Columns:
+        """The rows of a table that a read falls back on have passed that table's read procs."""
+        sealed, opened = set[str](), set[str]()
+        for source in read_sources(table, self.procs_of):
+            sealed |= self._named(source, _ON_WRITE)
+            opened |= self._named(source, "DECRYPT_ON_READ")
+        if "*" in sealed:
+            return opened
+        return sealed if "*" in opened else sealed & opened
+
+    def _named(self, table: str, *kinds: str) -> Columns:
+        return _columns_of(self.procs_of.get(table, ()), kinds)
+
+    def _always(self, table: str, *kinds: str) -> Columns:
+        """Named by a proc that has no condition and no window."""
+        own = self.procs_of.get(table, ())
+        return _columns_of(
+            [p for p in own if not (p.options.case_query or p.options.window())], kinds
+        )
+
+
+def _columns_of(specs: Iterable[ProcSpec], kinds: tuple[str, ...]) -> Columns:
+    return {
+        column
+        for proc in specs
+        if proc.kind in kinds and isinstance(proc.options, procs.Transforming)
+        for column in proc.options.columns()
+    }
+
+
+def _less(columns: Columns, covered: Columns) -> Columns:
+    return set() if "*" in covered else columns - covered
+
+
+def _each(exposed: Columns, culprit: str, dest: str, table: str = "") -> Iterator[Exposure]:
+    for column in sorted(exposed):
+        what = "encrypted columns" if column == "*" else f"the encrypted column {brief(column)}"
+        advice = "first encrypt it there too, or" if table_in(dest) == dest else "to allow that,"
+        cause = f"{culprit} would expose {what} in '{dest}'; {advice} say \"Plaintext\": true"
+        yield Exposure(cause, table)

@@ -1,0 +1,115 @@
+"""Stores rows and the copies that procs make of them together, or not at all.
+
+The chain locks every table that they may reach, and runs the stages. Tables only stage the pushes,
+and each outcome lists the staged pushes that it rests on. Those of the outcomes that are still
+`Stored` at the end are committed, in one record of the journal, and all others are dropped.
+
+A transaction's Locks are sent together, so all tables get transactions in the same order, and no
+two can wait for each other.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeAlias
+
+from msgspec.structs import replace
+from thespian.actors import ActorAddress
+
+from uniform.actors.chain.job import Job, Push
+from uniform.actors.messages import requests as msg
+from uniform.actors.messages.results import Appended, Stored, Written
+from uniform.actors.messages.transaction import Transaction
+from uniform.grammar.statements import Count, TableStatement
+
+Attempt: TypeAlias = Callable[[list[Push]], Awaitable[list[Written]]]
+
+
+async def together(
+    job: Job, pushes: list[Push], attempt: Attempt, finish: msg.Finish | None = None
+) -> list[Written]:
+    """`attempt` may be run more than once. `finish` joins the commit, if nothing is refused."""
+    if job.request_context.transaction:
+        return await attempt(pushes)
+    request_context, pause_ms = job.request_context, job.pause_ms
+    while True:
+        transaction = await _begin(job)
+        job.request_context = replace(request_context, transaction=transaction)
+        try:
+            outcomes = await attempt(pushes)
+        except Exception:
+            await _end(job, transaction, None)
+            raise
+        finally:
+            job.request_context = request_context
+        are_apart = len(pushes) == 1 or _are_independent(transaction, outcomes)
+        if are_apart and not transaction.missing:
+            await _end(job, transaction, outcomes, finish)
+            for tally in transaction.tallies:
+                tally()
+            return outcomes
+        await _end(job, transaction, None)
+        job.pause_ms = pause_ms
+        job.setup.to_lock.update(transaction.missing)
+        if not transaction.missing:
+            return [(await together(job, [push], attempt))[0] for push in pushes]
+
+
+async def _begin(job: Job) -> Transaction:
+    # The other tables would otherwise stand locked for as long as one's long job takes.
+    for table in job.busy_tables & job.setup.to_lock.keys():
+        await job.ask_at_once([(job.setup.to_lock[table], Count(table))], holds_lock=False)
+    locked = dict(job.setup.to_lock)
+    await job.ask_at_once([(to, msg.Lock(table)) for table, to in locked.items()], holds_lock=False)
+    return Transaction(locked)
+
+
+def _kept_by(outcomes: list[Written]) -> set[tuple[str, int]]:
+    return {each for o in outcomes if type(o) is Stored for each in o.staged or ()}
+
+
+def _are_independent(transaction: Transaction, outcomes: list[Written]) -> bool:
+    """Whether no push can have been turned away on account of one that will not be stored."""
+    if transaction.has_looked:
+        return False
+    turning_away = [answers for answers in transaction.answers.values() if None in answers]
+    kept = _kept_by(outcomes) if turning_away else set()
+    for answers in turning_away:
+        before_the_last = answers[: len(answers) - answers[::-1].index(None)]
+        if not kept.issuperset(filter(None, before_the_last)):
+            return False
+    return True
+
+
+async def _end(
+    job: Job,
+    transaction: Transaction,
+    outcomes: list[Written] | None,
+    finish: msg.Finish | None = None,
+) -> None:
+    """Commits what the outcomes rest on, or with None nothing, and unlocks the tables."""
+    # Buffers come first, since it is a table's own Commit that unlocks it.
+    buffers = {
+        name: to for name, to in transaction.staged_in.items() if name not in transaction.locked
+    }
+    addresses = buffers | transaction.locked
+    kept: dict[str, list[int]] = {table: [] for table in addresses}
+    for table, at in sorted(_kept_by(outcomes or [])):
+        kept[table].append(at)
+    requests: list[tuple[ActorAddress, TableStatement]] = []
+    if finish and outcomes and type(outcomes[0]) is Stored:
+        requests.append((addresses[finish.table], finish))
+    for table, address in addresses.items():
+        requests.append((address, msg.Commit(table, kept[table], outcomes is not None)))
+    job.journal.begin_transaction()
+    try:
+        answers = await job.ask_at_once(requests, holds_lock=True)
+    finally:
+        job.journal.end_transaction()
+    stored: dict[tuple[str, int], Written] = {}
+    for table, answer in zip(addresses, answers[-len(addresses) :]):
+        if isinstance(answer, Appended):
+            stored.update(zip([(table, at) for at in kept[table]], answer.outcomes))
+    for outcome in outcomes or ():
+        if type(outcome) is Stored and outcome.staged:
+            if outcome.table and type(own := stored.get(outcome.staged[0])) is Stored:
+                outcome.length = own.length
+            outcome.staged = None

@@ -1,0 +1,22 @@
+"""A table's part in a transaction: the pushes that it has promised to store, and nobody can see."""
+
+from msgspec import Struct
+
+from uniform.actors.rows.dedup_entries import DedupEntry
+from uniform.actors.rows.row import Placement, Row
+
+
+class StagedPush(Struct):
+    # Without the duplicates that a FIFO table drops, which `count` includes.
+    rows: list[Row]
+    count: int
+    placements: list[Placement]
+    dedup_entries: list[DedupEntry]
+    is_transient: bool
+
+
+class Staged:
+    def __init__(self) -> None:
+        self.pushes: list[StagedPush] = []
+        self.rows = self.refused = 0
+        self.dedup_entries: dict[bytes, DedupEntry] = {}
