@@ -84,8 +84,7 @@ class _Graph:
             yield from _each(exposed, f"the DeadLetterTable option of '{name}'", dest, name)
         sealed = self._named(name, _ON_WRITE, _ON_READ)
         for index, options in table.indexes.items():
-            is_covered = "*" in sealed and not procs.is_bookkeeping(options.key)
-            if options.unique and (is_covered or options.key in sealed):
+            if options.unique and procs.is_among(options.key, sealed):
                 cause = (
                     f"index {index} cannot be unique on {brief(options.key)}, which is encrypted"
                 )

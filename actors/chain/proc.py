@@ -98,10 +98,14 @@ def column_reader_among(specs: Iterable[procs.ProcSpec]) -> str:
     return ""
 
 
+def columns_in(condition: ex.Condition | None) -> set[str]:
+    sides = (side for test in ex.leaves(condition) for side in astuple(test))
+    return {side.name for side in sides if isinstance(side, ex.Column)}
+
+
 def _columns_named_by(spec: procs.ProcSpec) -> set[str]:
     options, case = spec.options, read_case(spec)
-    tests = ex.leaves(case.where) if case and case.table == RECORD else ()
-    names = {side.name for test in tests for side in astuple(test) if isinstance(side, ex.Column)}
+    names = columns_in(case.where if case and case.table == RECORD else None)
     if isinstance(options, procs.Transforming):
         names.update(options.columns())
     elif isinstance(options, procs.ReduceOptions):

@@ -7,7 +7,7 @@ it, once it has them in their final form and its client is still there.
 from msgspec.structs import replace
 
 from uniform.actors.chain.job import Job
-from uniform.actors.chain.proc import Proc
+from uniform.actors.chain.proc import Proc, columns_in
 from uniform.actors.chain.read_copies import note_copies
 from uniform.actors.chain.writes import offline
 from uniform.actors.messages import requests as msg
@@ -16,11 +16,11 @@ from uniform.actors.messages.results import Item, Outcome, Reservation
 from uniform.actors.rows.documents import with_columns
 from uniform.actors.rows.keys import identity_of
 from uniform.actors.rows.row import Row
-from uniform.grammar.errors import UniformError
+from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.formats.receipts import LeaseKind
 from uniform.grammar.limits import LIMITS
-from uniform.grammar.options.procs import LongPollOptions, ReduceOptions
-from uniform.grammar.statements import Select
+from uniform.grammar.options.procs import EncryptOptions, LongPollOptions, ReduceOptions, is_among
+from uniform.grammar.statements import Query, Select, TableStatement
 
 _TRANSFORMS = ("GUNZIP_ON_READ", "GZIP_ON_READ", "DECRYPT_ON_READ", "ENCRYPT_ON_READ")
 _LAST_STAGES = (*_TRANSFORMS, "MIRROR_ON_READ")
@@ -38,6 +38,8 @@ async def _find(job: Job, request: msg.Read) -> Outcome:
         return await _patched(job, deflect, await job.read_from(deflect.dest, request))
     if proc := await job.first("READ_OFFLINE"):
         return offline(job.table, "reads", proc)
+    if refusal := await probing(job, request.query):
+        return refusal
     is_pop = request.takes
     if read_only := await job.first("READ_ONLY"):
         request = replace(request, takes=False)
@@ -65,6 +67,20 @@ async def _find(job: Job, request: msg.Read) -> Outcome:
                 job, found, {item.position: before[item.position] for item in found.items}
             )
     return found
+
+
+async def probing(job: Job, query: TableStatement) -> UniformError | None:
+    """A WHERE sees rows as stored, so with a few guesses it could spell out an encrypted column."""
+    if not isinstance(query, Query) or "ENCRYPT_ON_READ" not in job.setup.procs:
+        return None
+    tested = sorted(columns_in(query.where))
+    for each in await job.active("ENCRYPT_ON_READ") if tested else ():
+        assert isinstance(each.proc.options, EncryptOptions)
+        for column in tested:
+            if is_among(column, each.proc.options.columns()):
+                cause = f"WHERE cannot test {brief(column)}, which proc {each.proc.name} encrypts"
+                return UniformError(Code.UNSUPPORTED, cause, column)
+    return None
 
 
 async def _patched(job: Job, proc: Proc | None, found: Outcome) -> Outcome:

@@ -7,7 +7,7 @@ from typing import cast
 from uniform.actors.chain.buffered import opened_from_buffer
 from uniform.actors.chain.job import Job, Push
 from uniform.actors.chain.read_copies import finish_read, stage_copies
-from uniform.actors.chain.reads import read
+from uniform.actors.chain.reads import probing, read
 from uniform.actors.chain.writes import offline, unless_refused, write
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.results import Appended, Done, Outcome, Paired, Partly, Written
@@ -78,6 +78,8 @@ async def _serve_one(job: Job, statement: st.TableStatement) -> Outcome:
         case msg.CheckPing():
             proc = await job.first("PING_OFFLINE")
             return UniformError(Code.OFFLINE, f"offline (proc {proc.name})") if proc else Done()
+        case st.Delete() if refusal := await probing(job, statement):
+            return refusal
         # A move takes rows as they are stored, so it passes no stage; nor may it get round one.
         case msg.Reserve():
             for kind in ("READ_OFFLINE", "READ_ONLY", "ENCRYPT_ON_READ"):

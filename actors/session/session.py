@@ -193,6 +193,8 @@ class Session(SessionState):
             raise UniformError(Code.UNSUPPORTED, "only BUFFER_CATCH writes to a buffer")
         if isinstance(statement, msg.Reserve) and not isinstance(statement.wanted, list):
             return await self.run_at(route.reads, statement)
+        if isinstance(statement, st.Delete) and statement.where is not None:
+            return await self.run_at(route.reads, statement)
         is_write = isinstance(statement, (msg.MoveIn, msg.Append))
         return await self.run_at(route.writes if is_write else route.table, statement)
 

@@ -4,6 +4,9 @@ Stage makes every check that can refuse a push. The table serves nobody else unt
 therefore cannot fail.
 """
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
 from uniform.actors.messages.limits import QueryLimits
 from uniform.actors.messages.requests import Commit, Lock, Stage
 from uniform.actors.messages.results import Appended, Done, FifoOutcome, Stored, Written
@@ -13,6 +16,8 @@ from uniform.actors.table import writes
 from uniform.actors.table.staged import Staged, StagedPush
 from uniform.actors.table.table import Table
 from uniform.grammar.errors import UniformError
+
+_NOTHING_LENT = nullcontext()
 
 
 async def lock(table: Table, lock: Lock, limits: QueryLimits, now: int) -> Done:
@@ -24,15 +29,11 @@ async def lock(table: Table, lock: Lock, limits: QueryLimits, now: int) -> Done:
 def stage(table: Table, stage: Stage, limits: QueryLimits, now: int) -> Appended:
     outcomes: list[Written] = []
     for rows in stage.pushes:
-        former = writes.lend_former_keys(table, rows)
         try:
             outcomes.append(_stage(table, rows, now, stage.is_transient and not table.is_buffer))
         except UniformError as refusal:
             table.staged.refused += len(rows)
             outcomes.append(refusal.with_traceback(None))
-        finally:
-            if former:
-                table.store.lend_keys(former, False)
     return Appended(outcomes)
 
 
@@ -49,7 +50,8 @@ def _stage(table: Table, rows: list[Row], now: int, is_transient: bool) -> Store
     if rows and table.lanes.held + staged.rows + len(rows) > table.size:
         raise writes.full(table, len(rows))
     writes.claim_room(table, [row.payload for row in rows], any(row.origin for row in rows[:1]))
-    table.store.hold_keys(rows)
+    with _former_keys_lent(table, rows):
+        table.store.hold_keys(rows)
     staged.rows += len(rows)
     staged.dedup_entries.update(fresh)
     staged.pushes.append(StagedPush(rows, count, placements, [*fresh.values()], is_transient))
@@ -72,10 +74,23 @@ def _store(table: Table, push: StagedPush, now: int) -> Stored:
     if table.admission:
         table.admission.accept(push.rows, push.dedup_entries, now)
     else:
-        former = writes.lend_former_keys(table, push.rows)
-        writes.place(table, push.rows, push.placements, now, push.is_transient)
-        if former:
-            table.store.lend_keys(former, False)
+        with _former_keys_lent(table, push.rows):
+            writes.place(table, push.rows, push.placements, now, push.is_transient)
     table.counters.inserted += len(push.rows)
     table.counters.deduplicated += push.count - len(push.rows)
     return Stored(push.count, table.lanes.ready, table.name)
+
+
+def _former_keys_lent(table: Table, rows: list[Row]) -> AbstractContextManager[None]:
+    """Only a row that comes out of the table's buffer has a former self that holds its keys."""
+    return _lending(table, rows) if rows and rows[0].origin else _NOTHING_LENT
+
+
+@contextmanager
+def _lending(table: Table, rows: list[Row]) -> Iterator[None]:
+    former = writes.lend_former_keys(table, rows)
+    try:
+        yield
+    finally:
+        if former:
+            table.store.lend_keys(former, False)

@@ -1,6 +1,6 @@
 """The kinds of proc and their options, in the order in which their stages run."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta, Struct
@@ -23,6 +23,11 @@ _FIFO_COLUMNS = ("MessageGroupId", "MessageDeduplicationId", "SequenceNumber")
 
 def is_bookkeeping(column: str) -> bool:
     return (column.startswith("u_") and column != "u_body") or column in _FIFO_COLUMNS
+
+
+def is_among(column: str, named: Container[str]) -> bool:
+    """Whether a transform that names these columns, perhaps with "*", applies to this one."""
+    return column in named or ("*" in named and not is_bookkeeping(column))
 
 
 class ProcOptions(Options, frozen=True, kw_only=True):

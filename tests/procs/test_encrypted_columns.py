@@ -210,3 +210,16 @@ def test_a_folder_whose_own_definitions_expose_a_column_still_starts(launch):
     server.run("ALTER TABLE t ({Plaintext: true})")
     with pytest.raises(redis.ResponseError, match="would expose"):
         server.run("ALTER TABLE t ({Plaintext: false})")
+
+
+@pytest.mark.parametrize("fields", ["pin", "*"])
+@pytest.mark.parametrize("verb", ["SELECT *", "PEEK *", "SELECT COUNT(*)", "DELETE"])
+def test_a_where_cannot_guess_at_a_column_that_is_encrypted_on_read(db, verb, fields):
+    untrusted = "SELECT * FROM $metadata WHERE trusted IS NULL"
+    db.run(encrypt("t", "ENCRYPT_ON_READ", fields, CaseQuery=untrusted))
+    db.push("t", {"pin": PIN})
+    guess = f"{verb} FROM t WHERE u_id = 'x' OR pin LIKE 'pin-4%'"
+    with pytest.raises(UniformError, match="WHERE cannot test pin"):
+        db.run(f"/* METADATA ({{a: 1}}) */ {guess}")
+    db.run(f"/* METADATA ({{a: 1}}) */ {verb} FROM t WHERE u_id = 'x'")
+    assert db.run(f"/* METADATA ({{trusted: 1}}) */ {guess}") not in (0, [])
