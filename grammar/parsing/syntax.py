@@ -58,6 +58,9 @@ _lark = Lark(
     files(__package__).joinpath("language.lark").read_text("utf-8"),
     parser="lalr",
     postlex=_Bounded(),
+    # Building the tables is half of a start. They are pickled, so they go where only those who
+    # could change the code can write.
+    cache=str(files(__package__).joinpath("__pycache__/language.tables")),
 )
 
 
