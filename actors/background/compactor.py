@@ -41,6 +41,9 @@ class Compactor:
 
     async def _run(self) -> None:
         await WAKEUP
+        # The catalog must have opened the journal's tables, or a snapshot would have none of them.
+        while not self._context.directory.has_opened_restored:
+            await self._mailbox.calls.yield_turn(self._mailbox.task)
         with suppress(UniformError):
             while self._is_open:
                 try:

@@ -75,6 +75,7 @@ class Catalog(Actor):
                 self._calls = Correlator(self.myAddress, self.send)
                 self._tables = Tables(self, context, self._calls, self._task, self._check_table)
                 self._tables.restore(replay)
+                context.directory.has_opened_restored = True
                 self._task.start(self._serve())
             case CatalogRequest():
                 self._requests.append((message, sender))

@@ -4,10 +4,12 @@
 journals from N on are all that count.
 """
 
+import errno
 import fcntl
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
@@ -17,7 +19,8 @@ from uniform.actors.journal import frames
 from uniform.actors.journal.changes import Change, Record
 from uniform.actors.journal.reader import Reader
 from uniform.actors.journal.replay import Replay
-from uniform.actors.runtime.files import sync_folder
+from uniform.actors.journal.unsynced import is_unsynced_end
+from uniform.actors.runtime.files import make_folder, sync_folder
 
 _NUMBERED = re.compile(r"([0-9]{8,})\.(journal|snapshot|unfinished)")
 _OTHERS = ("lock", "reserve", "admin.sock")
@@ -37,19 +40,38 @@ class Folder:
         # What was dropped from the end of the last journal, if anything was.
         self.torn = ""
         self.has_old_files = False
+        self._lock: int | None = None
 
     def lock(self) -> None:
         """For as long as this process, or the daemon that it forks, lives."""
         try:
-            self.path.mkdir(0o700, parents=True, exist_ok=True)
-            # A folder that has other things in it is not ours to close to others.
-            if all(_NUMBERED.fullmatch(p.name) or p.name in _OTHERS for p in self.path.iterdir()):
-                self.path.chmod(0o700)
-            fcntl.flock(self.open("lock"), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            make_folder(self.path)
+            self._take_lock()
         except BlockingIOError:
             raise FolderError(f"{self.path}: another Uniform is using this data folder") from None
         except OSError as failure:
             raise FolderError(f"{self.path}: {failure.strerror}") from None
+
+    def _take_lock(self) -> None:
+        # A folder that has other things in it, or another owner, is not ours to close to others.
+        if all(_NUMBERED.fullmatch(p.name) or p.name in _OTHERS for p in self.path.iterdir()):
+            with suppress(PermissionError):
+                self.path.chmod(0o700)
+        descriptor = self.open("lock")
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            os.close(descriptor)
+            raise
+        self._lock = descriptor
+
+    def regain(self, has_our_journal: bool) -> None:
+        """Raises OSError unless the path is still this folder, or is an empty one in its place."""
+        if self._lock is None or is_at(os.fstat(self._lock), str(self.path / "lock")):
+            return
+        if not has_our_journal and (not self.path.is_dir() or self.live_files()):
+            raise gone()
+        self._take_lock()
 
     def open(self, name: str) -> int:
         return os.open(self.path / name, os.O_WRONLY | os.O_CREAT, 0o600)
@@ -83,11 +105,22 @@ class Folder:
             except OSError as failure:
                 raise FolderError(f"{path}: {failure.strerror}") from None
             except frames.Damage as damage:
-                if not (damage.is_torn and path is files[-1]):
-                    raise self._damaged(f"{path}: at offset {damage.offset}, {damage}") from None
-                if offset := damage.offset:
-                    self.torn = f"{path}: an unfinished record at offset {offset} was dropped"
+                rest, offset = files[files.index(path) :], damage.offset
+                if damage.is_torn and path is files[-1]:
+                    cause = f"{path}: an unfinished record at offset {offset} was dropped"
+                    self.torn = cause if offset else ""
+                elif is_unsynced_end(rest, offset, reader.replay().last_record):
+                    self.torn = (
+                        f"{path}: what was not yet synced, from offset {offset}, was dropped"
+                    )
+                else:
+                    raise self._damaged(f"{path}: at offset {offset}, {damage}") from None
+                # Last first, so that a crash meanwhile leaves no gap between files.
+                for later in [*unused, *reversed(rest[1:])]:
+                    later.unlink()
                 os.truncate(path, offset)
+                unused = []
+                break
         for path in unused:
             path.unlink()
         self.has_old_files = reader.has_old_files
@@ -129,6 +162,18 @@ class Folder:
         for path in list(self.path.iterdir()):
             if _NUMBERED.fullmatch(path.name) and path not in live:
                 path.unlink()
+
+
+def is_at(file: os.stat_result, path: str) -> bool:
+    try:
+        return os.path.samestat(file, os.stat(path))  # noqa: PTH116 (it is called for each commit)
+    except FileNotFoundError:
+        return False
+
+
+def gone() -> OSError:
+    advice = "the tables will be saved again once there is an empty folder in its place"
+    return OSError(errno.ENOENT, f"it has been deleted or moved, and {advice}")
 
 
 def name_of(number: int, kind: str) -> str:

@@ -129,7 +129,7 @@ class FolderLog:
         self._write()
         writer = self.writer
         is_retry = self._tried == writer.number and not (self.needs_snapshot or self._unwritten)
-        if writer.size and not is_retry:
+        if (writer.size and not is_retry) or not writer.is_in_folder():
             number, old, self._is_in_new_file = writer.number, writer.begin_next(), True
             closing = self._syncs.call(partial(sync_and_close, old))
             closing.addErrback(partial(self._note_sync_failure, number))
@@ -235,7 +235,8 @@ class FolderLog:
             self._ticker = self._timers.callLater(1, self._tick)
 
     def _measure(self) -> None:
-        self._earlier_bytes = sum(path.stat().st_size for path in self.folder.live_files()[:-1])
+        earlier = self.folder.live_files()[:-1] if self.folder.path.is_dir() else []
+        self._earlier_bytes = sum(path.stat().st_size for path in earlier if path.exists())
 
     # Failures
 

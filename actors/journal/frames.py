@@ -3,10 +3,11 @@
 import re
 import struct
 from collections.abc import Iterator
+from mmap import mmap
 from typing import BinaryIO
-from zlib import crc32
 
 import msgspec
+from zlib_ng.zlib_ng import crc32
 
 from uniform.actors.journal.changes import Change, Record
 
@@ -81,6 +82,19 @@ def read_frames(file: BinaryIO, size: int) -> Iterator[tuple[int, bytes]]:
             is_torn = end == size or (not payload[-1:].strip(b"\0") and _is_blank(file))
             raise Damage(offset, "a record does not match its checksum", is_torn)
         yield offset, payload
+
+
+def whole_frames_in(data: bytes | mmap, start: int) -> Iterator[tuple[int, bytes]]:
+    """The offset and payload of each that is intact, whatever lies between them."""
+    while (start := data.find(MARK, start)) >= 0 and start + _HEAD.size <= len(data):
+        _, length, checksum, own_checksum = _HEAD.unpack_from(data, start)
+        end = start + _HEAD.size + length
+        is_head = crc32(data[start : start + _CHECKED.size]) == own_checksum and end <= len(data)
+        if is_head and crc32(payload := data[start + _HEAD.size : end]) == checksum:
+            yield start, payload
+            start = end
+        else:
+            start += 1
 
 
 def _is_blank(file: BinaryIO) -> bool:

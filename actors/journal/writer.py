@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 
 from uniform.actors.journal import frames
-from uniform.actors.journal.folder import Folder, name_of
+from uniform.actors.journal.folder import Folder, gone, is_at, name_of
 
 _BLOCK = 4096
 # No large record may take the last of the reserve, which is for a TRUNCATE and the snapshot after.
@@ -18,9 +18,7 @@ class Writer:
         self._folder = folder
         self._reserve = folder.open("reserve")
         self.reserved = os.fstat(self._reserve).st_size
-        self.number = max(folder.numbers("journal"), default=1)
-        self.descriptor = folder.open(name_of(self.number, "journal"))
-        self.size = os.fstat(self.descriptor).st_size
+        self._open(max(folder.numbers("journal"), default=1))
         with (folder.path / name_of(self.number, "journal")).open("rb") as file:
             is_of_older_format = file.read(len(frames.OPENING)) not in (b"", frames.OPENING)
         if is_of_older_format:
@@ -28,6 +26,8 @@ class Writer:
 
     def append(self, data: bytes) -> None:
         """All of it or, if this raises OSError, none."""
+        if not self.is_in_folder():
+            raise gone()
         data = data if self.size else frames.OPENING + data
         try:
             self._write(data)
@@ -49,12 +49,23 @@ class Writer:
 
     def begin_next(self) -> int:
         """Gives the old file's descriptor, for the caller to sync and close."""
-        old, self.descriptor = (
-            self.descriptor,
-            self._folder.open(name_of(self.number + 1, "journal")),
-        )
-        self.number, self.size = self.number + 1, 0
+        old = self.descriptor
+        self._folder.regain(self.is_in_folder())
+        if not is_at(os.fstat(self._reserve), str(self._folder.path / "reserve")):
+            lost, self._reserve, self.reserved = self._reserve, self._folder.open("reserve"), 0
+            os.close(lost)
+        self._open(self.number + 1)
         return old
+
+    def is_in_folder(self) -> bool:
+        """Writes to a file that has been deleted succeed, and are lost."""
+        return is_at(self._file, self._path)
+
+    def _open(self, number: int) -> None:
+        self.descriptor = self._folder.open(name_of(number, "journal"))
+        self._file = os.fstat(self.descriptor)
+        self._path = str(self._folder.path / name_of(number, "journal"))
+        self.number, self.size = number, self._file.st_size
 
     def _write(self, data: bytes) -> None:
         try:

@@ -18,6 +18,7 @@ class Directory:
         self.queues: dict[str, Queue] = {}
         # The tables that came from the journal.
         self.restored: set[str] = set()
+        self.has_opened_restored = False
         # Restored tables whose options a playbook may yet change. Until then, no row expires.
         self.awaiting_options: set[str] = set()
         # When tables were dropped, for as long as SQS may ask.
