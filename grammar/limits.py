@@ -16,6 +16,8 @@ class Limits:
     gunzip_bytes: int = 64 * MIB
     nesting: int = 64
     connections: int = 10_000
+    # What one row may take once it is decoded: a quarter of the memory limit.
+    decoded_bytes: int = 2**60
 
     @property
     def stored_bytes(self) -> int:

@@ -9,7 +9,7 @@ from typing import Any, Final, TypeAlias
 import msgspec
 
 from uniform.grammar.errors import Code, UniformError, brief
-from uniform.grammar.limits import MAX_DURATION_MS, MAX_NUMBER
+from uniform.grammar.limits import LIMITS, MAX_DURATION_MS, MAX_NUMBER
 
 # Fractions are Decimals, so that no digit of what a client sent is rounded away.
 Number: TypeAlias = int | Decimal
@@ -22,8 +22,18 @@ UNREADABLE_JSON = (ValueError, ArithmeticError, RecursionError)
 
 _NUMERIC = re.compile(r"[+-]?(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][+-]?\d{1,9})?", re.ASCII)
 _EXACT = Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[])
+_BYTES_PER_VALUE: Final = 64
 _BINARY_KEY = "$base64"
 BOOLEAN_WORDS = {"true": True, "false": False}
+
+
+def check_decoded_size(text: bytes) -> None:
+    """Decoded, JSON such as `[{},{},...]` takes over twenty times its size."""
+    if len(text) * _BYTES_PER_VALUE > LIMITS.decoded_bytes:
+        size = _BYTES_PER_VALUE * (len(text) - len(text.translate(None, b"{[,:")))
+        if size > LIMITS.decoded_bytes:
+            cause = f"this row would take about {size} bytes to read, having so many values"
+            raise UniformError(Code.TOO_LARGE, f"{cause}; a quarter of --max-memory is allowed")
 
 
 def to_number(value: Value) -> Number | None:

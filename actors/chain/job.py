@@ -13,7 +13,7 @@ from uniform.actors.messages import requests as msg
 from uniform.actors.messages.correlator import Call, Correlator
 from uniform.actors.messages.envelopes import Batch, Outcomes
 from uniform.actors.messages.limits import QueryLimits
-from uniform.actors.messages.results import Appended, Outcome, Rows, Stored, Written
+from uniform.actors.messages.results import Appended, Finished, Outcome, Rows, Stored, Written
 from uniform.actors.messages.route import Route
 from uniform.actors.rows.intake import admit
 from uniform.actors.rows.row import Row
@@ -88,6 +88,8 @@ class Job:
         self.task = Task()
         # What the replies that it has had add up to, for its own.
         self.pause_ms = self.record = 0
+        # The answer to a Finish that was part of a commit.
+        self.finished: Finished | None = None
         self.is_transient = False
         self.setup, self.table, self.request_context = setup, setup.table, request_context
         self.journal, self.busy_tables = chain.journal, chain.busy_tables

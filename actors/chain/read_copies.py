@@ -5,7 +5,7 @@ from uniform.actors.chain.copies import mirror
 from uniform.actors.chain.job import Job, Push
 from uniform.actors.chain.together import together
 from uniform.actors.messages import requests as msg
-from uniform.actors.messages.results import Done, Reservation, Stored, ToMirror, Written
+from uniform.actors.messages.results import Done, Finished, Reservation, Stored, ToMirror, Written
 from uniform.actors.rows.documents import without_delay
 from uniform.actors.rows.row import Row
 from uniform.grammar.errors import UniformError, internal_error
@@ -20,7 +20,7 @@ async def note_copies(job: Job, found: Reservation, rows: dict[int, Row]) -> Non
         job.pause_ms += sum(each.proc.options.post_wait_ms for each in mirrors)
 
 
-async def finish_read(job: Job, request: msg.FinishRead) -> Done | UniformError:
+async def finish_read(job: Job, request: msg.FinishRead) -> Finished | Done | UniformError:
     async def attempt(_: list[Push]) -> list[Written]:
         staged: list[tuple[str, int]] = []
         if not job.has_locked(request.finish.table, request.source):
@@ -35,7 +35,7 @@ async def finish_read(job: Job, request: msg.FinishRead) -> Done | UniformError:
     [outcome] = await together(job, [[]], attempt, request.finish)
     if isinstance(outcome, UniformError):
         return outcome
-    return Done()
+    return job.finished or Done()
 
 
 async def stage_copies(job: Job, request: msg.MirrorRead) -> Written:

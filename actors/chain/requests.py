@@ -11,16 +11,16 @@ from uniform.actors.chain.reads import probing, read
 from uniform.actors.chain.writes import offline, unless_refused, write
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.results import Appended, Done, Outcome, Paired, Partly, Written
-from uniform.actors.messages.runs import Pushes
+from uniform.actors.messages.runs import Batchable, Pushes, first_command
 from uniform.actors.rows.malformed import check_opaque
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
 
 
-async def serve(job: Job, statements: list[st.TableStatement]) -> list[Outcome]:
+async def serve(job: Job, statements: list[Batchable]) -> list[Outcome]:
     """A batch is any number of pushes, or any one statement."""
     if not isinstance(statements[0], (st.Insert, Pushes)):
-        return [await _serve_one(job, statements[0])]
+        return [await _serve_one(job, first_command(statements[0]))]
     pushed: list[list[bytes]] = []
     for statement in cast("list[st.Insert | Pushes]", statements):
         if isinstance(statement, Pushes):

@@ -16,7 +16,7 @@ from thespian.actors import ActorAddress
 
 from uniform.actors.chain.job import Job, Push
 from uniform.actors.messages import requests as msg
-from uniform.actors.messages.results import Appended, Stored, Written
+from uniform.actors.messages.results import Appended, Finished, Stored, Written
 from uniform.actors.messages.transaction import Transaction
 from uniform.grammar.statements import Count, TableStatement
 
@@ -104,6 +104,8 @@ async def _end(
         answers = await job.ask_at_once(requests, holds_lock=True)
     finally:
         job.journal.end_transaction()
+    if answers and isinstance(answers[0], Finished):
+        job.finished = answers[0]
     stored: dict[tuple[str, int], Written] = {}
     for table, answer in zip(addresses, answers[-len(addresses) :]):
         if isinstance(answer, Appended):

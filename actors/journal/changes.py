@@ -86,10 +86,15 @@ class MovedIn(Struct, tag=8, array_like=True, gc=False):
     row_ids: list[RowId]
 
 
+class Returned(Struct, tag=9, array_like=True, gc=False):
+    """Rows whose pop was never delivered are back in their places."""
+
+    extents: list[Added]
+
+
 # A bare id says that the row has gone.
-Change: TypeAlias = (
-    int | Defined | Dropped | Held | Cleared | Deduplicated | ReplyKey | Added | Removed | MovedIn
-)
+_OfRows: TypeAlias = int | Added | Held | Removed | MovedIn | Returned | Cleared
+Change: TypeAlias = _OfRows | Defined | Dropped | Deduplicated | ReplyKey
 # Changes may have been encoded already, by a long job between its slices.
 Changes: TypeAlias = list[Change] | Raw
 

@@ -38,7 +38,7 @@ def changes_for(segment: Segment) -> Iterator[list[Change]]:
     changes: list[Change] = []
     size = 0
     for start, stop in segment.live_runs():
-        extent = segment.extent_without_payloads(start, stop)
+        extent = segment.extent_with(start, stop, [])
         if extent.is_transient:
             continue
         if packed := segment.packed_payloads(start, stop):

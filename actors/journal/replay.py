@@ -40,6 +40,12 @@ class ReplayedTable:
                 lanes.append(extent_in(change))
         elif type(change) is ch.Removed:
             lanes.remove(change.first_id, change.count)
+        elif type(change) is ch.Returned:
+            extents = list(map(extent_in, change.extents))
+            # A snapshot may have some of them already.
+            for extent in extents:
+                lanes.remove(extent.first_id, len(extent.payloads))
+            lanes.insert(extents)
         elif type(change) is ch.Held:
             if lanes.state_of(change.row_id) is not GONE:
                 hold = Hold(change.row_id, change.attempts, change.due, change.receipt, change.kind)

@@ -27,8 +27,11 @@ class Correlator:
     def __init__(self, address: ActorAddress, send: Callable[[ActorAddress, object], None]) -> None:
         # The highest record of the journal that any reply has reflected.
         self.record = 0
+        self.leased_until = 0
         self._address, self._send = address, send
-        self._calls: dict[int, Call[Any]] = {}
+        # Those not yet answered. There is mostly just one.
+        self._latest: Call[Any] | None = None
+        self._earlier: dict[int, Call[Any]] = {}
         self._last_tag = 0
 
     def send(self, address: ActorAddress, request: Request[T], task: Task | None) -> Call[T]:
@@ -52,18 +55,20 @@ class Correlator:
 
     def abandon(self, call: Call[Any]) -> None:
         """Its reply will be dropped."""
-        self._calls.pop(call.tag, None)
+        self._take(call.tag)
 
     def receive(self, message: object) -> bool:
         """Whether the message was a reply, or stood for one."""
         reply = message if isinstance(message, Reply) else _reply_for_bounce(message)
         if reply is None:
             return False
-        call = self._calls.pop(reply.tag, None)
+        call = self._take(reply.tag)
         if call is not None:
             call.reply = reply
             if reply.record > self.record:
                 self.record = reply.record
+            if reply.leased_until > self.leased_until:
+                self.leased_until = reply.leased_until
             if call.task is not None:
                 call.task.wake()
         return True
@@ -71,7 +76,15 @@ class Correlator:
     def _new_call(self, task: Task | None) -> Call[Any]:
         self._last_tag += 1
         call: Call[Any] = Call(self._last_tag, task)
-        self._calls[call.tag] = call
+        if self._latest is not None:
+            self._earlier[self._latest.tag] = self._latest
+        self._latest = call
+        return call
+
+    def _take(self, tag: int) -> Call[Any] | None:
+        if tag != self._last_tag:
+            return self._earlier.pop(tag, None)
+        call, self._latest = self._latest, None
         return call
 
 

@@ -6,12 +6,14 @@ a class needs `__getnewargs__` for that.
 
 from typing import Generic, TypeAlias, TypeVar
 
+from mypy_extensions import mypyc_attr
+
 from uniform.actors.messages.limits import NO_LIMITS, QueryLimits
 from uniform.actors.messages.requests import RequestContext, ReservationKey
 from uniform.actors.messages.results import Outcome, Result, Rows
-from uniform.actors.messages.runs import commands_in
+from uniform.actors.messages.runs import Batchable, commands_in
 from uniform.grammar.errors import UniformError, internal_error, no_such
-from uniform.grammar.statements import Select, Statement, TableStatement
+from uniform.grammar.statements import Select, Statement
 from uniform.grammar.values import Fields
 
 T = TypeVar("T")
@@ -30,6 +32,7 @@ class Request(Generic[T]):
         raise NotImplementedError
 
 
+@mypyc_attr(acyclic=True)
 class Reply:
     def __init__(self, tag: int, value: object, record: int = 0, pause_ms: int = 0) -> None:
         self.tag, self.value = tag, value
@@ -38,6 +41,8 @@ class Reply:
         self.record = record
         # Procs on the way asked for the client to be answered so much later.
         self.pause_ms = pause_ms
+        # When the last of the leases ends that were granted or extended for it.
+        self.leased_until = 0
 
     def __getnewargs__(self) -> tuple[object, ...]:
         return self.tag, self.value
@@ -52,7 +57,7 @@ class Batch(Request[Outcomes]):
 
     def __init__(
         self,
-        statements: list[TableStatement],
+        statements: list[Batchable],
         limits: QueryLimits = NO_LIMITS,
         context: RequestContext | None = None,
         whole: bool = False,

@@ -1,6 +1,7 @@
 """Statements that only Uniform itself sends. A `TableRequest[T]` has a T for its outcome, unless it
 is refused."""
 
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Generic, TypeAlias, TypeVar
 
@@ -10,6 +11,8 @@ from thespian.actors import ActorAddress
 from uniform.actors.journal.snapshots import TableSnapshot
 from uniform.actors.messages import results as out
 from uniform.actors.messages.transaction import Transaction
+from uniform.actors.rows.extent import Extent
+from uniform.actors.rows.holds import PackedHold
 from uniform.actors.rows.row import Row
 from uniform.grammar.limits import MAX_COPIES
 from uniform.grammar.options.tables import IndexOptions, TableOptions
@@ -120,12 +123,22 @@ class Fate(Enum):
     DEAD_LETTERED = auto()
 
 
-class Finish(TableRequest[out.Done], frozen=True):
+class Finish(TableRequest[out.Finished], frozen=True):
     """Ends a reservation. A row that is given no fate is returned."""
 
     reservation_key: ReservationKey
     fates: list[Fate]
     lease_ms: int = 0
+    # The positions of the rows that go to a client, in the order of its reply.
+    replied: Sequence[int] = ()
+
+
+class PutBack(TableRequest[out.Done], frozen=True):
+    """Rows that were popped, but whose reply was never sent."""
+
+    table_number: int
+    extents: list[Extent]
+    holds: list[PackedHold]
 
 
 class MirrorRead(TableRequest[out.Stored], frozen=True):
@@ -135,7 +148,7 @@ class MirrorRead(TableRequest[out.Stored], frozen=True):
     rows: list[Row]
 
 
-class FinishRead(TableRequest[out.Done], frozen=True):
+class FinishRead(TableRequest[out.Finished | out.Done], frozen=True):
     """Asks a chain to finish a reservation at `source` if these chains can store their copies."""
 
     finish: Finish

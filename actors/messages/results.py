@@ -7,7 +7,9 @@ from typing import TypeAlias
 from msgspec import Struct, field
 
 from uniform.actors.journal.snapshots import TableSnapshot
+from uniform.actors.messages.runs import Counts, Popped
 from uniform.actors.rows.row import Row
+from uniform.actors.rows.taken import Taken
 from uniform.grammar.errors import UniformError
 from uniform.grammar.values import Value, to_json
 
@@ -20,16 +22,9 @@ class Rows(Struct, gc=False):
 
     rows: list[bytes]
     columns: tuple[str, ...] = ()
-    # For a run of pops, how many it answers: each of the first has one row, and the rest have none.
-    commands: int = 1
     # How many rows were left in the table because they have none of the selected columns.
     passed_over: int = 0
-
-
-class Counts(Struct, gc=False):
-    """A number, or a refusal, for each of the first commands of a run."""
-
-    counts: list[int | UniformError]
+    taken: Taken | None = None
 
 
 class Scalar(Struct, gc=False):
@@ -123,6 +118,10 @@ class Reserved(Struct):
     positions: list[int]
 
 
+class Finished(Struct):
+    taken: Taken
+
+
 class Paired(Struct):
     dest: str
     row: Row
@@ -150,9 +149,9 @@ class ReceiptStatuses(Struct):
     statuses: list[ReceiptStatus]
 
 
-_ForClients: TypeAlias = Rows | Counts | Scalar | Stored | Affected | Done
+_ForClients: TypeAlias = Counts | Popped | Rows | Scalar | Stored | Affected | Done
 _ForUniform: TypeAlias = Appended | Reservation | Reserved | Paired | Moved | ReceiptStatuses
-Result: TypeAlias = _ForClients | _ForUniform | TableSnapshot
+Result: TypeAlias = _ForClients | _ForUniform | Finished | TableSnapshot
 Outcome: TypeAlias = Result | UniformError
 
 
@@ -160,12 +159,6 @@ def result_in(outcome: Outcome) -> Result:
     if isinstance(outcome, UniformError):
         raise outcome
     return outcome
-
-
-def commands_answered(outcome: Outcome) -> int:
-    if isinstance(outcome, Counts):
-        return len(outcome.counts)
-    return outcome.commands if isinstance(outcome, Rows) else 1
 
 
 def report(records: Iterable[Mapping[str, Value]], columns: Iterable[str] = ()) -> Rows:

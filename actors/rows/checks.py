@@ -6,12 +6,16 @@ import msgspec
 
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import LIMITS
-from uniform.grammar.values import Fields, from_json
+from uniform.grammar.values import Fields, check_decoded_size, from_json
 
 # Every digit becomes 0, and whatever can stand before the digits of an exponent becomes e.
 _NUMBER_SHAPES: Final = bytes.maketrans(b"123456789E+-", b"000000000eee")
 _LONG_EXPONENT: Final = b"e" + b"0" * 18
 _LONG_INTEGER: Final = b"0" * 4299
+
+_SHORT_TEXT: Final = 512
+_is_ascii: Final = bytes.isascii
+_find: Final = bytes.find
 
 _ALL_SQUARE: Final = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE: Final = bytes([byte for byte in range(256) if byte not in b'"[]{}'])
@@ -19,6 +23,7 @@ _NOT_STRUCTURE: Final = bytes([byte for byte in range(256) if byte not in b'"[]{
 
 def parse_object(text: bytes) -> Fields | None:
     """None if it is not JSON. Raises UniformError if it is past a limit."""
+    check_decoded_size(text)
     try:
         fields: Fields = from_json(text)
     except (msgspec.ValidationError, ArithmeticError):
@@ -35,15 +40,26 @@ def parse_object(text: bytes) -> Fields | None:
 def is_surely_readable(text: bytes) -> bool:
     """For text whose JSON syntax has been checked: its UTF-8 is valid and its numbers are short.
     If this says no, only `parse_object` can tell."""
-    if not text.isascii():
+    if not _is_ascii(text):
         try:
             text.decode()
         except UnicodeDecodeError:
             return False
+    if len(text) > _SHORT_TEXT and not _may_have_long_number(text):
+        return True
     shapes = text.translate(_NUMBER_SHAPES)
     if len(shapes) >= len(_LONG_INTEGER) and shapes.find(_LONG_INTEGER) >= 0:
         return False
-    return shapes.find(_LONG_EXPONENT) < 0
+    return _find(shapes, _LONG_EXPONENT) < 0
+
+
+def _may_have_long_number(text: bytes) -> bool:
+    """Looks at every third byte, of which a number of 18 digits has six in a row."""
+    sample = text[::3].translate(_NUMBER_SHAPES)
+    at = sample.find(b"000000")
+    while at >= 0 and not text[3 * at : 3 * at + 16].isdigit():
+        at = sample.find(b"000000", at + 1)
+    return at >= 0
 
 
 def nests_too_deep(text: bytes) -> bool:

@@ -1,5 +1,7 @@
 """An extent: rows with consecutive ids, which share all their metadata but their UUIDs."""
 
+from mypy_extensions import mypyc_attr
+
 from uniform.actors.rows.documents import as_pushed
 from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.row import Row
@@ -7,6 +9,7 @@ from uniform.actors.rows.stamps import RAW, documents
 from uniform.actors.runtime.ids import UUID_BYTES
 
 
+@mypyc_attr(acyclic=True)
 class Extent:
     def __init__(
         self,

@@ -8,14 +8,26 @@ from msgspec import UNSET
 from uniform.actors.rows.checks import is_surely_readable, nests_too_deep, parse_object
 from uniform.actors.rows.ids import PRIORITIES, USUAL_PRIORITY
 from uniform.actors.rows.malformed import BYTE_ORDER_MARKS, check_reserved_names
-from uniform.actors.rows.reserved import NONE_RESERVED, Reserved, given, read_reserved
+from uniform.actors.rows.reserved import (
+    NONE_RESERVED,
+    Reserved,
+    given,
+    read_reserved,
+    reserved_columns,
+)
 from uniform.actors.rows.row import USUAL, Placement, Row
 from uniform.actors.rows.stamps import IRREGULAR, OBJECT, RAW, form_of
 from uniform.actors.runtime.ids import UuidSupply
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.formats.times import parse_timestamp
 from uniform.grammar.limits import LIMITS
-from uniform.grammar.values import UNREADABLE_JSON, duration_ms, is_base64, whole_number
+from uniform.grammar.values import (
+    UNREADABLE_JSON,
+    check_decoded_size,
+    duration_ms,
+    is_base64,
+    whole_number,
+)
 
 _OPEN: Final = ord("{")
 _CLOSE: Final = ord("}")
@@ -23,8 +35,7 @@ _QUOTE: Final = ord('"')
 _SPACE: Final = ord(" ")
 # No byte order mark begins with a lower byte.
 _LEAST_MARK: Final = 0xEF
-_read_reserved: Final = read_reserved
-_NONE_RESERVED: Final[object] = NONE_RESERVED
+_reserved_columns: Final = reserved_columns
 # One first letter makes this quick. It also finds MessageGroupId, and names spelt with escapes.
 _may_be_placed: Final = re.compile(rb"u(?:_priority|_run_at|_delay_ms|pId|00)").search
 
@@ -45,7 +56,8 @@ def common_form(values: list[bytes]) -> int:
         if size < 2 or value[0] != _OPEN or value[1] != _QUOTE or value[size - 1] != _CLOSE:
             return IRREGULAR
         try:
-            if _read_reserved(value) != _NONE_RESERVED or nests_too_deep(value):
+            check_decoded_size(value)
+            if _reserved_columns(value) or nests_too_deep(value):
                 return IRREGULAR
         except UNREADABLE_JSON:
             return IRREGULAR
@@ -80,6 +92,7 @@ def _admit_one(value: bytes, uuid: bytes, wall: int) -> Row:
 
 def _reserved_in(value: bytes) -> Reserved | None:
     """None if it is not JSON."""
+    check_decoded_size(value)
     try:
         reserved = read_reserved(value)
     except UNREADABLE_JSON:

@@ -102,15 +102,24 @@ class Lane:
             self.ready += count
             self._positions = None
 
-    def insert(self, extent: Extent) -> None:
+    def insert(self, extents: list[Extent]) -> None:
         """Puts rows that had gone back in their places, ready."""
-        returning = Segment(extent.first_id, extent.first_seq)
-        returning.append(extent, _READY)
-        last_id = extent.ids()[-1]
-        start = max(bisect_right(self.segments, extent.first_id, key=_first_id) - 1, 0)
-        self._repack(start, bisect_right(self.segments, last_id, key=_first_id), [returning])
-        if last_id > self.last_id:
-            self.last_id, self.next_seq = last_id, extent.first_seq + len(extent.payloads)
+        extents = sorted(extents, key=_first_id)
+        done = 0
+        while done < len(extents):
+            # With them go all the others that belong in the same segments.
+            start = max(bisect_right(self.segments, extents[done].first_id, key=_first_id) - 1, 0)
+            stop = max(self._number_after(extents[done]), min(start + 1, len(self.segments)))
+            returning = Lane()
+            while done < len(extents) and self._number_after(extents[done]) <= stop:
+                returning.append(extents[done], _READY)
+                done += 1
+            self._repack(start, stop, returning.segments)
+            if returning.last_id > self.last_id:
+                self.last_id, self.next_seq = returning.last_id, returning.next_seq
+
+    def _number_after(self, extent: Extent) -> int:
+        return bisect_right(self.segments, extent.ids()[-1], key=_first_id)
 
     def set_state(self, segment: Segment, start: int, stop: int, old: int, new: int) -> None:
         """Afterwards the segment may have been replaced, if the rows have gone."""

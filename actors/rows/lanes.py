@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from typing import Final
 
+from librt.vecs import vec
+from mypy_extensions import i64
+
 from uniform.actors.rows.extent import Extent
 from uniform.actors.rows.holds import PackedHold
 from uniform.actors.rows.ids import DELAYED_LANES, LANES, MISS, RowId, lane_of, ticket_of
@@ -22,8 +25,11 @@ class Lanes:
     def __init__(self) -> None:
         self.by_number = [Lane() for _ in range(LANES)]
         # How many rows are in each state, and the size of their payloads.
-        self.counts = [0] * len(STATES)
+        self.counts = vec[i64]([0] * len(STATES))
         self.held = self.payload_bytes = 0
+        # Since the table was last empty.
+        self.largest_payload = 0
+        self.has_had_holds = False
         # Where the row that was last looked up is.
         self._id, self._segment, self._index = MISS, _NO_SEGMENT, 0
 
@@ -39,6 +45,7 @@ class Lanes:
         twin = Lanes()
         twin.by_number = [lane.copy() for lane in self.by_number]
         twin.counts, twin.held, twin.payload_bytes = self.counts[:], self.held, self.payload_bytes
+        twin.largest_payload, twin.has_had_holds = self.largest_payload, self.has_had_holds
         return twin
 
     def segments(self) -> list[Segment]:
@@ -69,6 +76,10 @@ class Lanes:
         self._locate(row_id)
         return self._segment.extent(self._index, self._index + 1)
 
+    def payload_size(self, row_id: RowId) -> int:
+        self._locate(row_id)
+        return self._segment.bytes_in(self._index, self._index + 1)
+
     def hold_of(self, row_id: RowId) -> PackedHold:
         """Empty if the row has none, or has gone."""
         return self._segment.hold_at(self._index) if self._find(row_id) else b""
@@ -76,6 +87,7 @@ class Lanes:
     def set_hold(self, row_id: RowId, hold: PackedHold) -> None:
         self._locate(row_id)
         self._segment.set_hold(self._index, hold)
+        self.has_had_holds = True
 
     def set_state(self, row_id: RowId, state: int) -> None:
         self._locate(row_id)
@@ -91,9 +103,13 @@ class Lanes:
         self.by_number[number].append(extent, state)
         self._count_in(extent, state)
 
-    def insert(self, extent: Extent) -> None:
-        self.by_number[lane_of(extent.first_id)].insert(extent)
-        self._count_in(extent, _READY)
+    def insert(self, extents: list[Extent]) -> None:
+        """Rows that had gone, in any order."""
+        for number, lane in enumerate(self.by_number):
+            if own := [extent for extent in extents if lane_of(extent.first_id) == number]:
+                lane.insert(own)
+        for extent in extents:
+            self._count_in(extent, _READY)
 
     def remove_ready(self, lane: Lane, segment: Segment, start: int, stop: int) -> None:
         self._set_state(lane, segment, start, stop, _READY, _GONE)
@@ -129,10 +145,14 @@ class Lanes:
 
     def _count_in(self, extent: Extent, state: int) -> None:
         self._id = MISS
+        if self.held == 0:
+            self.largest_payload, self.has_had_holds = 0, False
         self.counts[state] += len(extent.payloads)
         self.held += len(extent.payloads)
         for payload in extent.payloads:
             self.payload_bytes += len(payload)
+            if len(payload) > self.largest_payload:
+                self.largest_payload = len(payload)
 
     def _set_state(
         self, lane: Lane, segment: Segment, start: int, stop: int, old: int, new: int

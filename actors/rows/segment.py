@@ -8,8 +8,11 @@ each is freed as it goes.
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import accumulate
 from typing import Final
+
+from librt.strings import BytesWriter
+from librt.vecs import append, vec
+from mypy_extensions import i32
 
 from uniform.actors.rows.extent import Extent
 from uniform.actors.rows.holds import PackedHold
@@ -24,7 +27,6 @@ SEGMENT_ROWS: Final = 512
 _MOST_PACKED_BYTES: Final = 256 * 1024
 _READY: Final = int(READY)
 _GONE: Final = int(GONE)
-_AS_BYTES: Final = [bytes([state]) for state in range(_GONE + 1)]
 # An extent's time, form and transience are kept in one number.
 _TIME_SHIFT: Final = 17
 _FORM_MASK: Final = (1 << _TIME_SHIFT) - 1
@@ -39,13 +41,16 @@ class Segment:
         self.is_sealed = False
         self._first_seq = first_seq
         # For each row.
-        self._states = bytearray()
+        self._states = BytesWriter()
         self._uuids = b""
+        # Those of the latest extents, which join the others only when one is wanted.
+        self._new_uuids: list[bytes] = []
         self._payloads: list[bytes] = untracked([])
         self._holds: list[PackedHold] = []
         # In place of the payloads, once they are packed: row n lies from `_ends[n]` to the next.
         self._data = b""
-        self._ends: array[int] | None = None
+        self._ends = vec[i32]()
+        self._is_packed = False
         # For each extent.
         self._starts = array("H")
         self._ids = array("q")
@@ -64,7 +69,7 @@ class Segment:
 
     def append(self, extent: Extent, state: int) -> None:
         count = len(extent.payloads)
-        trait = extent.created_at * (1 << _TIME_SHIFT) + 2 * (extent.form - IRREGULAR)
+        trait = (extent.created_at << _TIME_SHIFT) + 2 * (extent.form - IRREGULAR)
         trait += 1 if extent.is_transient else 0
         is_next = extent.first_id == self._next_id and extent.first_seq == self._next_seq
         if not (is_next and trait == self._last_trait):
@@ -76,9 +81,10 @@ class Segment:
         elif self._stop == self.size:
             self._stop += count
         self._next_id, self._next_seq = extent.first_id + count, extent.first_seq + count
-        self._states += _AS_BYTES[state] * count
-        self._uuids += extent.uuids
-        self._payloads.extend(extent.payloads)
+        self._new_uuids.append(extent.uuids)
+        for payload in extent.payloads:
+            self._states.append(state)
+            self._payloads.append(payload)
         if self._holds:
             self._holds.extend([b""] * count)
         self.size += count
@@ -87,17 +93,22 @@ class Segment:
 
     def seal(self) -> None:
         self.is_sealed = True
-        ends = list(accumulate(map(len, self._payloads), initial=0))
-        if ends[-1] <= _MOST_PACKED_BYTES:
-            self._ends = array("H" if ends[-1] < 2**16 else "I", ends)
-            self._data, self._payloads = b"".join(self._payloads), []
+        self._all_uuids()
+        if self.bytes_in(0, self.size) <= _MOST_PACKED_BYTES:
+            data, ends = BytesWriter(), vec[i32]([0], capacity=self.size + 1)
+            for payload in self._payloads:
+                data.write(payload)
+                ends = append(ends, i32(len(data)))
+            self._data, self._ends, self._payloads = data.getvalue(), ends, []
+            self._is_packed = True
 
     def copy(self) -> "Segment":
         """One that later changes to this one do not reach. Payloads are shared, not copied."""
         twin = Segment(self.first_id, self._first_seq)
         twin.size, twin.live, twin.ready = self.size, self.live, self.ready
-        twin._states, twin._holds = self._states[:], untracked(self._holds[:])
-        twin._uuids, twin._payloads = self._uuids, untracked(self._payloads[:])
+        twin._states.write(self._states.getvalue())
+        twin._holds, twin._is_packed = untracked(self._holds[:]), self._is_packed
+        twin._uuids, twin._payloads = self._all_uuids(), untracked(self._payloads[:])
         twin._data, twin._ends, twin.is_sealed = self._data, self._ends, self.is_sealed
         twin._starts, twin._ids = self._starts[:], self._ids[:]
         twin._seqs, twin._traits = self._seqs[:], self._traits[:]
@@ -129,41 +140,39 @@ class Segment:
 
     def first_ready(self) -> int:
         if self._states[self._head] != _READY:
-            self._head = self._states.find(_READY, self._head)
+            self._head = self._states.getvalue().find(_READY, self._head)
         return self._head
 
     def last_ready(self) -> int:
-        return self._states.rfind(_READY)
+        return self._states.getvalue().rfind(_READY)
 
     def nth_ready(self, position: int) -> int:
         low, high = position, self.size - 1
         while low < high:
             middle = (low + high) // 2
-            if self._states.count(_READY, 0, middle + 1) > position:
+            if self._states.getvalue().count(_READY, 0, middle + 1) > position:
                 high = middle
             else:
                 low = middle + 1
         return low
 
     def ready_ids(self, start: int) -> Iterator[RowId]:
-        index = self._states.find(_READY, start)
+        index = self._states.getvalue().find(_READY, start)
         while 0 <= index < self.size:
             if self._states[index] == _READY:
                 yield self.id_at(index)
                 index += 1
             else:
-                index = self._states.find(_READY, index)
+                index = self._states.getvalue().find(_READY, index)
 
     def end_of_ready_run(self, start: int, most: int, most_bytes: int) -> int:
         """Where the ready rows from `start` on end, within its extent. The run ends with the row
         that takes it past `most_bytes`, unless the segment is packed and so is small."""
         self._look_around(start)
-        stop = min(start + most, self._stop)
-        if stop - start > 1 and self._states.count(_READY, start, stop) < stop - start:
-            stop = start + 1
-            while self._states[stop] == _READY:
-                stop += 1
-        if self._ends is None:
+        stop, limit = start + 1, min(start + most, self._stop)
+        while stop < limit and self._states[stop] == _READY:
+            stop += 1
+        if not self._is_packed:
             for index in range(start, stop):
                 most_bytes -= len(self._payloads[index])
                 if most_bytes < 0:
@@ -178,13 +187,13 @@ class Segment:
                 start += 1
                 continue
             self._look_around(start)
-            gone = self._states.find(_GONE, start, self._stop)
+            gone = self._states.getvalue().find(_GONE, start, self._stop)
             stop = self._stop if gone < 0 else gone
             yield start, stop
             start = stop
 
     def count_of(self, state: int) -> int:
-        return self._states.count(state)
+        return self._states.getvalue().count(state)
 
     def mentions(self, text: bytes) -> bool:
         return text in self._data or any([text in payload for payload in self._payloads])
@@ -195,45 +204,40 @@ class Segment:
         return self._states[index]
 
     def payload_at(self, index: int) -> bytes:
-        ends = self._ends
-        return self._payloads[index] if ends is None else self._data[ends[index] : ends[index + 1]]
+        if self._is_packed:
+            return self._data[self._ends[index] : self._ends[index + 1]]
+        return self._payloads[index]
 
     def row_at(self, index: int) -> Row:
         self._look_around(index)
-        uuid = self._uuids[index * UUID_BYTES : (index + 1) * UUID_BYTES]
+        uuid = self._all_uuids()[index * UUID_BYTES : (index + 1) * UUID_BYTES]
         return Row(self.payload_at(index), self._form(), uuid, self._trait >> _TIME_SHIFT)
 
     def extent(self, start: int, stop: int) -> Extent:
         """Of rows that lie within one extent."""
-        extent, ends = self.extent_without_payloads(start, stop), self._ends
-        if ends is None:
-            extent.payloads = self._payloads[start:stop]
-            return extent
-        data, begin = self._data, ends[start]
-        for index in range(start + 1, stop + 1):
-            end = ends[index]
-            extent.payloads.append(data[begin:end])
-            begin = end
-        return extent
+        payloads = [b""] * (stop - start)
+        for index in range(start, stop):
+            payloads[index - start] = self.payload_at(index)
+        return self.extent_with(start, stop, payloads)
 
-    def extent_without_payloads(self, start: int, stop: int) -> Extent:
+    def extent_with(self, start: int, stop: int, payloads: list[bytes]) -> Extent:
         self._look_around(start)
         passed, trait = start - self._start, self._trait
-        uuids = self._uuids[start * UUID_BYTES : stop * UUID_BYTES]
+        uuids = self._all_uuids()[start * UUID_BYTES : stop * UUID_BYTES]
         time, form = trait >> _TIME_SHIFT, self._form()
-        return Extent(self._id + passed, self._seq + passed, time, form, uuids, [], trait & 1 == 1)
+        first_id, first_seq = self._id + passed, self._seq + passed
+        return Extent(first_id, first_seq, time, form, uuids, payloads, trait & 1 == 1)
 
     def packed_payloads(self, start: int, stop: int) -> tuple[bytes, list[int]] | None:
         """The payloads as one, and the offset of each end in the segment; None if not packed."""
-        ends = self._ends
-        if ends is None:
+        if not self._is_packed:
             return None
-        return self._data[ends[start] : ends[stop]], ends[start : stop + 1].tolist()
+        ends = self._ends
+        return self._data[ends[start] : ends[stop]], memoryview(ends)[start : stop + 1].tolist()
 
     def bytes_in(self, start: int, stop: int) -> int:
-        ends = self._ends
-        if ends is not None:
-            return ends[stop] - ends[start]
+        if self._is_packed:
+            return self._ends[stop] - self._ends[start]
         size = 0
         for index in range(start, stop):
             size += len(self._payloads[index])
@@ -265,10 +269,8 @@ class Segment:
     def set_state(self, start: int, stop: int, old: int, new: int) -> None:
         """For rows that are all in the `old` state."""
         count = stop - start
-        if count == 1:
-            self._states[start] = new
-        else:
-            self._states[start:stop] = _AS_BYTES[new] * count
+        for index in range(start, stop):
+            self._states[index] = new
         if old == _READY:
             self.ready -= count
             if self._head == start:
@@ -283,6 +285,12 @@ class Segment:
             if self._payloads:
                 for index in range(start, stop):
                     self._payloads[index] = b""
+
+    def _all_uuids(self) -> bytes:
+        if self._new_uuids:
+            self._uuids += b"".join(self._new_uuids)
+            self._new_uuids = []
+        return self._uuids
 
     def _form(self) -> int:
         return ((self._trait & _FORM_MASK) >> 1) + IRREGULAR

@@ -61,10 +61,11 @@ def documents(payloads: list[bytes], form: int, uuids: bytes, created_at: int) -
         at += UUID_CHARS
         if form > 0:
             cut = len(payload) - form
-            made.append(b"".join([payload[:cut], _ID_OPENING, uuid, time, payload[cut:]]))
+            ending = b"}" if form == OBJECT else payload[cut:]
+            made.append(b'%b,"u_id":"%b%b%b' % (payload[:cut], uuid, time, ending))
         elif form == RAW:
             body: bytes = b64encode(payload)
-            made.append(b"".join([BARE_OPENING, body, b'"', _ID_OPENING, uuid, time, b"}"]))
+            made.append(b'%b%b","u_id":"%b%b}' % (BARE_OPENING, body, uuid, time))
         else:
             made.append(_completed(payload, uuid, time))
     return made

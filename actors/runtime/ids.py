@@ -2,6 +2,7 @@
 
 from binascii import hexlify, unhexlify
 from collections.abc import Iterator
+from itertools import pairwise
 from ssl import RAND_bytes
 from typing import Final
 
@@ -11,6 +12,10 @@ UUID_CHARS: Final = 36
 _FEWEST_MADE: Final = 1024
 _AS_VERSION: Final = bytes([byte & 0x0F | 0x40 for byte in range(256)])
 _AS_VARIANT: Final = bytes([byte & 0x3F | 0x80 for byte in range(256)])
+# Translating this by a UUID's 32 digits, followed by dashes, spells it in one step.
+_LAYOUT: Final = b"\xff".join([bytes(range(a, b)) for a, b in pairwise([0, 8, 12, 16, 20, 32])])
+_DASHES: Final = b"-" * (256 - 32)
+_hexlify: Final = hexlify
 
 
 class UuidSupply:
@@ -34,8 +39,7 @@ class UuidSupply:
 def spell_uuids(uuids: bytes) -> bytes:
     """As text, 36 characters each, with nothing between them."""
     if len(uuids) == UUID_BYTES:
-        text: bytes = hexlify(uuids)
-        return b"-".join([text[:8], text[8:12], text[12:16], text[16:20], text[20:]])
+        return _LAYOUT.translate(_hexlify(uuids) + _DASHES)
     # With a dash after every four digits, each has four dashes too many.
     spaced = bytearray(hexlify(uuids, b"-", 2) + b"-")
     blanks = bytes(len(uuids) // UUID_BYTES)

@@ -4,13 +4,13 @@ Thespian's stock bases either cross a process boundary for each message or run a
 again. This one keeps a single queue of messages and drains it between rounds of socket I/O.
 """
 
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import count
 from time import perf_counter
 from traceback import format_exc
 from typing import Any, Final, TypeAlias
 
+from mypy_extensions import mypyc_attr
 from thespian.actors import (
     Actor,
     ActorAddress,
@@ -29,6 +29,7 @@ Receiver: TypeAlias = Callable[[Any, ActorAddress], None]
 Watcher: TypeAlias = Callable[["ActorCell", Any, ActorAddress, float], None]
 
 TURN_SECONDS: Final = 0.005
+_EXIT_REQUEST: Final[object] = ActorExitRequest
 
 
 class _Address(ActorAddress):
@@ -39,6 +40,15 @@ class _Address(ActorAddress):
     def __init__(self, number: int) -> None:
         super().__init__(number)
         self.addressDetails = number
+
+
+@mypyc_attr(acyclic=True)
+class _Delivery:
+    """A link of the queue of messages."""
+
+    def __init__(self, target: ActorAddress, message: object, sender: ActorAddress) -> None:
+        self.target, self.message, self.sender = target, message, sender
+        self.next: _Delivery | None = None
 
 
 class ActorCell:
@@ -83,7 +93,7 @@ class ActorCell:
 
     def actor_send(self, target: ActorAddress, message: object) -> None:
         base = self._base
-        base.queue.append((target, message, self.address))
+        base.enqueue(_Delivery(target, message, self.address))
         if not base.scheduled:
             base.schedule_turn()
 
@@ -118,8 +128,10 @@ class ReactorBase:
         """`halt` is to stop the process, after a broken invariant."""
         self.timers = timers
         self.cells: dict[int, ActorCell] = {}
-        self.queue: deque[tuple[ActorAddress, object, ActorAddress]] = deque()
+        self._first: _Delivery | None = None
+        self._last: _Delivery | None = None
         self.scheduled = False
+        self.now: Callable[[], float] = perf_counter
         self._report_failure, self._halt = report_failure, halt
         self._when_idle: list[Callable[[], None]] = []
         self._numbers = count()
@@ -153,6 +165,20 @@ class ReactorBase:
             del cell.parent.children[cell.number]
             cell.actor_send(cell.parent.address, ChildActorExited(cell.address))
 
+    def enqueue(self, delivery: _Delivery) -> None:
+        if self._last is None:
+            self._first = delivery
+        else:
+            self._last.next = delivery
+        self._last = delivery
+
+    def undelivered(self) -> Iterator[int]:
+        """The number of each waiting message's target."""
+        delivery = self._first
+        while delivery is not None:
+            yield delivery.target.addressDetails
+            delivery = delivery.next
+
     def when_idle(self, callback: Callable[[], None]) -> None:
         """Once, when no message is left or the turn is over. It must not fail."""
         self._when_idle.append(callback)
@@ -175,9 +201,12 @@ class ReactorBase:
             raise
 
     def _deliver(self, deadline: float) -> None:
-        queue, cells, now = self.queue, self.cells, perf_counter()
-        while queue and now < deadline:
-            target, message, sender = queue.popleft()
+        cells, now = self.cells, self.now()
+        while (delivery := self._first) is not None and now < deadline:
+            self._first = delivery.next
+            if delivery.next is None:
+                self._last = None
+            target, message, sender = delivery.target, delivery.message, delivery.sender
             cell = cells.get(target.addressDetails)
             if cell is None:
                 self._bounce(DeadEnvelope(target, message), message, target, sender)
@@ -189,9 +218,9 @@ class ReactorBase:
                 cell.errors += 1
                 self._report_failure(format_exc())
                 self._bounce(PoisonMessage(message), message, target, sender)
-            began, now = now, perf_counter()
+            began, now = now, self.now()
             cell.busy += now - began
-            if type(message) is ActorExitRequest:
+            if type(message) is _EXIT_REQUEST:
                 self.retire(cell)
 
     def run_with(self, work: Callable[[], None]) -> None:
@@ -201,7 +230,7 @@ class ReactorBase:
             work()
         finally:
             self.scheduled = was_scheduled
-            if (self.queue or self._when_idle) and not was_scheduled:
+            if (self._first is not None or self._when_idle) and not was_scheduled:
                 self.schedule_turn()
 
     def _turn(self) -> None:
@@ -212,7 +241,7 @@ class ReactorBase:
         self, notice: object, message: object, target: ActorAddress, sender: ActorAddress
     ) -> None:
         if not isinstance(message, (DeadEnvelope, PoisonMessage, ActorExitRequest)):
-            self.queue.append((sender, notice, target))
+            self.enqueue(_Delivery(sender, notice, target))
 
     # What ActorSystem calls.
 

@@ -1,6 +1,6 @@
 """Coroutines driven by messages and socket events, without the cost of a Deferred per step."""
 
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Coroutine, Iterator
 from typing import Any, Final, TypeVar
 
 from twisted.internet.defer import Deferred
@@ -18,19 +18,15 @@ class Task:
     """Runs one coroutine at a time, which is what keeps its owner's work in order."""
 
     def __init__(self) -> None:
-        self._parked: Coroutine[Any, Any, None] | None = None
+        self._parked: Iterator[None] | None = None
 
     def start(self, job: Coroutine[Any, Any, None]) -> None:
-        self._parked = job
+        self._parked = job.__await__()
         self.wake()
 
     def wake(self) -> None:
         job, self._parked = self._parked, None
-        if job is not None:
-            try:
-                job.send(None)
-            except StopIteration:
-                return
+        if job is not None and next(job, True) is None:
             self._parked = job
 
     async def until(self, work: Deferred[T]) -> T:

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from uniform.actors.messages.runs import Pops, Pushes
 from uniform.actors.rows.documents import with_columns
 from uniform.actors.rows.reserved import given, read_reserved
 from uniform.actors.session.state import SessionState
@@ -26,10 +25,10 @@ def bound(session: SessionState, statement: S) -> S:
         value = getattr(statement, field)
         if isinstance(value, DottedName):
             changes[field] = table_meant(value, session.directory.routes, session.schema)
-        elif isinstance(statement, (st.Explain, st.Adopt, st.WithMetadata, Pops)):
+        elif isinstance(statement, (st.Explain, st.Adopt, st.WithMetadata)):
             changes[field] = bound(session, value) if isinstance(value, st.Statement) else value
     if zone := session.zone:
-        if isinstance(statement, (st.Insert, Pushes)):
+        if isinstance(statement, st.Insert):
             changes["values"] = [_row_in_zone(value, zone) for value in statement.values]
         elif isinstance(statement, st.Query) and statement.where:
             changes["where"] = _condition_in_zone(statement.where, zone)

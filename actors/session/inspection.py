@@ -56,7 +56,7 @@ def _called(base: ReactorBase, name: str | int) -> list[ActorCell]:
 
 
 def _mailboxes(base: ReactorBase) -> Counter[object]:
-    return Counter(target.addressDetails for target, _, _ in base.queue)
+    return Counter(base.undelivered())
 
 
 def _figures(cell: ActorCell, mail: Counter[object]) -> Fields:

@@ -8,7 +8,11 @@ from thespian.actors import ActorAddress
 from uniform.actors.messages.correlator import Call, Correlator
 from uniform.actors.messages.envelopes import Batch, CatalogRequest, Outcomes, Wait
 from uniform.actors.messages.notices import Cancel, Claim, Offer, Withdraw
-from uniform.actors.messages.results import Result, Rows, result_in
+from uniform.actors.messages.requests import PutBack
+from uniform.actors.messages.results import Finished, Result, Rows, result_in
+from uniform.actors.messages.runs import Counts, Popped
+from uniform.actors.rows.extent import Extent
+from uniform.actors.rows.taken import Taken
 from uniform.actors.runtime.task import WAKEUP, Task
 from uniform.actors.runtime.time_slice import ROWS_PER_SLICE
 from uniform.actors.shared.context import Context
@@ -25,6 +29,8 @@ class Mailbox:
         self.idle_seconds = 0.0
         # While this is not None, pauses that procs ask for are added to it and not taken.
         self.deferred_pause_ms: int | None = None
+        # If its owner can put rows back, the rows of each pop are added to this.
+        self.taken: list[Taken] | None = None
         self._context, self._client_is_there = context, client_is_there
         self._cell = context.base.endpoint(self._receive)
         context.base.set_name(self._cell.address, "session", name)
@@ -70,6 +76,8 @@ class Mailbox:
         while call.reply is None:
             await WAKEUP
         self._asked = None
+        for outcome in call.value():
+            self._keep_taken(outcome)
         if call.reply.pause_ms:
             await self.pause(call.reply.pause_ms)
         return call.value()
@@ -80,7 +88,22 @@ class Mailbox:
         for call in calls:
             while call.reply is None:
                 await WAKEUP
+            for outcome in call.value():
+                self._keep_taken(outcome)
         return [call.value() for call in calls]
+
+    async def put_back(self, taken: Taken, extents: list[Extent]) -> None:
+        if extents and (route := self._context.directory.routes.get(taken.table)):
+            request = PutBack(taken.table, taken.table_number, extents, taken.holds or [])
+            await self.apply(route.table, Batch([request]))
+
+    def _keep_taken(self, outcome: object) -> None:
+        if self.taken is None or isinstance(outcome, Counts):
+            return
+        if isinstance(outcome, Popped) or type(outcome) is Rows or type(outcome) is Finished:
+            taken = outcome.taken
+            if taken is not None and taken.extents:
+                self.taken.append(taken)
 
     async def until_committed(self, record: int) -> None:
         journal = self._context.journal
@@ -135,6 +158,7 @@ class Mailbox:
             self.calls.abandon(call)
             if call.reply is not None:
                 outcomes.append((wait.select.table, call.value()))
+                self._keep_taken(call.value())
         # Rows that were taken are delivered, whatever else went wrong.
         for table, outcome in outcomes:
             if isinstance(outcome, Rows) and outcome.rows:

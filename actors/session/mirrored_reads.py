@@ -3,13 +3,14 @@
 from thespian.actors import ActorAddress
 
 from uniform.actors.messages import requests as msg
-from uniform.actors.messages.results import ToMirror
+from uniform.actors.messages.results import Finished, ToMirror
+from uniform.actors.rows.taken import Taken
 from uniform.actors.session.state import SessionState
 
 
 async def finish_with_copies(
     session: SessionState, finish: msg.Finish, to_mirror: list[ToMirror]
-) -> None:
+) -> Taken | None:
     """Raises UniformError if a copy is refused. The rows are then still reserved, as they are if
     nothing is left to copy."""
     routes = session.directory.routes
@@ -20,4 +21,6 @@ async def finish_with_copies(
             copies.append((route.reads, msg.MirrorRead(each.table, each.procs, rows)))
     if copies and (source := routes.get(finish.table)):
         chain, first = copies[0]
-        await session.ask(chain, msg.FinishRead(first.table, finish, source.table, copies))
+        done = await session.ask(chain, msg.FinishRead(first.table, finish, source.table, copies))
+        return done.taken if isinstance(done, Finished) else None
+    return None

@@ -8,8 +8,9 @@ from uniform.actors.messages import requests as msg
 from uniform.actors.messages.envelopes import Batch, Wait
 from uniform.actors.messages.limits import least
 from uniform.actors.messages.requests import Fate
-from uniform.actors.messages.results import Reservation, Result, Rows
+from uniform.actors.messages.results import Finished, Reservation, Result, Rows
 from uniform.actors.rows.documents import as_leased, as_pushed, project
+from uniform.actors.rows.taken import Taken
 from uniform.actors.runtime.memory import draining
 from uniform.actors.session.mirrored_reads import finish_with_copies
 from uniform.actors.session.named_columns import ColumnCheck
@@ -131,28 +132,26 @@ async def _read_through_procs(
         for table in (select.table, *route.read_sources) if refusal.code is Code.INTERNAL else ():
             await finish(session, msg.Finish(table, reservation_key, []))
         raise
-    fates: list[Fate] = []
+    request = msg.Finish(reservation.reserved_in, reservation_key, [])
     try:
-        rows, taken = await _final_form(session, select, check, reservation)
+        rows, fates, popped = await _final_form(session, select, check, reservation)
         if reservation.reserved_in and session.limits.hung_up:
             raise hung_up()
+        finishing = replace(request, fates=fates, lease_ms=select.lease_ms, replied=popped)
         if reservation.to_mirror:
-            finishing = msg.Finish(reservation.reserved_in, reservation_key, taken, select.lease_ms)
-            await finish_with_copies(session, finishing, reservation.to_mirror)
-        fates = taken
+            rows.taken = await finish_with_copies(session, finishing, reservation.to_mirror)
+        request = finishing
     finally:
-        if reservation.reserved_in:
-            await finish(
-                session,
-                msg.Finish(reservation.reserved_in, reservation_key, fates, select.lease_ms),
-            )
+        taken = await finish(session, request) if reservation.reserved_in else None
+    rows.taken = rows.taken or taken
     return rows, reservation
 
 
 async def _final_form(
     session: SessionState, select: st.Select, check: ColumnCheck, reservation: Reservation
-) -> tuple[Rows, list[Fate]]:
-    rows, fates = [], [Fate.POPPED] * reservation.size
+) -> tuple[Rows, list[Fate], list[int]]:
+    """Also the fate of each reserved row, and the positions of those that the reply pops."""
+    rows, fates, popped = [], [Fate.POPPED] * reservation.size, []
     for position in reservation.unread:
         fates[position] = Fate.RETURNED
     source = reservation.reserved_in or select.table
@@ -168,14 +167,19 @@ async def _final_form(
             if reservation.reserved_in:
                 fates[item.position] = Fate.LEASED
             row = as_leased(row, item.receipt, item.attempt)
+        elif reservation.reserved_in:
+            popped.append(item.position)
         if select.columns:
             row = project(row, select.columns)
         rows.append(as_pushed(row) if select.as_pushed else row)
     labels = tuple(label for label, _ in select.columns)
-    return Rows(rows, labels, passed_over=reservation.passed_over + len(check.left_ids)), fates
+    passed_over = reservation.passed_over + len(check.left_ids)
+    return Rows(rows, labels, passed_over), fates, popped
 
 
-async def finish(session: SessionState, request: msg.Finish) -> None:
+async def finish(session: SessionState, request: msg.Finish) -> Taken | None:
     """If the table has just been dropped, there is nothing to finish and the rows are ours."""
     if route := session.context.directory.routes.get(request.table):
-        await session.mailbox.apply(route.table, Batch([request]))
+        [outcome] = await session.mailbox.apply(route.table, Batch([request]))
+        return outcome.taken if isinstance(outcome, Finished) else None
+    return None

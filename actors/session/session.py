@@ -15,17 +15,25 @@ from uniform.actors.messages import requests as msg
 from uniform.actors.messages.envelopes import Batch, Outcomes
 from uniform.actors.messages.results import (
     Affected,
-    Counts,
     Outcome,
     ReceiptStatuses,
     Result,
     Rows,
     Stored,
-    commands_answered,
     result_in,
 )
 from uniform.actors.messages.route import Route
-from uniform.actors.messages.runs import Pops, Pushes, commands_in, first_command
+from uniform.actors.messages.runs import (
+    Batchable,
+    Counts,
+    Popped,
+    Pops,
+    Pushes,
+    Run,
+    commands_answered,
+    commands_in,
+    first_command,
+)
 from uniform.actors.runtime.notes import Level
 from uniform.actors.session import reading
 from uniform.actors.session.binding import bound
@@ -42,11 +50,11 @@ _DEBUG: Final = Level.DEBUG
 
 
 class Session(SessionState):
-    def is_batchable(self, statement: st.Statement) -> TypeGuard[TableStatement]:
+    def is_batchable(self, statement: Run | st.Statement) -> TypeGuard[Batchable]:
         """Whether a statement can go straight to its table, in a batch with its neighbours."""
-        if isinstance(statement, Pops):
-            statement = statement.select
-        elif type(statement) is Pushes or type(statement) is Insert:
+        if isinstance(statement, Run):
+            return self.zone is None and not (self.delays_selects and isinstance(statement, Pops))
+        if type(statement) is Insert:
             return True
         if type(statement) is Select:
             return not (self.delays_selects or statement.sleep_ms or statement.wait_ms)
@@ -54,7 +62,7 @@ class Session(SessionState):
             return not (statement.sleep_ms or type(statement) is st.Redrive)
         return isinstance(statement, TableStatement) and type(statement) is not st.Explain
 
-    def run_batch(self, statements: list[TableStatement]) -> Awaitable[Outcomes]:
+    def run_batch(self, statements: list[Batchable]) -> Awaitable[Outcomes]:
         """Batchable statements on one table. The outcomes answer at least the first command."""
         self.warnings = ()
         self.depend_on_definitions()
@@ -78,21 +86,21 @@ class Session(SessionState):
         is_open = self.zone is not None or type(statement.table) is DottedName
         return bound(self, statement) if is_open else statement
 
-    def _bind_batch(self, statements: list[TableStatement]) -> list[TableStatement]:
+    def _bind_batch(self, statements: list[Batchable]) -> list[Batchable]:
         """As many as still name one table."""
-        batch: list[TableStatement] = []
+        batch: list[Batchable] = []
         for statement in statements:
-            statement = self.bind(statement)
+            statement = statement if isinstance(statement, Run) else self.bind(statement)
             if batch and statement.table != batch[0].table:
                 break
             batch.append(statement)
         return batch
 
-    def cut_to_allowed(self, statements: list[TableStatement]) -> UniformError | None:
+    def cut_to_allowed(self, statements: list[Batchable]) -> UniformError | None:
         """Drops all from the first that is not allowed. If that is the very first, says why."""
         for at, statement in enumerate(statements):
             try:
-                self.check(statement)
+                self.check(first_command(statement))
             except UniformError as refusal:
                 del statements[at or 1 :]
                 return None if at else refusal.with_traceback(None)
@@ -142,7 +150,7 @@ class Session(SessionState):
         if chain := self.directory.ping:
             await self.ask(chain, msg.CheckPing(""))
 
-    async def watch(self, statements: list[TableStatement], work: Awaitable[Outcomes]) -> Outcomes:
+    async def watch(self, statements: list[Batchable], work: Awaitable[Outcomes]) -> Outcomes:
         """For the log, for warnings, and for the status flags of a client's transaction."""
         started = perf_counter() - self.mailbox.idle_seconds
         outcomes = await work
@@ -159,7 +167,7 @@ class Session(SessionState):
         return outcomes
 
     def _start_routed(
-        self, statements: list[TableStatement], route: Route | None
+        self, statements: list[Batchable], route: Route | None
     ) -> Awaitable[Outcomes]:
         """Pushes still travel together, and so do pops that no proc stands before."""
         if route is not None and not route.is_buffer:
@@ -222,15 +230,15 @@ async def _at_once(outcomes: Outcomes) -> Outcomes:
     return outcomes
 
 
-def _may_warn(statement: TableStatement) -> bool:
+def _may_warn(statement: Batchable) -> bool:
     return type(statement) is Select and len(statement.needs_one_of) > 0
 
 
-def _is_push(statement: TableStatement) -> bool:
+def _is_push(statement: Batchable) -> bool:
     return isinstance(statement, (Insert, Pushes))
 
 
-def _is_pop(statement: TableStatement) -> bool:
+def _is_pop(statement: Batchable) -> bool:
     return isinstance(statement, (Select, Pops))
 
 
@@ -241,7 +249,7 @@ def _combined(results: list[Result]) -> Result:
 
 
 def _changed_rows(statement: TableStatement, result: Outcome) -> bool:
-    if isinstance(statement, Select) and isinstance(result, Rows):
+    if isinstance(statement, Select) and isinstance(result, (Popped, Rows)):
         return bool(result.rows) and not statement.peek
     if isinstance(statement, msg.Finish):
         return any([fate is not msg.Fate.RETURNED for fate in statement.fates])

@@ -3,16 +3,17 @@
 from itertools import groupby
 
 from uniform.actors.messages.envelopes import Batch, Outcomes
+from uniform.actors.messages.runs import Batchable
 from uniform.actors.session.session import Session
 from uniform.grammar.statements import Count, TableStatement
 
 
-async def run_together(session: Session, statements: list[TableStatement]) -> Outcomes:
+async def run_together(session: Session, given: list[TableStatement]) -> Outcomes:
     """Batchable statements that are not runs, with an outcome for each. No other client's
     statement comes between neighbours whose tables have no procs."""
     mailbox, journal = session.mailbox, session.context.journal
     session.depend_on_definitions()
-    statements = [session.bind(statement) for statement in statements]
+    statements: list[Batchable] = [session.bind(statement) for statement in given]
     tables = {statement.table for statement in statements}
     # Once the transaction has begun, a long job would hold up every commit until it ended.
     for table in session.context.activity.busy_tables & tables:
@@ -42,14 +43,14 @@ async def run_together(session: Session, statements: list[TableStatement]) -> Ou
     return outcomes
 
 
-async def _run_plain(session: Session, statements: list[TableStatement]) -> Outcomes:
+async def _run_plain(session: Session, statements: list[Batchable]) -> Outcomes:
     refusals = [session.cut_to_allowed([each]) for each in statements]
     allowed = [each for each, refusal in zip(statements, refusals) if not refusal]
     outcomes = iter(await session.watch(allowed, _apply(session, allowed)) if allowed else [])
     return [refusal or next(outcomes) for refusal in refusals]
 
 
-async def _apply(session: Session, statements: list[TableStatement]) -> Outcomes:
+async def _apply(session: Session, statements: list[Batchable]) -> Outcomes:
     batches: dict[str, Batch] = {}
     for statement in statements:
         if statement.table not in batches:

@@ -6,7 +6,6 @@ from enum import IntFlag
 from fnmatch import translate
 
 from uniform.actors.messages import requests as msg
-from uniform.actors.messages.runs import Acks, Pops, Pushes
 from uniform.actors.shared.queue import Queue
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief, no_such
@@ -19,7 +18,7 @@ class Right(IntFlag):
     READ = 2
     WRITE = 4
     ADMIN = 8
-    BOTH = READ | WRITE
+    BOTH = 6
 
 
 ROLES = {
@@ -30,9 +29,9 @@ ROLES = {
 }
 # What is not listed needs an admin.
 _NEEDS: dict[type, Right] = {
-    **dict.fromkeys((st.Insert, Pushes, msg.Append, msg.MoveIn), Right.WRITE),
-    **dict.fromkeys((st.Select, Pops, st.Range, st.Count, st.Explain, st.Describe), Right.READ),
-    **dict.fromkeys((st.Ack, Acks, st.Nack, st.Extend, msg.ChangeVisibility), Right.READ),
+    **dict.fromkeys((st.Insert, msg.Append, msg.MoveIn), Right.WRITE),
+    **dict.fromkeys((st.Select, st.Range, st.Count, st.Explain, st.Describe), Right.READ),
+    **dict.fromkeys((st.Ack, st.Nack, st.Extend, msg.ChangeVisibility), Right.READ),
     **dict.fromkeys((st.ShowCreateTable, st.ShowLanes, st.ShowPartitions), Right.READ),
     **dict.fromkeys((st.Delete, st.Truncate, st.Redrive, msg.Reserve), Right.BOTH),
     msg.TableStatus: Right.SEE,

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from ctypes import CDLL
@@ -24,6 +25,8 @@ _trim_heap: Callable[[int], object] = getattr(CDLL(None), "malloc_trim", bool)
 class Quota:
     def __init__(self, sizes: TableSizes, max_memory: int | None = None) -> None:
         self.max_memory, self._sizes = max_memory, sizes
+        # The bytes of replies that wait for their clients to read them.
+        self.unsent_bytes = 0
         self._left = 0
         # How much the tables held when memory ran out.
         self._ceiling: int | None = None
@@ -39,6 +42,14 @@ class Quota:
             if self.max_memory:
                 self._check_memory(size, self.max_memory)
             self._left = _STEP
+
+    def room_for_reply(self) -> int:
+        """A reply is made and then encoded, so it needs its size twice over. Even a full server has
+        some room for replies, or it could not be emptied."""
+        if not self.max_memory:
+            return sys.maxsize
+        spare = self.max_memory - self.resident_bytes()
+        return max(spare // 2, self.max_memory // 16 - self.unsent_bytes)
 
     def resident_bytes(self) -> int:
         return int(os.pread(self._statm, 100, 0).split()[1]) * _PAGE if self.max_memory else 0

@@ -56,7 +56,7 @@ def _audit_lanes(lanes: Lanes, states: dict[RowId, RowState]) -> None:
     counts = Counter(states.values())
     require(list(lanes.ids()) == sorted(states) and not counts[GONE], "ids rise along the lanes")
     require(lanes.held == len(states), "the rows are counted")
-    require(lanes.counts == [counts[state] for state in RowState], "each state is counted")
+    require([*lanes.counts] == [counts[state] for state in RowState], "each state is counted")
     size = sum(len(lanes.row(row_id).payload) for row_id in states)
     require(lanes.payload_bytes == size, "the payloads are measured")
     for number, lane in enumerate(lanes.by_number):

@@ -10,11 +10,11 @@ from collections.abc import Iterable
 from heapq import merge
 from typing import Final
 
-from uniform.actors.journal.changes import Change, Cleared, MovedIn, Removed
+from uniform.actors.journal.changes import Change, Cleared, MovedIn, Removed, Returned
 from uniform.actors.journal.encoding import added, held
 from uniform.actors.rows.extent import Extent
 from uniform.actors.rows.fifo_ids import group_of
-from uniform.actors.rows.holds import NEVER, Hold
+from uniform.actors.rows.holds import NEVER, Hold, PackedHold, unpacked
 from uniform.actors.rows.ids import (
     DELAYED_LANES,
     MISS,
@@ -25,12 +25,14 @@ from uniform.actors.rows.ids import (
     priority_of,
     ready_since,
     row_id_for,
+    ticket_of,
 )
 from uniform.actors.rows.lane import Lane
 from uniform.actors.rows.lanes import Lanes
 from uniform.actors.rows.row import Placement, Row
 from uniform.actors.rows.stamps import WHOLE, unstamped
-from uniform.actors.rows.states import DELAYED, GONE, READY, RESERVED, RowState, may_become
+from uniform.actors.rows.states import DELAYED, GONE, LEASED, READY, RESERVED, RowState, may_become
+from uniform.actors.rows.taken import Taken
 from uniform.actors.runtime.invariants import BrokenInvariant
 from uniform.actors.runtime.memory import draining
 from uniform.actors.runtime.task import WAKEUP
@@ -63,12 +65,15 @@ class Store:
         # While this is set, no row expires or leaves as a dead letter.
         self.is_expiry_paused = False
         self.is_journalled = False
+        # The end of the longest lease since the table last replied.
+        self.leased_until = 0
         self.changes: list[Change] = []
         # While `is_watched`, the rows that have become ready since the watchers last looked.
         self.is_watched = False
         self.arrivals: list[RowId] = []
         self._retention_ms = self._aging_ms = 0
         self._ticket = lanes.last_ticket
+        self._cleared_ticket = 0
         self._queues = lanes.by_number[:DELAYED_LANES]
         self._usual_lane = self._queues[USUAL_PRIORITY - 1]
         # Whose indexes hold the unique keys: those of a buffer are its table's.
@@ -129,6 +134,22 @@ class Store:
         self.note(row_id)
         self._enter(priority_of(row_id) - 1, extent, due)
 
+    def put_back(self, extents: list[Extent], holds: dict[RowId, PackedHold]) -> int:
+        """As if they had never been popped, even if that overfills the table or repeats a unique
+        key. Says how many that brought back, for a TRUNCATE would have removed them."""
+        extents = [each for each in extents if ticket_of(each.first_id) > self._cleared_ticket]
+        self.lanes.insert(extents)
+        self.note(Returned([added(e, e.payloads) for e in extents if not e.is_transient]))
+        row_ids = [row_id for extent in extents for row_id in extent.ids()]
+        for row_id in row_ids:
+            if row_id in holds:
+                self.lanes.set_hold(row_id, holds[row_id])
+                self.note(held(unpacked(holds[row_id])))
+            if self.key_owner.indexes.unique:
+                self.key_owner.indexes.hold_keys(self._indexed_fields(self.lanes.row(row_id)))
+            self._note_ready(row_id, GONE)
+        return len(row_ids)
+
     def _enter(self, lane: int, extent: Extent, now: int) -> None:
         """Gives the rows their ids."""
         ticket = max(now << TICKET_SHIFT, self._ticket + 1)
@@ -180,6 +201,8 @@ class Store:
         """Until the hold is due."""
         self.set_state(hold.row_id, state)
         self.deadlines.add(hold)
+        if state is LEASED and hold.due > self.leased_until:
+            self.leased_until = hold.due
         if self.is_journalled:
             self.changes.append(held(hold))
         self.wake_at(hold.due)
@@ -203,6 +226,14 @@ class Store:
         start = segment.first_ready()
         most = most if lane.ready == self.lanes.ready else 1
         return segment.extent(start, segment.end_of_ready_run(start, most, most_bytes))
+
+    def keep_in(self, taken: Taken, extent: Extent) -> None:
+        """What would be needed to put these rows back. They are about to be popped."""
+        taken.extents.append(extent)
+        if self.lanes.has_had_holds:
+            for row_id in extent.ids():
+                if hold := self.lanes.hold_of(row_id):
+                    taken.keep_hold(hold)
 
     def remove_head(self, extent: Extent) -> None:
         """What `head` has just given."""
@@ -254,6 +285,7 @@ class Store:
             if self._time_slice.is_over():
                 await WAKEUP
         self.deadlines.rebuild()
+        self._cleared_ticket = self._ticket
         self.note(Cleared(self._ticket, kept))
         for store in {self, self.key_owner}:
             for index in store.indexes.every:

@@ -6,11 +6,10 @@ from uniform.actors.messages.requests import ChangeVisibility
 from uniform.actors.messages.results import (
     ACCEPTED,
     Affected,
-    Counts,
     ReceiptStatus,
     ReceiptStatuses,
 )
-from uniform.actors.messages.runs import Acks
+from uniform.actors.messages.runs import Acks, Counts
 from uniform.actors.rows.states import EXHAUSTED, GONE, LEASED, READY
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from mypy_extensions import mypyc_attr
 from thespian.actors import ActorAddress
 
 from uniform.actors.messages.envelopes import Batch
-from uniform.actors.messages.results import Appended, Counts, Outcome, Rows
-from uniform.actors.messages.runs import Pops, commands_in
+from uniform.actors.messages.results import Appended, Outcome, Rows
+from uniform.actors.messages.runs import Counts, Popped, Pops, commands_in, first_command
 from uniform.actors.table import reads
 from uniform.actors.table.handlers import changes_rows, run_at_once
 from uniform.actors.table.outbox import Outbox
@@ -16,6 +17,7 @@ from uniform.grammar.limits import MAX_UNREAD_REPLY_BYTES
 from uniform.grammar.statements import TableStatement
 
 
+@mypyc_attr(acyclic=True)
 class BatchRun:
     def __init__(self, batch: Batch, sender: ActorAddress, table: Table, outbox: Outbox) -> None:
         self.batch, self.sender, self._table, self._outbox = batch, sender, table, outbox
@@ -34,7 +36,7 @@ class BatchRun:
         while not self.is_done:
             statement = self.batch.statements[self._next]
             if isinstance(statement, Pops):
-                if not reads.takes_from_head(table, statement.select, limits):
+                if not (statement.wants_head and reads.gives_head(table, limits)):
                     statement = statement.select
                 elif self._answered:
                     statement = statement.after(self._answered)
@@ -48,7 +50,7 @@ class BatchRun:
                 self.note(self._outbox.refusal_for(table, failure))
                 continue
             if result is None:
-                self.long_statement = statement
+                self.long_statement = first_command(statement)
                 return
             self.note(result)
             if table.store.due <= now:
@@ -61,12 +63,14 @@ class BatchRun:
         covered, gives_way = 1, self._table.store.is_watched and len(self._table.store.arrivals) > 0
         if isinstance(outcome, Counts):
             covered = len(outcome.counts)
-            self._log_refusals(outcome.counts)
-        elif isinstance(outcome, Rows):
+            if outcome.may_refuse:
+                self._log_refusals(outcome.counts)
+        elif isinstance(outcome, Popped):
             covered = outcome.commands
-            if self._next + 1 < len(statements) or covered < commands_in(statements[self._next]):
-                gives_way = self._is_too_much(outcome)
-        elif isinstance(outcome, Appended):
+            gives_way = self._is_too_much(outcome.rows, covered)
+        elif type(outcome) is Rows:
+            gives_way = self._is_too_much(outcome.rows, covered)
+        elif type(outcome) is Appended:
             self._log_refusals(outcome.outcomes)
         self._answered += covered
         statement = statements[self._next]
@@ -84,8 +88,12 @@ class BatchRun:
         else:
             self._outbox.refuse(self.sender, self.batch.tag, self._outcomes)
 
-    def _is_too_much(self, found: Rows) -> bool:
-        for row in found.rows:
+    def _is_too_much(self, rows: list[bytes], covered: int) -> bool:
+        """Whether the batch is to end here, since its reply is large and there is more to run."""
+        statements = self.batch.statements
+        if self._next + 1 == len(statements) and covered == commands_in(statements[-1]):
+            return False
+        for row in rows:
             self._reply_bytes += len(row)
             if self._reply_bytes > MAX_UNREAD_REPLY_BYTES:
                 return True

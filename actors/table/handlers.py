@@ -6,7 +6,7 @@ from typing import Any, Final
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.limits import QueryLimits
 from uniform.actors.messages.results import Result
-from uniform.actors.messages.runs import Acks, Pops, Pushes
+from uniform.actors.messages.runs import Acks, Batchable, Pops, Pushes
 from uniform.actors.table import acks, reads, reports, reserving, staging, writes
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
@@ -30,8 +30,6 @@ _HANDLERS: Final[dict[type, Callable[[Table, Any, QueryLimits, int], Result | No
     st.ShowLanes: reports.show_lanes,
     st.ShowPartitions: reports.show_partitions,
     msg.IndexStatus: reports.index_status,
-    Pushes: writes.pushes,
-    Pops: reads.pops,
 }
 
 # For what may visit every row.
@@ -42,6 +40,7 @@ LONG_HANDLERS: Final[dict[type, Callable[[Table, Any, QueryLimits, int], Awaitab
     st.Delete: reads.delete,
     st.Truncate: reads.truncate,
     msg.Retract: reads.retract,
+    msg.PutBack: reads.put_back,
     msg.MoveIn: writes.move_in,
     msg.Lock: staging.lock,
     msg.Read: reserving.read,
@@ -55,15 +54,17 @@ _CHANGING: Final = (
 )
 
 
-def run_at_once(
-    table: Table, statement: st.TableStatement, limits: QueryLimits, now: int
-) -> Result | None:
+def run_at_once(table: Table, statement: Batchable, limits: QueryLimits, now: int) -> Result | None:
     """None if it may be a long job."""
+    if isinstance(statement, Pushes):
+        return writes.pushes(table, statement, limits, now)
+    if isinstance(statement, Pops):
+        return reads.pops(table, statement, now)
     handler = _HANDLERS.get(type(statement))
     return None if handler is None else handler(table, statement, limits, now)
 
 
-def changes_rows(statement: st.TableStatement) -> bool:
+def changes_rows(statement: Batchable) -> bool:
     """Whether it begins a change, and so must be refused while the journal takes none. Finish only
     ends one, and TRUNCATE makes room."""
     if isinstance(statement, Pops):

@@ -29,7 +29,11 @@ class Outbox:
 
     def reply(self, address: ActorAddress, tag: int, value: object) -> None:
         self.record_changes()
-        self.send(address, Reply(tag, value, self._record))
+        reply = Reply(tag, value, self._record)
+        for table in self.tables:
+            reply.leased_until = max(reply.leased_until, table.store.leased_until)
+            table.store.leased_until = 0
+        self.send(address, reply)
 
     def refuse(self, address: ActorAddress, tag: int, value: object) -> None:
         """For a reply that says nothing of any row, and so need wait for no commit."""

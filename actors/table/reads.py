@@ -7,20 +7,21 @@ table meanwhile.
 from typing import Final
 
 from uniform.actors.messages.limits import NO_LIMITS, QueryLimits, least
-from uniform.actors.messages.requests import Retract
-from uniform.actors.messages.results import Affected, Rows, Scalar
-from uniform.actors.messages.runs import Pops
+from uniform.actors.messages.requests import PutBack, Retract
+from uniform.actors.messages.results import Affected, Done, Rows, Scalar
+from uniform.actors.messages.runs import Popped, Pops, wants_head
 from uniform.actors.rows.documents import as_leased, project
-from uniform.actors.rows.holds import Hold
+from uniform.actors.rows.holds import Hold, unpacked
 from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.states import LEASED, READY
+from uniform.actors.rows.taken import Taken
 from uniform.actors.runtime.memory import draining, untracked
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.runtime.time_slice import ROWS_PER_SLICE
 from uniform.actors.store.search import Tally, count_found, gather, matches, takeable
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
-from uniform.grammar.errors import hung_up
+from uniform.grammar.errors import Code, UniformError, hung_up
 from uniform.grammar.expressions import Column, Compare, Constant
 from uniform.grammar.formats.receipts import LeaseKind
 from uniform.grammar.limits import MAX_IN_FLIGHT, MAX_UNREAD_REPLY_BYTES
@@ -28,40 +29,44 @@ from uniform.grammar.sqs_faults import Fault
 
 # Up to this many rows are taken from the head in one step, with no pause.
 _MOST_AT_ONCE: Final = 512
+_SMALL_REPLY_BYTES: Final = MAX_UNREAD_REPLY_BYTES
+# What a row's stamp, and the objects that hold it on its way out, add to its payload.
+_BYTES_ADDED: Final = 300
 _NO_LIMITS: Final[object] = NO_LIMITS
 
 
-def takes_from_head(table: Table, select: st.Select, limits: QueryLimits) -> bool:
-    """Whether a SELECT wants the first rows as they are, and so needs no search."""
-    if select.where is not None or select.offset or select.columns or select.peek:
-        return False
-    if select.needs_one_of:
-        return False
+def gives_head(table: Table, limits: QueryLimits) -> bool:
+    """Whether a SELECT that `wants_head` can have it without a search."""
     is_unlimited = limits is _NO_LIMITS and table.own_limits is _NO_LIMITS
     return is_unlimited and table.store.groups is None and not table.leases.over_max_receives
 
 
-def pops(table: Table, run: Pops, limits: QueryLimits, now: int) -> Rows:
-    """For a SELECT that `takes_from_head`. It may leave some of the run for later."""
-    times = run.times
-    rows = _take_head(table, run.select, min(times, _MOST_AT_ONCE), MAX_UNREAD_REPLY_BYTES, now)
-    return Rows(rows, (), len(rows) if table.lanes.ready else times)
+def pops(table: Table, run: Pops, now: int) -> Popped:
+    """For a table that `gives_head`. It may leave some of the run for later."""
+    taken = Taken(table.name, table.number)
+    rows = _take_head(table, run.select, min(run.size, _MOST_AT_ONCE), taken, now)
+    return Popped(rows, len(rows) if table.lanes.ready else run.size, taken)
 
 
 def select_head(table: Table, select: st.Select, limits: QueryLimits, now: int) -> Rows | None:
     """None if it is a long job."""
     most = select.limit
-    if most is None or most > _MOST_AT_ONCE or not takes_from_head(table, select, limits):
+    if (
+        most is None
+        or most > _MOST_AT_ONCE
+        or not (wants_head(select) and gives_head(table, limits))
+    ):
+        return None
+    if most > 1 and not _is_small_reply(table, most):
         return None
     if table.lanes.ready and _is_over_limit(table, select):
         return Rows([])
-    return Rows(_take_head(table, select, most, 2**60, now))
+    taken = Taken(table.name, table.number)
+    return Rows(_take_head(table, select, most, taken, now), (), 0, taken)
 
 
-def _take_head(
-    table: Table, select: st.Select, most: int, most_bytes: int, now: int
-) -> list[bytes]:
-    store, lease_ms = table.store, select.lease_ms
+def _take_head(table: Table, select: st.Select, most: int, taken: Taken, now: int) -> list[bytes]:
+    store, lease_ms, most_bytes = table.store, select.lease_ms, MAX_UNREAD_REPLY_BYTES
     rows: list[bytes] = []
     while table.lanes.ready and len(rows) < most and most_bytes >= 0:
         extent = store.head(most - len(rows), most_bytes, now)
@@ -72,11 +77,16 @@ def _take_head(
             for lease in leases:
                 table.leases.grant(lease, now + lease_ms)
         else:
+            store.keep_in(taken, extent)
             store.remove_head(extent)
             table.counters.popped += len(made)
-        for row in made:
-            most_bytes -= len(row)
-        rows += made
+        if rows:
+            rows += made
+        else:
+            rows = made
+        if len(rows) < most:
+            for row in made:
+                most_bytes -= len(row)
     return rows
 
 
@@ -128,17 +138,22 @@ async def take(
     table: Table, select: st.Select, found: list[RowId], now: int, passed_over: int = 0
 ) -> Rows:
     """A pop empties `found`."""
-    time_slice = table.time_slice
+    time_slice, taken = table.time_slice, Taken(table.name, table.number)
+    is_pop = not (select.peek or select.lease_ms)
+    await fit_reply(table, select, found)
     rows: list[bytes] = []
     leases: list[Hold] = []
     if len(found) > ROWS_PER_SLICE:
         untracked(rows)
         untracked(leases)
+        untracked(taken.extents)
     for at, row_id in enumerate(found):
         if rows and time_slice.is_over():
             await WAKEUP
         extent = table.lanes.extent_of(row_id)
         row = extent.as_pushed()[0] if select.as_pushed else extent.documents()[0]
+        if is_pop:
+            table.store.keep_in(taken, extent)
         if select.lease_ms:
             if at == len(leases):
                 leases += mint(table, found[at : at + ROWS_PER_SLICE], select, now)
@@ -148,14 +163,49 @@ async def take(
         table.leases.grant(lease, now + select.lease_ms)
         if time_slice.is_over():
             await WAKEUP
-    if not (select.peek or select.lease_ms):
+    if is_pop:
         await table.store.remove_all(found)
         table.counters.popped += len(rows)
-    return Rows(rows, tuple([label for label, _ in select.columns]), 1, passed_over)
+    return Rows(rows, tuple([label for label, _ in select.columns]), passed_over, taken)
+
+
+def _is_small_reply(table: Table, count: int) -> bool:
+    return count * (4 * table.lanes.largest_payload // 3 + _BYTES_ADDED) <= _SMALL_REPLY_BYTES
+
+
+async def fit_reply(table: Table, query: st.Query | st.Range, found: list[RowId]) -> None:
+    """Raises UniformError if there is no memory for these rows' reply. A lease takes fewer instead,
+    and one row can always be taken, since that is how memory is freed."""
+    takes = isinstance(query, st.Select) and not query.peek
+    if _is_small_reply(table, len(found)) or (takes and len(found) == 1):
+        return
+    size, room = 0, max(table.quota.room_for_reply(), _SMALL_REPLY_BYTES)
+    for at, row_id in enumerate(found):
+        size += table.lanes.payload_size(row_id) + _BYTES_ADDED
+        if size > room and isinstance(query, st.Select) and query.lease_ms:
+            del found[max(at, 1) :]
+            return
+        if size > room:
+            cause = f"Out of memory: there is room for a reply of {at} of these {len(found)} rows"
+            raise UniformError(Code.NO_ROOM, f"{cause}; ask for fewer at a time")
+        if table.time_slice.is_over():
+            await WAKEUP
 
 
 def mint(table: Table, row_ids: list[RowId], select: st.Select, now: int) -> list[Hold]:
     return table.leases.mint(row_ids, select.lease_kind, now, table.clock.wall_at(now))
+
+
+async def put_back(table: Table, request: PutBack, limits: QueryLimits, now: int) -> Done:
+    if request.table_number != table.number:
+        return Done()
+    holds = {unpacked(hold).row_id: hold for hold in request.holds}
+    for start in range(0, len(request.extents), ROWS_PER_SLICE):
+        some = request.extents[start : start + ROWS_PER_SLICE]
+        table.counters.popped -= table.store.put_back(some, holds)
+        if table.time_slice.is_over():
+            await WAKEUP
+    return Done()
 
 
 async def delete(table: Table, delete: st.Delete, limits: QueryLimits, now: int) -> Affected:

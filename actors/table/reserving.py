@@ -3,10 +3,11 @@
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.limits import QueryLimits
 from uniform.actors.messages.requests import Fate, ReservationKey
-from uniform.actors.messages.results import Done, Item, Reservation, Reserved, Rows, Scalar
+from uniform.actors.messages.results import Finished, Item, Reservation, Reserved, Rows, Scalar
 from uniform.actors.rows.holds import Hold
 from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.row import Origin, Row
+from uniform.actors.rows.taken import Taken
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.runtime.time_slice import ROWS_PER_SLICE
 from uniform.actors.store.search import Tally
@@ -53,12 +54,14 @@ async def read(
     reservation, leases = Reservation([], {table.name: read.takes}), list[Hold]()
     if isinstance(query, st.Range):
         found = await reads.in_range(table, query, now)
+        await reads.fit_reply(table, query, found)
     elif read.takes and key in by_key:
         # The session has been waiting for them.
         found = by_key[key].row_ids
     else:
         tally = Tally()
         found = await reads.search(table, query, limits, now, tally)
+        await reads.fit_reply(table, query, found)
         reservation.passed_over = tally.passed_over
         if read.takes:
             await reserve_all(table, key, found)
@@ -76,14 +79,19 @@ async def read(
     return reservation
 
 
-async def finish(table: Table, finish: msg.Finish, limits: QueryLimits, now: int) -> Done:
+async def finish(table: Table, finish: msg.Finish, limits: QueryLimits, now: int) -> Finished:
     reserved = table.reservations.by_key.pop(finish.reservation_key, None)
+    taken = Taken(table.name, table.number)
     if reserved is None:
-        return Done()
+        return Finished(taken)
+    for at in finish.replied:
+        table.store.keep_in(taken, table.lanes.extent_of(reserved.row_ids[at]))
+        if table.time_slice.is_over():
+            await WAKEUP
     for at in range(len(reserved.row_ids)):
         fate = finish.fates[at] if at < len(finish.fates) else Fate.RETURNED
         table.reservations.finish(reserved, at, fate, now + finish.lease_ms)
         table.counters.count(fate)
         if table.time_slice.is_over():
             await WAKEUP
-    return Done()
+    return Finished(taken)

@@ -9,14 +9,13 @@ from uniform.actors.messages.limits import QueryLimits
 from uniform.actors.messages.requests import Append, ExpectColumns, MoveIn
 from uniform.actors.messages.results import (
     Appended,
-    Counts,
     Done,
     FifoOutcome,
     Moved,
     Stored,
     Written,
 )
-from uniform.actors.messages.runs import Pushes
+from uniform.actors.messages.runs import Counts, Pushes
 from uniform.actors.rows.extent import Extent
 from uniform.actors.rows.ids import MISS
 from uniform.actors.rows.intake import admit, common_form, placement_of, placement_when_moved
@@ -50,7 +49,8 @@ def pushes(table: Table, run: Pushes, limits: QueryLimits, now: int) -> Counts:
     try:
         claim_room(table, values, False)
         if _push_as_they_are(table, values, now):
-            for length in range(table.lanes.ready - len(values), table.lanes.ready):
+            ready = table.lanes.ready
+            for length in range(ready - len(values), ready):
                 counts.append(length + 1)
             return Counts(counts)
     except UniformError:
@@ -58,10 +58,10 @@ def pushes(table: Table, run: Pushes, limits: QueryLimits, now: int) -> Counts:
         pass
     for value in values:
         try:
-            counts.append(insert(table, Insert(table.name, [value]), limits, now).length)
+            counts.append(max(insert(table, Insert(table.name, [value]), limits, now).length, 1))
         except UniformError as refusal:
             counts.append(refusal.with_traceback(None))
-    return Counts(counts)
+    return Counts(counts, may_refuse=True)
 
 
 def append(table: Table, append: Append, limits: QueryLimits, now: int) -> Appended:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from twisted.internet.defer import Deferred
 
 from uniform.actors.messages.results import Result
+from uniform.actors.messages.runs import Batchable
 from uniform.actors.rows.documents import split_lease
 from uniform.actors.session.execute import execute
 from uniform.actors.session.session import Session
@@ -61,7 +62,7 @@ class SessionPool:
 
         async def store(pooled: _PooledSession) -> dict[int, UniformError]:
             outcomes: list[object] = []
-            pushes: list[st.TableStatement] = [st.Insert(table, [row]) for row in rows]
+            pushes: list[Batchable] = [st.Insert(table, [row]) for row in rows]
             while len(outcomes) < len(pushes) and pooled.is_wanted():
                 outcomes += await pooled.session.run_batch(pushes[len(outcomes) :])
             return {at: each for at, each in enumerate(outcomes) if isinstance(each, UniformError)}

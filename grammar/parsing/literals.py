@@ -9,6 +9,7 @@ from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.values import (
     UNREADABLE_JSON,
     Value,
+    check_decoded_size,
     from_bytes,
     from_json,
     to_json,
@@ -119,6 +120,7 @@ def _hexadecimal(literal: str) -> Value:
 
 
 def _is_object(text: str) -> bool:
+    check_decoded_size(text.encode(errors="replace"))
     try:
         return isinstance(from_json(text), dict)
     except UNREADABLE_JSON:

@@ -26,7 +26,9 @@ class FastcgiConnection(Connection):
                 self._is_answering = True
                 output = None if request.is_aborted else await self._output_for(request)
                 self._is_answering = False
-                self.write(responder.end(None if request.is_aborted else output))
+                if request.is_aborted:
+                    await self.put_back(unwritten_only=True)
+                self.reply(responder.end(None if request.is_aborted else output))
                 if self.phase is Phase.WINDING_DOWN or not request.keep_connection:
                     return
                 await self.drain()

@@ -70,7 +70,7 @@ class HttpChannel(Connection):
                 except Rejected as rejection:
                     response = rejection.response
                 goes_on = event.keep_alive and self.phase is Phase.OPEN
-                self.write(_framed(response, event.method == "HEAD", goes_on, event.version))
+                self.reply(_framed(response, event.method == "HEAD", goes_on, event.version))
                 if self.output.is_congested:
                     await self.drain()
                 if self.commands % STEPS_PER_TURN == 0:

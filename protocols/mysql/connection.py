@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import IntEnum
+from functools import partial
 from itertools import chain, pairwise
 from typing import Final
 
@@ -50,6 +51,8 @@ class _Ended(Exception):
 
 
 class MysqlConnection(Connection):
+    outlasts_leases = True
+
     starts_with_tls = False
     _sequence = 0
 
@@ -183,16 +186,19 @@ class MysqlConnection(Connection):
         else:
             framed = replies.framed_ok(status, 0, len(self.session.warnings), self._sequence)
         data, self._sequence = framed
-        self.write(data)
+        self.reply(data)
 
     async def _send_rows(self, found: Rows, binary: bool, status: int) -> None:
         warnings, time_slice = len(warnings_about(found)), TimeSlice()
         result = ResultSet(found.rows, binary, status, self._sequence, warnings)
+        if found.taken:
+            found.taken.count_before = partial(result.rows_before, self.output.written)
         for data in result.whole() if self.session.whole_rows else result.in_columns(found.columns):
             if data:
                 self.write(data)
             await self.yield_if_over(time_slice)
         self._sequence = result.sequence
+        self.output.end_reply(0)
 
     async def _other_command(self, fields: Cursor) -> None:
         command = fields.integer(1)

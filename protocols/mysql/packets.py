@@ -63,6 +63,10 @@ def frame(payloads: Iterable[bytes], sequence: int) -> tuple[bytes, int]:
     return b"".join(parts), sequence
 
 
+def framed_size(size: int) -> int:
+    return size + _HEADER.size * (size // FULL_PACKET + 1)
+
+
 def length(number: int) -> bytes:
     """A length-encoded integer."""
     if number < 0xFB:

@@ -1,5 +1,7 @@
 """Rows as a result set, without I/O."""
 
+from array import array
+from bisect import bisect_right
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain
@@ -18,7 +20,7 @@ from uniform.protocols.mysql.columns import (
     kind_of,
     samples_of,
 )
-from uniform.protocols.mysql.packets import SHORT_LENGTHS, counted, frame, length
+from uniform.protocols.mysql.packets import SHORT_LENGTHS, counted, frame, framed_size, length
 from uniform.protocols.mysql.replies import end
 
 _SHORT_ROW_BYTES: Final = 8192
@@ -33,14 +35,21 @@ class ResultSet:
     ) -> None:
         self.sequence, self._ending = sequence, end(status, warnings)
         self._rows, self._binary, self._status = rows, binary, status
+        # Where the head ends, and then each row so far.
+        self._ends = array("q")
+
+    def rows_before(self, start: int, offset: int) -> int:
+        """How many rows are whole before the offset, in a stream where this begins at `start`."""
+        return max(bisect_right(self._ends, offset - start) - 1, 0)
 
     def whole(self) -> Iterator[bytes]:
         """One column, which holds each row exactly as it is."""
         opening = b"\0\0" if self._binary else b""
         ready, self.sequence = _head(("u_row",), (BLOB,), self._status, self.sequence)
+        self._ends.append(len(ready))
         for rows in pieces_of(self._rows):
             yield ready
-            ready = self._framed([opening + counted(row) for row in rows])
+            ready = self._framed_rows([opening + counted(row) for row in rows])
         yield ready + self._framed([self._ending])
 
     def in_columns(self, names: tuple[str, ...]) -> Iterator[bytes]:
@@ -64,9 +73,10 @@ class ResultSet:
             yield b""
         kinds = tuple(map(kind_of, samples))
         ready, self.sequence = _head(names, kinds, self._status, self.sequence)
+        self._ends.append(len(ready))
         for rows in pieces:
             table = [cells_of(from_json(row), names, overflows) for row in rows]
-            ready += self._framed([self._payload(values, kinds) for values in table])
+            ready += self._framed_rows([self._payload(values, kinds) for values in table])
             rows.clear()
             if rows is not pieces[-1]:
                 yield ready
@@ -83,6 +93,13 @@ class ResultSet:
         nulls = sum([4 << at for at, value in enumerate(values) if value is None])
         encoded = [kind.binary(value) for kind, value in zip(kinds, values) if value is not None]
         return b"".join([b"\0", nulls.to_bytes((len(values) + 9) // 8, "little"), *encoded])
+
+    def _framed_rows(self, payloads: list[bytes]) -> bytes:
+        end = self._ends[-1]
+        for payload in payloads:
+            end += framed_size(len(payload))
+            self._ends.append(end)
+        return self._framed(payloads)
 
     def _framed(self, payloads: list[bytes]) -> bytes:
         data, self.sequence = frame(payloads, self.sequence)

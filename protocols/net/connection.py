@@ -10,6 +10,7 @@ from enum import IntEnum
 from traceback import format_exc
 from typing import Any, Final, Protocol
 
+from twisted.internet.error import ConnectionDone
 from twisted.internet.interfaces import IDelayedCall, IHalfCloseableProtocol
 from twisted.python.failure import Failure
 from zope.interface import classImplements
@@ -78,13 +79,15 @@ class Connection:
     guest: Grant
     _is_local: bool
     starts_with_tls = True
+    # Its clients expect to ACK on the connection that leased, so that does not time out meanwhile.
+    outlasts_leases = False
 
     def __init__(self, owner: Acceptor) -> None:
         self.owner = owner
         self.commands = 0
         self.phase = Phase.OPEN
         self._clock, self._timers = owner.context.clock, owner.context.timers
-        self._is_reading = self._has_deadline = False
+        self._is_reading = self._has_deadline = self._is_putting_back = False
         # How long the session had waited and slept when it last answered.
         self._idled = 0.0
         self._timer: IDelayedCall | None = None
@@ -157,6 +160,18 @@ class Connection:
             asked_at = self.output.active_at + self._idled - idled
             self.input.note_answered()
         self.output.write(data, self.session.record, asked_at)
+
+    def reply(self, data: bytes) -> None:
+        """Writes the end of a reply. Rows that were popped for it are gone once that is sent."""
+        self.output.end_reply(len(data))
+        self.write(data)
+
+    async def put_back(self, unwritten_only: bool) -> None:
+        """The rows of replies that will never be sent."""
+        output = self.output
+        for taken in [each for each in output.taken if each.end < 0 or not unwritten_only]:
+            await self.session.mailbox.put_back(taken, taken.not_within(output.sent))
+            output.taken.remove(taken)
 
     async def drain(self) -> None:
         self.output.is_awaited = True
@@ -241,8 +256,9 @@ class Connection:
         }
         transport.pauseProducing()
         read_size = owner.options.buffer_size
-        self.input = Input(owner.poller, transport.getHandle(), read_size, self._read_socket)
-        self.output = Output(transport, context.journal, self._clock, owner.latencies, self._task)
+        self.input = Input(owner.poller, transport.fileno(), read_size, self._read_socket)
+        self.output = Output(transport, context, owner.latencies, self._task)
+        session.mailbox.taken = self.output.taken
         transport.registerProducer(self.output, streaming=False)
         self.configure(owner.options)
         owner.opened(self)
@@ -269,8 +285,11 @@ class Connection:
         self.output.close()
         self.owner.poller.connections -= 1
         self._cancel_timer()
-        self.owner.closed(self)
         self._abandon()
+        # A shutdown waits for this, and so for any rows to be put back.
+        self._is_putting_back = len(self.output.taken) > 0
+        if not self._is_putting_back:
+            self.owner.closed(self)
 
     # Inside
 
@@ -327,6 +346,9 @@ class Connection:
         output.is_awaited = True
         while not output.is_empty:
             await WAKEUP
+        await self.put_back(unwritten_only=False)
+        if self._is_putting_back:
+            self.owner.closed(self)
         self.phase = Phase.DONE
         self.session.mailbox.close()
         if output.tls:
@@ -363,6 +385,8 @@ class Connection:
             output.active_at = now
         if timeout := self.session.timeout_seconds:
             left = output.active_at + timeout - now
+            if self.outlasts_leases:
+                left = max(left, self.session.mailbox.calls.leased_until / 1000 - now)
             if left > 0:
                 self._set_timer(left, self._watch_idleness)
             else:
@@ -373,7 +397,8 @@ class Connection:
         if self.phase is not Phase.DONE and self.owner.context.activity.busy_tables:
             self._set_timer(GRACE_SECONDS, self._end_grace)
         else:
-            self.transport.abortConnection()
+            # Not a reset, which would destroy the replies that the kernel has yet to deliver.
+            self.transport.connectionLost(Failure(ConnectionDone()))
 
     def _watch_for_reset(self) -> None:
         """Nothing else would notice one while the socket is not being read."""

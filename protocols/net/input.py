@@ -1,7 +1,7 @@
 """What a client has sent and its connection has yet to use, and the bounds on that."""
 
+import os
 from collections.abc import Callable
-from socket import socket
 from typing import Final
 
 from uniform.grammar.limits import LIMITS
@@ -9,6 +9,7 @@ from uniform.protocols.net.poller import ReadPoller
 
 # A connection's input counts against what all may buffer only once it is more than this.
 _SMALL_INPUT: Final = 128 * 1024
+_read: Final = os.read
 
 
 class Input:
@@ -16,39 +17,44 @@ class Input:
     they read anything."""
 
     def __init__(
-        self, poller: ReadPoller, handle: socket, read_size: int, when_readable: Callable[[], None]
+        self, poller: ReadPoller, descriptor: int, read_size: int, when_readable: Callable[[], None]
     ) -> None:
         self.has_ended = self.is_paused = self._is_closed = False
         # Bytes that were taken since the last reply.
         self.unanswered = 0
-        self.descriptor = handle.fileno()
+        self.descriptor = descriptor
         self._poller, self._when_readable = poller, when_readable
-        self._recv, self._read_size = handle.recv, read_size
-        self._pieces: list[bytes] = []
+        self._read_size = read_size
+        # The first piece is kept apart, since there is seldom a second.
+        self._first = b""
+        self._later: list[bytes] = []
         self._backlog = self._charged = 0
         poller.watch(self.descriptor, when_readable)
 
     @property
     def is_empty(self) -> bool:
-        return len(self._pieces) == 0
+        return self._backlog == 0
 
     def receive(self) -> bytes | None:
         """From the socket. Empty if the client has finished sending; None if nothing has come."""
         try:
-            data: bytes = self._recv(self._read_size)
+            return _read(self.descriptor, self._read_size)
         except BlockingIOError:
             return None
         except OSError:
             return b""
-        return data
 
     def put(self, data: bytes) -> None:
-        self._pieces.append(data)
+        if self._backlog:
+            self._later.append(data)
+        else:
+            self._first = data
         self._backlog += len(data)
 
     def take(self) -> bytes:
-        data = self._pieces.pop(0)
+        data = self._first
         self._backlog -= len(data)
+        self._first = self._later.pop(0) if self._backlog else b""
         self.unanswered += len(data)
         if self.is_paused and self._backlog <= LIMITS.request_bytes and not self.has_ended:
             self.is_paused = False
@@ -56,7 +62,8 @@ class Input:
         return data
 
     def take_all(self) -> bytes:
-        data, self._pieces, self._backlog = b"".join(self._pieces), [], 0
+        data = b"".join([self._first, *self._later])
+        self._first, self._later, self._backlog = b"", [], 0
         return data
 
     def pause_if_full(self) -> bool:

@@ -6,6 +6,8 @@ from contextlib import suppress
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.options.servers import ServerOptions
 
+RECORD_BYTES = 16 * 1024
+
 
 def context_for(options: ServerOptions) -> ssl.SSLContext | None:
     if not options.tls_cert:
@@ -44,7 +46,7 @@ class Tls:
             self.is_over = True
         return b"".join(pieces)
 
-    def seal(self, plain: bytes | bytearray) -> bytes:
+    def seal(self, plain: memoryview) -> bytes:
         """What to send: the handshake's own bytes, and these if it has succeeded."""
         with suppress(ssl.SSLError):
             if plain:

@@ -1,7 +1,10 @@
 """RESP replies as bytes."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Final
+
+from librt.strings import BytesWriter
 
 from uniform.grammar.errors import Code, UniformError
 
@@ -14,12 +17,44 @@ _PREFIXES: Final = {
 }
 OK: Final = b"+OK\r\n"
 
+_BULK_HEADER: Final = re.compile(rb"(?:\*1\r\n)?\$([0-9]+)\r\n")
 _SHORT: Final = 2048
 _BULK_HEADERS: Final = [b"$%d\r\n" % size for size in range(_SHORT)]
 
 
+class _Integers:
+    """Those that are spelt one after another mostly differ only in their last three digits."""
+
+    def __init__(self) -> None:
+        self._small = [b":%d\r\n" % number for number in range(1000)]
+        self._endings = [b"%03d\r\n" % number for number in range(1000)]
+        self._thousands, self._opening = 0, b""
+
+    def write(self, reply: BytesWriter, number: int) -> None:
+        if number < 1000:
+            reply.write(integer(number) if number < 0 else self._small[number])
+            return
+        if number // 1000 != self._thousands:
+            self._thousands, self._opening = number // 1000, b":%d" % (number // 1000)
+        reply.write(self._opening)
+        reply.write(self._endings[number % 1000])
+
+
+_INTEGERS: Final = _Integers()
+
+
 def integer(number: int) -> bytes:
     return b":%d\r\n" % number
+
+
+def integers(numbers: list[int | UniformError]) -> bytes:
+    replies = BytesWriter()
+    for number in numbers:
+        if isinstance(number, int):
+            _INTEGERS.write(replies, number)
+        else:
+            replies.write(error(number))
+    return replies.getvalue()
 
 
 def bulk(data: bytes) -> bytes:
@@ -27,15 +62,26 @@ def bulk(data: bytes) -> bytes:
 
 
 def bulks(values: list[bytes], before_each: bytes = b"") -> bytes:
-    parts: list[bytes] = []
+    replies = BytesWriter()
     for value in values:
         if before_each:
-            parts.append(before_each)
+            replies.write(before_each)
         size = len(value)
-        parts.append(_BULK_HEADERS[size] if size < _SHORT else b"$%d\r\n" % size)
-        parts.append(value)
-        parts.append(b"\r\n")
-    return b"".join(parts)
+        replies.write(_BULK_HEADERS[size] if size < _SHORT else b"$%d\r\n" % size)
+        replies.write(value)
+        replies.write(b"\r\n")
+    return replies.getvalue()
+
+
+def count_before(replies: bytes, start: int, offset: int) -> int:
+    """How many bulk strings are whole before the offset, if the replies begin at `start`."""
+    count = at = 0
+    while header := _BULK_HEADER.match(replies, at):
+        at = header.end() + int(header[1]) + 2
+        if start + at > offset:
+            break
+        count += 1
+    return count
 
 
 def array(items: Sequence[bytes]) -> bytes:

@@ -364,8 +364,9 @@ def translate(words: Words, plans: PlanCache) -> Step:
         if command.fewest <= len(words) <= command.most:
             return command.step(words)
     except UniformError as refusal:
+        # As in Redis, a bad argument fails its own command, and not a transaction around it.
         quoted = command.bare_words_only and any(map(_QUOTE.search, words))
-        return _statement(words, plans) if quoted else refusal.with_traceback(None)
+        return _statement(words, plans) if quoted else _fixed(codec.error(refusal))
     cause = f"wrong number of arguments for '{text_of(words[0]).lower()}' command"
     return UniformError(Code.SYNTAX, cause)
 

@@ -1,11 +1,19 @@
 """A Redis client's connection: a pipeline becomes batches, and a transaction one sending."""
 
 import re
+from functools import partial
 from itertools import groupby
 from typing import Any, Final
 
-from uniform.actors.messages.results import Outcome, Rows, commands_answered
-from uniform.actors.messages.runs import Run, commands_in
+from uniform.actors.messages.results import Outcome, Rows
+from uniform.actors.messages.runs import (
+    Counts,
+    Popped,
+    Run,
+    commands_answered,
+    commands_in,
+)
+from uniform.actors.rows.taken import Taken
 from uniform.actors.runtime.time_slice import TimeSlice, pieces_of
 from uniform.actors.session.transactions import run_together
 from uniform.grammar.errors import Code, UniformError
@@ -45,13 +53,17 @@ class _Transaction:
 
 
 class RespConnection(Connection):
+    outlasts_leases = True
+
     def __init__(self, owner: Acceptor) -> None:
         super().__init__(owner)
         self.version = 2
         self.client_name = b""
         self._transaction: _Transaction | None = None
         self._batch: list[Execute[Any]] = []
-        self._replies: list[bytes] = []
+        # There is mostly just one, which then needs no list.
+        self._first_reply = b""
+        self._later_replies: list[bytes] = []
         self._reply_bytes = 0
 
     def status(self) -> Fields:
@@ -67,7 +79,17 @@ class RespConnection(Connection):
         while data := await self.read():
             if not self.commands and _OPENS_LIKE_HTTP(data):
                 return
-            await self._answer(parser.feed(data))
+            for requests in parser.feed(data):
+                self.commands += len(requests.lasts)
+                run = self._run_for(requests)
+                if run is None:
+                    for words in requests.each():
+                        await self._answer(words)
+                elif not self._join_batch(run):
+                    await self._run_batch()
+                    self._join_batch(run)
+            await self._run_batch()
+            self._send()
             if self.input.unanswered > MAX_INLINE_BYTES and self.session.grant.is_locked:
                 self.write(codec.error(self.session.grant.login_error()))
                 return
@@ -77,24 +99,14 @@ class RespConnection(Connection):
             if self.output.is_congested:
                 await self.drain()
 
-    async def _answer(self, runs: list[Requests]) -> None:
-        """Neighbouring statements for one table go to it in a single message."""
-        session, plans = self.session, self.session.context.plans
-        for requests in runs:
-            self.commands += len(requests.lasts)
-            is_usual = self._transaction is None and not session.grant.is_locked
-            run = step_for_run(requests, plans) if is_usual else None
-            if run is not None and session.is_batchable(run.statement):
-                if not self._join_batch(run):
-                    await self._run_batch()
-                    self._join_batch(run)
-                continue
-            for words in requests.each():
-                await self._answer_one(words)
-        await self._run_batch()
-        self._send()
+    def _run_for(self, requests: Requests) -> Execute[Run] | None:
+        session = self.session
+        if self._transaction is not None or session.grant.is_locked:
+            return None
+        run = step_for_run(requests, session.context.plans)
+        return run if run is not None and session.is_batchable(run.statement) else None
 
-    async def _answer_one(self, words: Words) -> None:
+    async def _answer(self, words: Words) -> None:
         session = self.session
         if session.grant.is_locked and words[0][:6].upper() not in _BEFORE_LOGIN:
             step: Step = Control.HANG_UP if is_http(words) else session.grant.login_error()
@@ -114,9 +126,10 @@ class RespConnection(Connection):
         if _may_take_long(step):
             await self._flush()
         await self._run_alone(step)
+        self.output.end_reply(self._reply_bytes)
 
     def _join_batch(self, step: Execute[Any]) -> bool:
-        """Unless that is for another table."""
+        """Neighbours for one table go to it in a single message. False if it is for another."""
         batch = self._batch
         if batch and batch[0].statement.table != step.statement.table:
             return False
@@ -124,12 +137,17 @@ class RespConnection(Connection):
         return True
 
     def _add(self, reply: bytes) -> None:
-        self._replies.append(reply)
+        if self._reply_bytes:
+            self._later_replies.append(reply)
+        else:
+            self._first_reply = reply
         self._reply_bytes += len(reply)
 
     def _send(self) -> None:
-        self.write(b"".join(self._replies))
-        self._replies, self._reply_bytes = [], 0
+        data, self._first_reply, self._reply_bytes = self._first_reply, b"", 0
+        if self._later_replies:
+            data, self._later_replies = b"".join([data, *self._later_replies]), []
+        self.write(data)
 
     async def _flush(self) -> None:
         self._send()
@@ -138,7 +156,7 @@ class RespConnection(Connection):
     async def _run_batch(self) -> None:
         batch, self._batch = self._batch, []
         while batch and not self.is_finishing:
-            if self._replies and self.session.may_keep_waiting(batch[0].statement.table):
+            if self._reply_bytes and self.session.may_keep_waiting(batch[0].statement.table):
                 await self._flush()
             outcomes = await self.session.run_batch([step.statement for step in batch])
             # How many steps are answered, and how many commands of the next.
@@ -147,9 +165,13 @@ class RespConnection(Connection):
                 step = batch[done]
                 if not self._add_outcome(step, outcome):
                     await self._add_many(step, outcome)
+                if isinstance(outcome, Popped) or (self.output.taken and type(outcome) is Rows):
+                    self._note_end(outcome.taken)
                 commands += commands_answered(outcome)
                 if commands == commands_in(step.statement):
                     done, commands = done + 1, 0
+            if done == len(batch) and self._reply_bytes <= _FLUSH_BYTES:
+                return
             batch = batch[done:]
             if commands:
                 run: Run = batch[0].statement
@@ -157,11 +179,22 @@ class RespConnection(Connection):
             if self._reply_bytes > _FLUSH_BYTES:
                 await self._flush()
 
+    def _note_end(self, taken: Taken | None) -> None:
+        """The reply that has these rows has just been added."""
+        if taken is not None:
+            taken.end = self.output.written + self._reply_bytes
+
     def _add_outcome(self, step: Execute[Any], outcome: Outcome) -> bool:
         """Unless it has so many rows that it must be sent in pieces."""
-        if isinstance(outcome, UniformError):
-            self._add(codec.error(outcome))
-        elif isinstance(outcome, Rows) and outcome.commands == 1 and len(outcome.rows) > _MANY_ROWS:
+        if isinstance(outcome, (Counts, Popped)):
+            replies = step.shape(outcome, self.version)
+            if isinstance(outcome, Popped) and len(outcome.rows) > 1:
+                start = self.output.written + self._reply_bytes
+                outcome.taken.count_before = partial(codec.count_before, replies, start)
+            self._add(replies)
+        elif isinstance(outcome, UniformError):
+            self._add_refusal(outcome)
+        elif type(outcome) is Rows and len(outcome.rows) > _MANY_ROWS:
             return False
         else:
             self._add(step.shape(outcome, self.version))
@@ -195,6 +228,11 @@ class RespConnection(Connection):
             else:
                 self._add(codec.error(step) if isinstance(step, UniformError) else step(self))
         except UniformError as refusal:
+            self._add_refusal(refusal)
+
+    def _add_refusal(self, refusal: UniformError) -> None:
+        # Clients try again elsewhere when a connection closes, but not when they get an error.
+        if not (refusal.code is Code.INTERRUPTED and self.is_finishing):
             self._add(codec.error(refusal))
 
     async def _control(self, control: Control) -> bytes:
@@ -223,7 +261,7 @@ class RespConnection(Connection):
         time_slice = TimeSlice()
         for is_batchable, group in groupby(queued, self._is_batchable):
             if is_batchable:
-                runs = [step for step in group if isinstance(step, Execute)]
+                runs: list[Execute[Any]] = [step for step in group if isinstance(step, Execute)]
                 outcomes = await run_together(self.session, [step.statement for step in runs])
                 await self._add_outcomes(runs, outcomes)
                 continue

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable
 from typing import Final, TypeAlias
 
+from mypy_extensions import i64, mypyc_attr
+
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import LIMITS, MAX_INLINE_BYTES, MAX_VALUES
 
@@ -14,7 +16,6 @@ _LF: Final = 10
 _DOLLAR: Final = 36
 _STAR: Final = 42
 _ZERO: Final = 48
-_NINE: Final = 57
 _MOST_HEADS: Final = 3
 _LONGEST_HEAD: Final = 512
 _HEADER: Final = re.compile(rb"[*$](0|-?[1-9][0-9]{0,18})\r\n")
@@ -37,6 +38,7 @@ class Head:
         self.meaning: object = None
 
 
+@mypyc_attr(acyclic=True)
 class Requests:
     """Neighbours that differ only in their last words. A request on its own is a run of one."""
 
@@ -135,16 +137,21 @@ class RequestParser:
         return end + 1
 
 
-def _read_run(head: Head, data: bytes, at: int, runs: list[Requests]) -> int:
+def _read_run(head: Head, data: bytes, at: i64, runs: list[Requests]) -> i64:
     """The whole, well-formed requests with this head. Anything else is left to be read by words."""
-    opening, size, most = head.opening, len(data), LIMITS.request_bytes - _LONGEST_HEAD
+    opening = head.opening
+    size: i64 = len(data)
+    most: i64 = LIMITS.request_bytes - _LONGEST_HEAD
     lasts: list[bytes] = []
-    while data[at : at + len(opening)] == opening:
-        first = start = at + len(opening)
-        length = 0
-        while start < size and _ZERO <= data[start] <= _NINE and length <= most:
-            length = 10 * length + data[start] - _ZERO
-            start += 1
+    while at < size and (data[at : at + len(opening)] if at else data).startswith(opening):
+        first: i64 = at + len(opening)
+        start = first
+        length: i64 = 0
+        while start < size and length <= most:
+            digit: i64 = data[start] - _ZERO
+            if not 0 <= digit <= 9:
+                break
+            length, start = 10 * length + digit, start + 1
         end = start + 2 + length
         if start == first or end + 2 > size or length > most:
             break

@@ -2,11 +2,12 @@
 
 from typing import Final
 
-from uniform.actors.messages.runs import Acks, Pops, Pushes
+from uniform.actors.messages.runs import Acks, Pops, Pushes, Run
 from uniform.grammar.errors import UniformError
 from uniform.grammar.formats.receipts import checked_receipt
+from uniform.grammar.formats.table_names import DottedName
 from uniform.grammar.parsing.plans import PlanCache
-from uniform.grammar.statements import Select, TableStatement
+from uniform.grammar.statements import Select
 from uniform.protocols.resp import steps
 from uniform.protocols.resp.commands import text_of, translate
 from uniform.protocols.resp.parser import Requests, Words
@@ -27,10 +28,10 @@ class _Meaning:
         self.table = text_of(words[1]) if self.is_push or self.is_ack else ""
         # The last words of the latest run of pops, and its step.
         self.lasts: list[bytes] = []
-        self.step: Execute[TableStatement] | None = None
+        self.step: Execute[Run] | None = None
 
 
-def step_for_run(requests: Requests, plans: PlanCache) -> Execute[TableStatement] | None:
+def step_for_run(requests: Requests, plans: PlanCache) -> Execute[Run] | None:
     """None if each request needs a step of its own."""
     head, lasts = requests.head, requests.lasts
     meaning = head.meaning
@@ -47,21 +48,23 @@ def step_for_run(requests: Requests, plans: PlanCache) -> Execute[TableStatement
     return meaning.step
 
 
-def _acks(table: str, receipts: list[bytes]) -> Execute[TableStatement] | None:
+def _acks(table: str, receipts: list[bytes]) -> Execute[Run] | None:
     try:
         return Execute(Acks(table, [checked_receipt(each) for each in receipts]), steps.affected)
     except UniformError:
         return None
 
 
-def _pops(words: Words, lasts: list[bytes], plans: PlanCache) -> Execute[TableStatement] | None:
+def _pops(words: Words, lasts: list[bytes], plans: PlanCache) -> Execute[Run] | None:
     if lasts.count(lasts[0]) < len(lasts):
         return None
     step = translate([*words, lasts[0]], plans)
     if not (isinstance(step, Execute) and type(step.statement) is Select):
         return None
     select, is_command = step.statement, step.shape is steps.one_value
-    if select.limit != 1 or not (is_command or step.shape is steps.any_result):
+    if select.limit != 1 or select.sleep_ms or select.wait_ms or type(select.table) is DottedName:
+        return None
+    if not (is_command or step.shape is steps.any_result):
         return None
     shape = steps.one_value if is_command else steps.one_row
-    return Execute(Pops(select.table, select, len(lasts)), shape)
+    return Execute(Pops(select, len(lasts)), shape)

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
-from uniform.actors.messages.results import Affected, Counts, Result, Rows, Scalar, Stored
+from uniform.actors.messages.results import Affected, Result, Rows, Scalar, Stored
+from uniform.actors.messages.runs import Counts, Popped, Run, commands_answered
 from uniform.actors.session.session import Session
 from uniform.grammar.errors import UniformError
 from uniform.grammar.statements import Select, Statement
@@ -23,7 +24,7 @@ class Peer(Protocol):
 Shape: TypeAlias = Callable[[Any, int], bytes]
 
 
-Kind = TypeVar("Kind", bound=Statement)
+Kind = TypeVar("Kind", bound=Run | Statement)
 
 
 class Execute(Generic[Kind]):
@@ -52,38 +53,33 @@ Step: TypeAlias = Execute[Any] | Block | Control | Local | UniformError
 
 
 def new_lengths(result: Counts | Stored, version: int) -> bytes:
-    return _integers(result) if isinstance(result, Counts) else codec.integer(result.length)
+    """A row that is not yet ready still counts as one, for clients take 0 to mean failure."""
+    if isinstance(result, Counts):
+        return codec.integers(result.counts)
+    return codec.integer(max(result.length, 1))
 
 
 def affected(result: Counts | Affected, version: int) -> bytes:
-    return _integers(result) if isinstance(result, Counts) else codec.integer(result.count)
-
-
-def _integers(result: Counts) -> bytes:
-    counts = result.counts
-    try:
-        return b":%d\r\n" * len(counts) % tuple(counts)
-    except TypeError:
-        return b"".join(
-            [codec.integer(n) if isinstance(n, int) else codec.error(n) for n in counts]
-        )
+    if isinstance(result, Counts):
+        return codec.integers(result.counts)
+    return codec.integer(result.count)
 
 
 def number(scalar: Scalar, version: int) -> bytes:
     return codec.integer(int(scalar.value))
 
 
-def one_value(popped: Rows, version: int) -> bytes:
+def one_value(popped: Popped | Rows, version: int) -> bytes:
     """For each pop of a run."""
     rows = popped.rows
-    empty = popped.commands - len(rows)
+    empty = commands_answered(popped) - len(rows)
     return codec.bulks(rows) + codec.null_bulk(version) * empty if empty else codec.bulks(rows)
 
 
-def one_row(popped: Rows, version: int) -> bytes:
+def one_row(popped: Popped | Rows, version: int) -> bytes:
     """For each SELECT of a run."""
     rows = [row.lstrip() for row in popped.rows]
-    return codec.bulks(rows, b"*1\r\n") + b"*0\r\n" * (popped.commands - len(rows))
+    return codec.bulks(rows, b"*1\r\n") + b"*0\r\n" * (commands_answered(popped) - len(rows))
 
 
 def values(found: Rows, version: int) -> bytes:

@@ -83,3 +83,15 @@ def test_shutdown_save_needs_a_journal_or_force(launch):
     assert "no journal" in error_from(server.redis(), "SHUTDOWN", "SAVE")
     server.redis(retry=None).shutdown(save=True, force=True)
     assert server.process.wait(20) == 0
+
+
+def test_a_bad_argument_fails_only_its_own_command_in_a_transaction(server, table):
+    commands = server.redis().pipeline().rpush(table, "a").execute_command("LPOP", table, "many")
+    pushed, refusal, length = commands.llen(table).execute(raise_on_error=False)
+    assert (pushed, type(refusal), length) == (1, redis.ResponseError, 1)
+
+
+def test_a_push_never_answers_0(server, table):
+    delayed = '{"u_delay_ms":99999}'
+    assert server.run_words("RPUSH", table, delayed) == 1
+    assert server.run_words("RPUSH", table, delayed, delayed) == 1

@@ -92,3 +92,13 @@ PIECES = [
 def test_no_cut_changes_the_result(pieces, cut):
     data = b"".join(pieces)
     assert parsed(data[:cut], data[cut:]) == each_way(data)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["a", "b"]), st.binary(max_size=12), st.integers(1, 4))))
+def test_runs_are_the_requests_that_were_sent(runs):
+    requests = [
+        [b"RPUSH", table.encode(), value] if value else [b"LPOP", table.encode()]
+        for table, value, times in runs
+        for _ in range(times)
+    ]
+    assert each_way(b"".join(resp(*words) for words in requests)) == (requests, None)

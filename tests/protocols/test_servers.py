@@ -62,7 +62,7 @@ def test_dropping_a_server_releases_its_waiters_and_at_once_its_port(server, tab
     admin = server.socket()
     admin.sendall(resp(f"DROP SERVER {table}") + resp(create))
     expect(admin, b"+OK\r\n+OK\r\n")
-    assert b"interrupted" in read_to_end(waiting)
+    assert read_to_end(waiting) == b""
 
 
 def test_drop_connection_takes_the_address_that_show_gives(server):
@@ -91,7 +91,7 @@ def test_shutdown_answers_what_is_in_hand_and_exits_cleanly(own_server):
     own_server.await_waiters(table, 1)
     own_server.redis().shutdown()
     assert own_server.process.wait(20) == 0
-    assert b"interrupted" in read_to_end(waiting)
+    assert read_to_end(waiting) == b""
 
 
 def test_an_address_is_logged_as_information_and_not_as_an_error(own_server):

@@ -4,13 +4,11 @@ import json
 from functools import partial
 from itertools import count
 from queue import SimpleQueue
-from unittest.mock import patch
 
 from twisted.internet import task
 
 from uniform.actors.database import Database
 from uniform.actors.messages.results import Done, Rows, Scalar
-from uniform.actors.runtime import system
 from uniform.actors.runtime.clock import Clock
 from uniform.actors.runtime.time_slice import TimeSlice
 from uniform.actors.session.execute import execute
@@ -159,8 +157,10 @@ class Local:
 
     def deliver(self, messages):
         """Just this many messages. The rest wait for the next `advance`."""
-        with patch.object(system, "perf_counter", count().__next__):
-            self.context.base.drain(deadline=messages)
+        base = self.context.base
+        now, base.now = base.now, count().__next__
+        base.drain(deadline=messages)
+        base.now = now
 
     def begin(self, text, session):
         """Sends the statement off, but lets no message be handled."""

@@ -107,6 +107,7 @@ def apply_flags(parser: ArgumentParser, given: Namespace, working_folder: str = 
     if given.fsync and data_dir is None:
         parser.error("--fsync needs a journal, and this run has none")
     memory = given.max_memory or available_memory() // 2
+    LIMITS.decoded_bytes = memory // 4
     socket = Path(given.admin_socket) if given.admin_socket else data_dir and data_dir / SOCKET_NAME
     return Settings(
         given.config, data_dir, socket, given.fsync == "always", memory, given.shutdown_seconds
