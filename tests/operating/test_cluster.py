@@ -14,6 +14,7 @@ import redis
 
 from tests.support.process import ROOT, Server, eventually, free_port, is_listening
 from tests.support.programs import program
+from uniform.grammar.errors import UniformError
 
 
 class Cluster:
@@ -98,3 +99,15 @@ def test_draining_and_killing_nodes_under_load_loses_no_acknowledged_row(cluster
     held = {n for node in cluster.nodes for n in numbers_in(node, "jobs")}
     assert held >= set(acknowledged)
     assert set(numbers_in(cluster.standby, "copies")) >= set(acknowledged)
+
+
+def test_a_node_whose_outbox_is_full_refuses_jobs_unless_told_otherwise(db):
+    playbook = (ROOT / "playbooks/cluster/node.uniform").read_text()
+    playbook = re.sub(r"(TABLE outbox \D+)\d+", r"\g<1>1", playbook)
+    db.run(*re.findall(r"^CREATE .*;", playbook, re.MULTILINE))
+    db.push("jobs", {"n": 0})
+    with pytest.raises(UniformError, match="outbox"):
+        db.push("jobs", {"n": 1})
+    db.run(re.search(r"ALTER PROC copy .*", playbook)[0])
+    db.push("jobs", {"n": 2})
+    assert (db.column("PEEK n FROM jobs"), db.column("PEEK n FROM outbox")) == ([0, 2], [0])
