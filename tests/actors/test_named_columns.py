@@ -110,3 +110,14 @@ def test_mysql_clients_get_the_warning(server, table):
     assert (cursor.execute(f"SELECT knid FROM {table} LIMIT 2"), cursor.warning_count) == (0, 1)
     assert [warning[1] for warning in connection.show_warnings()] == [1054]
     assert (cursor.execute(f"SELECT kind FROM {table}"), cursor.warning_count) == (2, 0)
+
+
+@pytest.mark.parametrize("ending", ["", "LIMIT 1", "LEASE 1000"])
+def test_a_row_that_is_left_is_not_mirrored(db, ending):
+    encrypt(db, "t")
+    db.run("CREATE TABLE u", "CREATE PROC MIRROR_ON_READ m ({Src: 't', Dest: 'u'})")
+    db.push("t", {"n": 0}, {"n": 1, "card": {}}, {"n": 2, "card": {"pin": 7}})
+    for found in ([7], []):
+        assert db.column(f"SELECT card->>'$.pin' AS n FROM t {ending}") == found
+        assert (db.column("PEEK * FROM u"), db.column("PEEK * FROM t")) == ([2], [0, 1])
+    db.audit()
