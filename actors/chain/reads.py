@@ -17,10 +17,10 @@ from uniform.actors.rows.documents import with_columns
 from uniform.actors.rows.keys import identity_of
 from uniform.actors.rows.row import Row
 from uniform.grammar.errors import Code, UniformError, brief
-from uniform.grammar.formats.receipts import LeaseKind
 from uniform.grammar.limits import LIMITS
 from uniform.grammar.options.procs import EncryptOptions, LongPollOptions, ReduceOptions, is_among
-from uniform.grammar.statements import Query, Select, TableStatement
+from uniform.grammar.statements import Query, TableStatement
+from uniform.grammar.values import Fields
 
 _TRANSFORMS = ("GUNZIP_ON_READ", "GZIP_ON_READ", "DECRYPT_ON_READ", "ENCRYPT_ON_READ")
 _LAST_STAGES = (*_TRANSFORMS, "MIRROR_ON_READ")
@@ -61,7 +61,7 @@ async def _find(job: Job, request: msg.Read) -> Outcome:
     if found.items and not job.setup.procs.keys().isdisjoint(_LAST_STAGES):
         # The mirror gets the rows as they are here, but only those that turn out to be delivered.
         before = {item.position: item.row for item in found.items}
-        await _transform(job, found, before, _error_column(request))
+        await _transform(job, found, before, _error_columns(request))
         if found.reserved_in:
             await note_copies(
                 job, found, {item.position: before[item.position] for item in found.items}
@@ -124,13 +124,12 @@ async def _fall_back(job: Job, request: msg.Read, empty: Reservation) -> Outcome
     return found
 
 
-def _error_column(request: msg.Read) -> str:
-    is_worker = isinstance(request.query, Select) and request.query.lease_kind is LeaseKind.WORKER
-    return msg.UNREADABLE if is_worker else "u_error"
+def _error_columns(request: msg.Read) -> tuple[str, ...]:
+    return ("u_error", msg.UNREADABLE) if request.marks_unreadable else ("u_error",)
 
 
 async def _transform(
-    job: Job, found: Reservation, before: dict[int, Row], error_column: str
+    job: Job, found: Reservation, before: dict[int, Row], error_columns: tuple[str, ...]
 ) -> None:
     """A row that cannot be decoded is delivered as stored. Every ENCRYPT_ON_READ then applies to
     it, for its case may rest on the very columns that could not be decoded."""
@@ -148,19 +147,21 @@ async def _transform(
                 is_spoilt = item.position in spoilt
                 if kind == "ENCRYPT_ON_READ" if is_spoilt else each.matches(item.row):
                     matched, size = matched + 1, len(item.row.payload)
-                    if not _change(job, each.proc, item, before[item.position], error_column):
+                    if not _change(job, each.proc, item, before[item.position], error_columns):
                         spoilt.add(item.position)
                     room -= len(item.row.payload) - size
             job.fired(each.proc, matched)
 
 
-def _change(job: Job, proc: Proc, item: Item, as_stored: Row, error_column: str) -> bool:
+def _change(
+    job: Job, proc: Proc, item: Item, as_stored: Row, error_columns: tuple[str, ...]
+) -> bool:
     try:
         item.row = proc.changed(item.row)
     except UniformError as refusal:
         job.report(proc, refusal, 1)
         # As JSON, also for a bare value, or a Redis client would not see the error.
-        cause = f"proc {proc.name}: {refusal.cause}"
-        item.row = Row(with_columns(as_stored.document().lstrip(), {error_column: cause}))
+        marks: Fields = dict.fromkeys(error_columns, f"proc {proc.name}: {refusal.cause}")
+        item.row = Row(with_columns(as_stored.document().lstrip(), marks))
         return False
     return True

@@ -21,8 +21,8 @@ from uniform.grammar.values import Fields
 
 T = TypeVar("T")
 
-# A column that read procs add to a worker's row if they cannot decode it. A u_error would not tell
-# the worker that, as every dead letter has one.
+# A column that read procs add to a row that they cannot decode, if the Read asks for it. A u_error
+# would not tell a worker that, as every dead letter has one.
 UNREADABLE = "u_unreadable"
 # The column in which a buffered row lists those of its columns that are encrypted.
 SEALED = "u_sealed"
@@ -110,6 +110,7 @@ class Read(TableRequest[out.Reservation | out.Scalar | out.Rows], frozen=True):
     takes: bool
     # The tables that have been found empty on the way here.
     been_empty: tuple[str, ...] = ()
+    marks_unreadable: bool = False
 
 
 class Fate(Enum):

@@ -17,6 +17,10 @@ from uniform.actors.session.named_columns import ColumnCheck
 from uniform.actors.session.state import SessionState
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, hung_up, internal_error
+from uniform.grammar.formats.receipts import LeaseKind
+
+# A worker fails a row that read procs cannot decode, and SQS must not pass its Body off as sound.
+_MARKED_LEASES = (LeaseKind.WORKER, LeaseKind.RECEIVE)
 
 
 async def take(
@@ -121,10 +125,13 @@ async def _read_through_procs(
 ) -> tuple[Rows, Reservation]:
     route = session.context.directory.route(select.table)
     reservation_key = _reservation_key(session, select)
+    # With whole_rows, the client is a transfer that pulls from here.
+    marks = select.lease_ms > 0 and (session.whole_rows or select.lease_kind in _MARKED_LEASES)
+    read = msg.Read(
+        select.table, check.for_table(), reservation_key, not select.peek, marks_unreadable=marks
+    )
     try:
-        reservation = await session.ask(
-            route.reads, msg.Read(select.table, check.for_table(), reservation_key, not select.peek)
-        )
+        reservation = await session.ask(route.reads, read)
         if not isinstance(reservation, Reservation):
             raise internal_error()
     except UniformError as refusal:

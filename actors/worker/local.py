@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from uniform.actors.messages.requests import UNREADABLE
 from uniform.actors.messages.results import Affected
-from uniform.actors.rows.documents import split_lease, without_delay
+from uniform.actors.rows.documents import split_lease, without_columns, without_delay
 from uniform.actors.session import moves
 from uniform.actors.worker.pipeline import DeliveryError, Fetch, LeasedRow, NoRoom, Sink, Source
 from uniform.actors.worker.session_pool import SessionPool
@@ -24,14 +24,15 @@ _MOST_STORED_AT_ONCE = 1000
 
 
 def rows_from_leases(leased: list[bytes]) -> list[LeasedRow]:
-    return [
-        LeasedRow(receipt, attempt, row, row, _why_unreadable(row))
-        for row, receipt, attempt in map(split_lease, leased)
-    ]
+    return [_leased_row(*split_lease(each)) for each in leased]
 
 
-def _why_unreadable(row: bytes) -> str:
-    return to_text(from_json(row).get(UNREADABLE) or "") if UNREADABLE.encode() in row else ""
+def _leased_row(row: bytes, receipt: bytes, attempt: int) -> LeasedRow:
+    cause = to_text(from_json(row).get(UNREADABLE) or "") if UNREADABLE.encode() in row else ""
+    if cause:
+        # A remote row is stored in DestTable from these bytes, and would keep the mark for good.
+        row = without_columns(row, UNREADABLE)
+    return LeasedRow(receipt, attempt, row, row, cause)
 
 
 class TableSource(Source):

@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from uniform.actors.rows.documents import split_lease
+from uniform.actors.messages.requests import UNREADABLE
+from uniform.actors.rows.documents import split_lease, without_columns
 from uniform.grammar.errors import UniformError
 from uniform.grammar.formats.receipts import times_in
 from uniform.grammar.formats.times import parse_timestamp
@@ -24,6 +25,7 @@ class _Leased(Struct, gc=False):
     u_id: Any = None
     Body: Any = None
     MessageAttributes: Any = None
+    unreadable: Any = msgspec.field(default=None, name=UNREADABLE)
 
 
 _read = msgspec.json.Decoder(_Leased, float_hook=Decimal).decode
@@ -51,8 +53,11 @@ def message_for(row: bytes, queue: str, receive: ReceiveMessage, call: SqsCall) 
 
 
 def _contents_of(leased: _Leased, row: bytes) -> tuple[str, dict[str, AttributeValue]]:
-    """A row whose Body or attributes SQS cannot carry goes whole, as JSON, so nothing is lost."""
-    if leased.Body is not None and (body := to_text(leased.Body)):
+    """A row whose Body or attributes SQS cannot carry goes whole, as JSON, so nothing is lost.
+    So does one that a read proc could not decode, for its u_error to be seen."""
+    if leased.unreadable:
+        row = without_columns(row, UNREADABLE)
+    elif leased.Body is not None and (body := to_text(leased.Body)):
         try:
             contents.check_body(body)
             return body, _attributes_in(leased.MessageAttributes)

@@ -223,3 +223,22 @@ def test_a_where_cannot_guess_at_a_column_that_is_encrypted_on_read(db, verb, fi
         db.run(f"/* METADATA ({{a: 1}}) */ {guess}")
     db.run(f"/* METADATA ({{a: 1}}) */ {verb} FROM t WHERE u_id = 'x'")
     assert db.run(f"/* METADATA ({{trusted: 1}}) */ {guess}") not in (0, [])
+
+
+def test_a_pull_fails_a_row_that_the_far_end_cannot_decrypt(launch):
+    tables = "CREATE TABLE t; CREATE TABLE near; CREATE TABLE dead"
+    server = launch(f"{tables}; {encrypt()}; {decrypt(key='wrong')};")
+    server.push("t", {"n": 0, "pin": PIN}, {"n": 1, "u_error": "an earlier failure"})
+    far = {"Mode": "1_WAY_PULL", "RemoteTable": "t", "Host": f"127.0.0.1:{server.mysql_port}"}
+    server.start_worker("MYSQL_DATA_TRANSFER", "near", RetryDelayMs=50, **far)
+    eventually(lambda: server.worker("near")["Failed"] and server.worker("near")["Delivered"])
+    assert "the key is wrong" in server.worker("near")["LastError"]
+    assert (server.run("PEEK n FROM near"), server.status("t")["Inserted"]) == ([{"n": 1}], 2)
+    server.drop_workers()
+    server.start_worker("MYSQL_DATA_TRANSFER", "near", DestTable="dead", **far)
+    server.await_worker("near", Diverted=1)
+    server.drop_workers()
+    assert server.run("REDRIVE dead TO t") == 1
+    server.run("ALTER PROC open_t ({DecryptKey: 'k'})")
+    [row] = server.run("SELECT * FROM t")
+    assert (row["pin"], sorted(row)) == (PIN, ["n", "pin", "u_created_at", "u_id"])

@@ -184,3 +184,16 @@ def test_a_celery_worker_runs_a_task(server, json_sqs, tmp_path):
         finally:
             worker.terminate()
     assert json_sqs.depths("celery") == [0, 0, 0]
+
+
+def test_a_body_that_cannot_be_decrypted_does_not_pass_for_the_message(local, db):
+    url = local.queue()
+    src = f"Src: '{table_of(url)}'"
+    db.run(f"CREATE PROC ENCRYPT_WRITE e ({{{src}, EncryptFields: 'Body', EncryptKey: 'k'}})")
+    db.run(f"CREATE PROC DECRYPT_ON_READ d ({{{src}, DecryptFields: 'Body', DecryptKey: 'x'}})")
+    local.send(url, "hello")
+    [whole] = map(json.loads, local.bodies(url))
+    assert ("the key is wrong" in whole["u_error"], "u_unreadable" in whole) == (True, False)
+    db.run("ALTER PROC d ({DecryptKey: 'k'})")
+    db.advance(30_000)
+    assert local.bodies(url) == ["hello"]
