@@ -8,7 +8,7 @@ MIB: Final = 1024 * 1024
 
 @dataclass(slots=True)
 class Limits:
-    """Those that the command line can change. It does so once, before anything is served."""
+    """The limits that the command line can change. It does so once, before anything is served."""
 
     row_bytes: int = 16 * MIB
     request_bytes: int = 64 * MIB

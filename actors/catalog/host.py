@@ -1,4 +1,4 @@
-"""What the database needs from the program around it. `uniform.service` provides the real ones."""
+"""What the database needs from the program around it. See uniform/server/service.py."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
@@ -43,7 +43,7 @@ class Host(Protocol):
         """A worker's sources and sinks. Raises UniformError if they cannot be had."""
 
     def note_finished_worker(self) -> None:
-        """Called once for each worker that was equipped."""
+        """Called once for each worker whose pipelines were built."""
 
     def write_log(self, note: Note) -> None: ...
 

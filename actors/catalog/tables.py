@@ -51,7 +51,7 @@ class Tables:
         self._storage = TableStorage(
             context.journal, context.quota, context.sizes, context.activity
         )
-        # What came from the journal, and has yet to meet its CREATE.
+        # What came from the journal, and no playbook's CREATE has adopted yet.
         self._unadopted: set[tuple[type, str]] = set()
 
     def get(self, name: str) -> Queue:

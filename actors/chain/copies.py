@@ -16,7 +16,7 @@ Owned: TypeAlias = tuple[int, Row]
 
 
 def not_yet_fired(job: Job, procs: list[ActiveProc]) -> list[ActiveProc]:
-    """A proc does not act again on what came of its own work, which ends every cycle."""
+    """A proc does not act on rows that came of its own copies, so a cycle of mirrors ends."""
     fired = job.request_context.fired
     return [each for each in procs if each.proc.name not in fired] if fired else procs
 
@@ -61,7 +61,7 @@ async def add_rows(
 
 async def send_on(job: Job, proc: Proc, pushes: list[Push], ways: int) -> list[Written]:
     """Write new rows to a proc's destination, and count and log those that it refuses."""
-    # The ways that a row takes share its allowance, so no graph can double it at every table.
+    # A row's limit on copies is split among its mirrors, so no graph can double it at every table.
     branches, fired = job.request_context.branches // ways, (*job.request_context.fired, proc.name)
     outcomes: list[Written]
     if branches:

@@ -86,7 +86,7 @@ class Job:
         request_context: msg.RequestContext,
     ) -> None:
         self.task = Task()
-        # What the replies that it has had add up to, for its own.
+        # Gathered from the replies of tables and chains, to go in this job's own reply.
         self.pause_ms = self.record = 0
         # The answer to a Finish that was part of a commit.
         self.finished: Finished | None = None
@@ -97,7 +97,7 @@ class Job:
         self._steps = 0
 
     async def step(self) -> None:
-        """For each row of what may be a great many."""
+        """Called for each row of a long loop, to let other messages go first now and then."""
         self._steps += 1
         if self._steps % ROWS_PER_SLICE == 0:
             await self._chain.calls.yield_turn(self.task)
@@ -132,7 +132,7 @@ class Job:
     def fired(self, proc: Proc, times: int) -> None:
         """The pause is only noted. The session takes it, where a hangup can cut it short."""
         self.tally(partial(proc.stats.add, matched=times))
-        # That of a MIRROR_ON_READ was noted by the read, before its copies were made.
+        # A MIRROR_ON_READ's pause was noted by the read, before its copies were made.
         if times and proc.kind != "MIRROR_ON_READ":
             self.pause_ms += proc.options.post_wait_ms
 
@@ -213,7 +213,7 @@ class Job:
     # In a transaction
 
     def has_locked(self, table: str, address: ActorAddress) -> bool:
-        """If not, the transaction will start again, and lock this table too."""
+        """If the table is not locked, the transaction will start again and lock it too."""
         transaction = self.request_context.transaction
         assert transaction
         if transaction.locked.get(table_in(table)) is address:
@@ -244,7 +244,7 @@ class Job:
     async def ask_at_once(
         self, requests: Sequence[tuple[ActorAddress, st.TableStatement]], holds_lock: bool
     ) -> list[Outcome]:
-        """They are sent together, so no other message comes between them."""
+        """The requests are sent together, so no other message comes between them."""
         calls = []
         for address, statement in requests:
             batch = Batch([statement])

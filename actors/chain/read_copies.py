@@ -16,7 +16,7 @@ async def note_copies(job: Job, found: Reservation, rows: dict[int, Row]) -> Non
     mirrors = [e for e in await job.active("MIRROR_ON_READ") if any(map(e.matches, rows.values()))]
     if mirrors:
         found.to_mirror.append(ToMirror(job.table, [each.proc.name for each in mirrors], rows))
-        # Now, while a client that hangs up during the pause has yet to take the rows.
+        # The pause comes before the rows are taken, so a client that hangs up in it loses none.
         job.pause_ms += sum(each.proc.options.post_wait_ms for each in mirrors)
 
 

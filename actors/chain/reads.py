@@ -92,7 +92,7 @@ async def _patched(job: Job, proc: Proc | None, found: Outcome) -> Outcome:
 
 
 async def _reduce(job: Job, found: Reservation) -> None:
-    """What is left out of the items is consumed all the same."""
+    """The duplicates that READ_REDUCE leaves out of the result are still consumed."""
     for each in await job.active("READ_REDUCE"):
         options = each.proc.options
         assert isinstance(options, ReduceOptions)

@@ -83,7 +83,7 @@ class Mailbox:
         return call.value()
 
     async def apply_at_once(self, batches: list[tuple[ActorAddress, Batch]]) -> list[Outcomes]:
-        """They are sent together, so no other session's batch comes between them."""
+        """The batches are sent together, so no other session's batch comes between them."""
         calls = [self.calls.send(address, batch, self.task) for address, batch in batches]
         for call in calls:
             while call.reply is None:
@@ -120,7 +120,7 @@ class Mailbox:
         self._raise_if_interrupted()
 
     async def step(self) -> None:
-        """For each row of what may be a great many. Now and then, waiting messages go first."""
+        """Called for each row of a long loop, to let other messages go first now and then."""
         self._steps += 1
         if self._steps % ROWS_PER_SLICE == 0:
             await self.calls.yield_turn(self.task)

@@ -139,7 +139,7 @@ async def _move_in(session: Session, table: str, rows: list[Row]) -> Refusals:
 
 
 def _deliveries(rows: list[Row]) -> Iterator[list[Row]]:
-    """Each is one record of the journal, and a large one would hold up every client."""
+    """Each batch is one record of the journal, and a large one would hold up every client."""
     start = size = 0
     for at, row in enumerate(rows):
         if size > MAX_DELIVERY_BYTES:

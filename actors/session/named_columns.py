@@ -18,7 +18,7 @@ from uniform.grammar.predicates import has_any
 from uniform.grammar.values import Value, from_json
 
 _UNKNOWN_COLUMN = 1054
-# Each reads the table from its head again.
+# Each retry reads the table from its head again.
 _MOST_RETRIES = 100
 
 

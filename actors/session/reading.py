@@ -99,7 +99,7 @@ async def _collect(
         rows, reservation = await _attempt(session, select, check, through_procs=True)
         reserved_in = reservation.reserved_in
     finally:
-        # The procs may have changed their minds, and then the rows go back.
+        # If procs led this read elsewhere, the rows reserved during the wait go back.
         if wait.reservation_key and reserved_in != wait.select.table:
             await finish(session, msg.Finish(wait.select.table, wait.reservation_key, []))
     return rows

@@ -14,9 +14,9 @@ Check: TypeAlias = Callable[[Value, str], Value]
 MYSQL_VERSION = f"8.0.36-Uniform-{VERSION}"
 NO_LIMIT = 2**64 - 1
 _YEAR_SECONDS = 365 * 24 * 3600
-# Those under which a client takes UTF-8 as it is.
+# The character sets under which a client takes UTF-8 as it is.
 _CHARSETS = ("utf8mb4", "utf8mb3", "utf8", "binary")
-# They concern column types, arithmetic, grouping and other things that Uniform does not have. Any
+# These modes concern column types, arithmetic, grouping and other things that Uniform lacks. Any
 # other mode of MySQL or MariaDB would change how a statement is read.
 _HARMLESS_MODES = (
     *("ALLOW_INVALID_DATES", "ERROR_FOR_DIVISION_BY_ZERO", "IGNORE_SPACE", "NO_AUTO_CREATE_USER"),

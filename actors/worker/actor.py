@@ -209,7 +209,7 @@ class WorkerActor(Actor):
             await delivery.extend_leases()
 
     def _spawn(self, job: Coroutine[Any, Any, None]) -> Deferred[None]:
-        """It always ends well, cancelled or not, so whatever awaits it goes on."""
+        """The result never fails, even if cancelled, so whatever awaits it goes on."""
 
         async def guarded() -> None:
             try:

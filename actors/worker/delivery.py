@@ -124,7 +124,7 @@ class Delivery:
         stayed = await self._give_up(unreadable)
         rows = [row for row in rows if not row.unreadable]
         if stayed and self._keeps_groups:
-            # They would pass an earlier row of their group.
+            # Rows behind an unreadable one in its FIFO group must not be delivered before it.
             groups = set(map(_group_of, stayed))
             if behind := [row for row in rows if _group_of(row) in groups]:
                 await self._nack(behind)
@@ -218,7 +218,7 @@ class Delivery:
     async def _divert(
         self, given_up: Sequence[tuple[LeasedRow, DeliveryError]]
     ) -> dict[int, UniformError]:
-        """To DestTable. Gives its refusals by position."""
+        """Moves the rows to DestTable. Gives its refusals by position."""
         rows, table = [row for row, _ in given_up], self._options.dest_table
         marks: list[Fields] = [
             {"u_error": self._stats.told(failure), "u_source": self._origin}

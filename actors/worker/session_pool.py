@@ -87,7 +87,7 @@ class SessionPool:
                 settle = partial(answer.callback, await job(pooled))
             except Exception as failure:
                 settle = partial(answer.errback, failure)
-            # What a worker learns, it may act on outside the process.
+            # A worker acts on answers outside the process, so they must be committed first.
             await pooled.session.until_committed()
             self._busy.remove(pooled)
             self._idle.append(pooled)

@@ -14,7 +14,7 @@ _URL_DSN = re.compile(
     r"(?:mysql|mariadb)://(?:([^:/]*)(?::(.*))?@)?([^@/?]+)(?:/([^/?]*))?" + _QUERY
 )
 _GO_DSN = re.compile(r"(?:([^:]*)(?::(.*))?@)?tcp\((.+)\)/([^/?]*)" + _QUERY)
-# Those that ask for what a transfer does anyway. parseTime concerns only Go's own types.
+# DSN parameters for what a transfer does anyway. parseTime concerns only Go's own types.
 _is_harmless_parameter = re.compile(
     r"charset=(?:utf8(?:mb[34])?,?)+|loc=UTC|parseTime=\w+", re.IGNORECASE
 ).fullmatch
@@ -41,7 +41,7 @@ def split_host(text: str, default_port: int, option: str) -> tuple[str, int]:
 
 
 def _has_bad_label(host: str) -> bool:
-    """One that is empty or too long for DNS."""
+    """Whether a label is empty or too long for DNS."""
     return not all(0 < len(label) <= 63 for label in host.removesuffix(".").split("."))
 
 

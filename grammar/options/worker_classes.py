@@ -70,7 +70,7 @@ class BufferOptions(WorkerOptions, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        # Waits are divided by it.
+        # Waits are divided by TimeDilation.
         if 0 < self.time_dilation < _LEAST_DILATION:
             raise bad_option("TimeDilation", f"must be 0, or at least {_LEAST_DILATION}")
 

@@ -19,7 +19,7 @@ _Filler: TypeAlias = Callable[[Fields], Value]
 
 _TOKEN = re.compile(rf"(?P<field>{FIELD})|{WORD.pattern}")
 _OPTION = "ExecQuery"
-# The second passes both for a number and for a date.
+# The second sample passes both for a number and for a date.
 _SAMPLE_VALUES: tuple[Value, ...] = (1, "20000101")
 
 

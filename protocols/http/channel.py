@@ -54,7 +54,7 @@ class HttpChannel(Connection):
 
     async def serve(self) -> None:
         parser = self._parser
-        # When the unfinished request began to arrive, plus an allowance for each byte so far.
+        # When the unfinished request began to arrive, plus extra time for each byte so far.
         began: float | None = None
         while data := await self.read():
             events = parser.feed(data)

@@ -54,7 +54,7 @@ class ReadPoller:
                     if read := self._readers.get(descriptor):
                         read()
                 except Exception:
-                    # Let through, it would make the reactor drop the pump and so every client.
+                    # Let through, it would make the reactor drop the poller and so every client.
                     _log.failure("reading from a client")
             self._actors.drain(deadline + _TURN_SECONDS)
 
@@ -62,7 +62,7 @@ class ReadPoller:
         return self._poller.fileno()
 
     def logPrefix(self) -> str:
-        return "pump"
+        return "poller"
 
     def connectionLost(self, reason: Failure) -> None:
         """The reactor is stopping."""

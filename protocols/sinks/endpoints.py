@@ -10,7 +10,7 @@ from twisted.internet.interfaces import IStreamClientEndpoint
 def tcp_endpoint(reactor: Any, host: str, port: int) -> IStreamClientEndpoint:
     """`host` has been through `split_host`, and so is ASCII."""
     if isIPAddress(host):
-        # It needs no lookup, which would cost a trip to a thread.
+        # An IP address needs no lookup, which would cost a trip to a thread.
         return TCP4ClientEndpoint(reactor, host, port)
     endpoint = HostnameEndpoint(reactor, host, port)
     # Twisted refuses names that IDNA 2008 does, such as order_api and my--bucket. DNS takes them.

@@ -18,7 +18,7 @@ from uniform.protocols.sinks.answers import HttpAnswer
 from uniform.protocols.sinks.packing import json_lines, pack
 from uniform.protocols.sinks.web import Web
 
-# Errors that pass, though their status is below 500.
+# Errors that are transient, though their status is below 500.
 _TRANSIENT = {
     *("TemporaryRedirect", "Redirect", "OperationAborted", "ConditionalRequestConflict"),
     *("ExpiredToken", "TokenRefreshRequired", "RequestTimeTooSkewed", "KMS.ThrottlingException"),

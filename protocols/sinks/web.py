@@ -109,7 +109,7 @@ class _Uri(EncodedURL):
 
 
 class _NoCookies(CookieJar):
-    """It does not even read them, since one that is not ASCII would fail a good answer."""
+    """Cookies are not even read, since one that is not ASCII would fail a good answer."""
 
     def extract_cookies(self, response: Any, request: Any) -> None:
         pass
@@ -137,7 +137,7 @@ class _BrokenHeaders(Exception):
 
 
 class _Connection(HTTP11ClientProtocol):
-    """Twisted's own gives up on a header of 16 KB, and then does not say what the status was."""
+    """Twisted's parser gives up on a header of 16 KB, and then does not give the status."""
 
     transport: Any
     _parser: Any
