@@ -2,7 +2,10 @@
 
 import json
 import re
+import signal
+import socket
 import subprocess
+import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -111,3 +114,15 @@ def test_a_node_whose_outbox_is_full_refuses_jobs_unless_told_otherwise(db):
     db.run(re.search(r"ALTER PROC copy .*", playbook)[0])
     db.push("jobs", {"n": 2})
     assert (db.column("PEEK n FROM jobs"), db.column("PEEK n FROM outbox")) == ([0, 2], [0])
+
+
+def test_a_brief_stall_does_not_cut_a_nodes_producers(cluster):
+    with socket.create_connection(("127.0.0.1", cluster.port), timeout=20) as producer:
+        producer.sendall(b"RPUSH jobs before\r\n")
+        assert producer.recv(99) == b":1\r\n"
+        [node] = [node for node in cluster.nodes if node.status("jobs")["Ready"]]
+        node.process.send_signal(signal.SIGSTOP)
+        time.sleep(3)
+        node.process.send_signal(signal.SIGCONT)
+        producer.sendall(b"RPUSH jobs after\r\n")
+        assert producer.recv(99) == b":2\r\n"
