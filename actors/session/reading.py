@@ -147,6 +147,10 @@ async def _read_through_procs(
         finishing = replace(request, fates=fates, lease_ms=select.lease_ms, replied=popped)
         if reservation.to_mirror:
             rows.taken = await finish_with_copies(session, finishing, reservation.to_mirror)
+            if Fate.LEASED in fates:
+                # The table told the chain of these leases, and the chain's reply does not.
+                calls, due = session.mailbox.calls, session.context.clock.ms() + select.lease_ms
+                calls.leased_until = max(calls.leased_until, due)
         request = finishing
     finally:
         taken = await finish(session, request) if reservation.reserved_in else None

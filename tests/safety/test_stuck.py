@@ -5,6 +5,7 @@ import re
 import pytest
 import redis
 
+from tests.safety.test_unsent_replies import TABLE, WAYS
 from tests.support.local import Job
 from tests.support.process import read_to_end
 from tests.support.wire import expect, resp
@@ -42,8 +43,9 @@ def test_a_full_service_restarts_in_the_memory_that_it_had(launch, state):
     assert peak - empty < 1.2 * (before - empty)
 
 
-def test_a_connection_is_not_idle_while_it_holds_a_lease(launch):
-    server = launch("CREATE TABLE t; RPUSH t 'a'; RPUSH t 'b';")
+@pytest.mark.parametrize("way", ["plain", "through procs", "mirrored"])
+def test_a_connection_is_not_idle_while_it_holds_a_lease(launch, way):
+    server = launch(f"{TABLE} RPUSH t 'a'; RPUSH t 'b'; {WAYS[way]}")
     server.run("CREATE SERVER REDIS quick ({Bind: '127.0.0.1:0', TimeoutMs: 300})")
     port = int(server.run("SHOW SERVERS LIKE 'quick'")[0]["Address"].partition(":")[2])
     holder, lapsing = server.socket(port), server.socket(port)
