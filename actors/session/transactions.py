@@ -3,14 +3,18 @@
 from itertools import groupby
 
 from uniform.actors.messages.envelopes import Batch, Outcomes
+from uniform.actors.messages.results import Rows
 from uniform.actors.messages.runs import Batchable
 from uniform.actors.session.session import Session
-from uniform.grammar.statements import Count, TableStatement
+from uniform.grammar.statements import Count, Range, Select, TableStatement
 
 
-async def run_together(session: Session, given: list[TableStatement]) -> Outcomes:
+async def run_together(
+    session: Session, given: list[TableStatement], reply_bytes: int = 0
+) -> Outcomes:
     """Batchable statements that are not runs, with an outcome for each. No other client's
-    statement comes between neighbours whose tables have no procs."""
+    statement comes between neighbours whose tables have no procs. `reply_bytes` is the size of
+    the transaction's replies so far."""
     mailbox, journal = session.mailbox, session.context.journal
     session.depend_on_definitions()
     statements: list[Batchable] = [session.bind(statement) for statement in given]
@@ -22,7 +26,7 @@ async def run_together(session: Session, given: list[TableStatement]) -> Outcome
             session.check_for_hangup()
     # What one table changes for one batch is in one record anyway.
     if len(tables) == 1 and session.is_plain(statements[0].table):
-        return await _run_plain(session, statements)
+        return await _run_plain(session, statements, reply_bytes)
     while journal.is_overdue:
         await mailbox.until_committed(journal.sealed + 1)
     outcomes: Outcomes = []
@@ -31,10 +35,12 @@ async def run_together(session: Session, given: list[TableStatement]) -> Outcome
     try:
         for is_plain, neighbours in groupby(statements, lambda each: session.is_plain(each.table)):
             if is_plain:
-                outcomes += await _run_plain(session, list(neighbours))
+                outcomes += (more := await _run_plain(session, list(neighbours), reply_bytes))
+                reply_bytes += _size_of(more)
                 continue
             for statement in neighbours:
-                outcomes += await session.run_batch([statement])
+                outcomes += (more := await _run_routed(session, statement, reply_bytes))
+                reply_bytes += _size_of(more)
     finally:
         journal.end_transaction()
         pause_ms, mailbox.deferred_pause_ms = mailbox.deferred_pause_ms, None
@@ -43,21 +49,34 @@ async def run_together(session: Session, given: list[TableStatement]) -> Outcome
     return outcomes
 
 
-async def _run_plain(session: Session, statements: list[Batchable]) -> Outcomes:
+def _size_of(outcomes: Outcomes) -> int:
+    return sum([sum(map(len, each.rows)) for each in outcomes if type(each) is Rows])
+
+
+async def _run_routed(session: Session, statement: Batchable, reply_bytes: int) -> Outcomes:
+    gives_rows = isinstance(statement, (Select, Range))
+    if gives_rows and (no_room := session.context.quota.refusal_of_more(reply_bytes)):
+        return [no_room]
+    return await session.run_batch([statement])
+
+
+async def _run_plain(session: Session, statements: list[Batchable], reply_bytes: int) -> Outcomes:
     refusals = [session.cut_to_allowed([each]) for each in statements]
     allowed = [each for each, refusal in zip(statements, refusals) if not refusal]
-    outcomes = iter(await session.watch(allowed, _apply(session, allowed)) if allowed else [])
+    outcomes = iter(
+        await session.watch(allowed, _apply(session, allowed, reply_bytes)) if allowed else []
+    )
     return [refusal or next(outcomes) for refusal in refusals]
 
 
-async def _apply(session: Session, statements: list[Batchable]) -> Outcomes:
+async def _apply(session: Session, statements: list[Batchable], reply_bytes: int) -> Outcomes:
     batches: dict[str, Batch] = {}
     for statement in statements:
         if statement.table not in batches:
             batches[statement.table] = Batch([], session.limits, whole=True)
         batches[statement.table].statements.append(statement)
     for batch in batches.values():
-        batch.is_urgent = len(batches) > 1
+        batch.is_urgent, batch.reply_bytes = len(batches) > 1, reply_bytes
     routes = session.directory.routes
     answers = await session.mailbox.apply_at_once(
         [(routes[table].table, batch) for table, batch in batches.items()]

@@ -11,6 +11,7 @@ from typing import Final
 
 from uniform.actors.shared.sizes import TableSizes
 from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.limits import MAX_UNREAD_REPLY_BYTES
 
 # What storing adds to a row's payload, roughly.
 ROW_OVERHEAD: Final = 64
@@ -50,6 +51,13 @@ class Quota:
             return sys.maxsize
         spare = self.max_memory - self.resident_bytes()
         return max(spare // 2, self.max_memory // 16 - self.unsent_bytes)
+
+    def refusal_of_more(self, reply_bytes: int) -> UniformError | None:
+        """For a transaction, whose replies are all made before the client reads any."""
+        if reply_bytes <= MAX_UNREAD_REPLY_BYTES or reply_bytes <= self.room_for_reply():
+            return None
+        cause = "Out of memory: there is no room for more rows in this transaction's reply"
+        return UniformError(Code.NO_ROOM, cause)
 
     def resident_bytes(self) -> int:
         return int(os.pread(self._statm, 100, 0).split()[1]) * _PAGE if self.max_memory else 0

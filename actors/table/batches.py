@@ -14,7 +14,7 @@ from uniform.actors.table.outbox import Outbox
 from uniform.actors.table.table import Table
 from uniform.grammar.errors import UniformError
 from uniform.grammar.limits import MAX_UNREAD_REPLY_BYTES
-from uniform.grammar.statements import TableStatement
+from uniform.grammar.statements import Range, Select, TableStatement
 
 
 @mypyc_attr(acyclic=True)
@@ -25,7 +25,7 @@ class BatchRun:
         # One that `proceed` has stopped at, because it may be a long job.
         self.long_statement: TableStatement | None = None
         self._outcomes: list[Outcome] = []
-        self._next = self._reply_bytes = 0
+        self._next, self._reply_bytes = 0, batch.reply_bytes
         # How many commands of the next statement, if that is a run, have been answered.
         self._answered = 0
         self._has_run_any = False
@@ -43,6 +43,11 @@ class BatchRun:
             if refusal is not None and changes_rows(statement):
                 self.note(self._outbox.refusal_for(table, refusal))
                 continue
+            if self.batch.whole and isinstance(statement, (Select, Range)):
+                no_room = table.quota.refusal_of_more(self._reply_bytes)
+                if no_room is not None:
+                    self.note(self._outbox.refusal_for(table, no_room))
+                    continue
             self._has_run_any = True
             try:
                 result = run_at_once(table, statement, limits, now)
@@ -95,9 +100,7 @@ class BatchRun:
             return False
         for row in rows:
             self._reply_bytes += len(row)
-            if self._reply_bytes > MAX_UNREAD_REPLY_BYTES:
-                return True
-        return False
+        return self._reply_bytes > MAX_UNREAD_REPLY_BYTES
 
     def _log_refusals(self, outcomes: list[Any]) -> None:
         for outcome in outcomes:

@@ -258,11 +258,12 @@ class RespConnection(Connection):
 
     async def _run_transaction(self, queued: list[Step]) -> None:
         self._add(b"*%d\r\n" % len(queued))
-        time_slice = TimeSlice()
+        time_slice, start = TimeSlice(), self.output.written + self._reply_bytes
         for is_batchable, group in groupby(queued, self._is_batchable):
             if is_batchable:
                 runs: list[Execute[Any]] = [step for step in group if isinstance(step, Execute)]
-                outcomes = await run_together(self.session, [step.statement for step in runs])
+                size = self.output.written + self._reply_bytes - start
+                outcomes = await run_together(self.session, [step.statement for step in runs], size)
                 await self._add_outcomes(runs, outcomes)
                 continue
             for step in group:

@@ -130,6 +130,29 @@ def test_unread_replies_count_against_the_memory_limit(launch):
     assert len(server.run("SELECT * FROM t LIMIT 1000 LEASE 9999")) == 1000
 
 
+@pytest.mark.parametrize(
+    ("way", "commands", "rows", "between"),
+    [
+        ("plain", 60, 2000, False),
+        ("plain", 1500, 50, True),
+        ("through procs", 40, 2000, False),
+    ],
+)
+def test_the_replies_of_a_transaction_count_together(launch, way, commands, rows, between):
+    server = filled(launch(TABLE + WAYS[way], "--max-memory", "200M"), 2000)
+    transaction = server.redis().pipeline()
+    for _ in range(commands):
+        transaction.lrange("t", 0, rows - 1)
+        if between:
+            transaction.ping()
+    *replies, pop, push = transaction.lpop("t").rpush("copies", "a").execute(raise_on_error=False)
+    assert len(replies[0]) == rows
+    assert sum(isinstance(each, list) for each in replies) * rows * 5000 < 100 * MIB
+    assert isinstance(replies[-2], redis.OutOfMemoryError)
+    assert push == 1
+    assert server.run_words("LLEN", "t") == 2000 - isinstance(pop, bytes)
+
+
 def test_a_row_that_would_not_fit_once_decoded_is_refused(launch):
     server = launch(TABLE, "--max-memory", "200M")
     row = '{"a":[' + "{}," * 5_000_000 + "{}]}"
