@@ -6,7 +6,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from statistics import quantiles
 from tempfile import NamedTemporaryFile
@@ -37,6 +37,9 @@ def resp_client(server: Running) -> redis.Redis:
 def sql(server: Running, *statements: str) -> object:
     """The first value that the last statement gives."""
     with pymysql.connect(host="127.0.0.1", port=server.mysql_port) as link, link.cursor() as cursor:
+        # MariaDB has no such database until a benchmark has made it.
+        with suppress(pymysql.OperationalError):
+            link.select_db("bench")
         for statement in statements:
             cursor.execute(statement)
         return (cursor.fetchone() or [None])[0]

@@ -4,7 +4,9 @@ Each request is a coroutine, so one that is waiting for another table, or has co
 is waiting for this very chain, holds up no other.
 """
 
+from itertools import islice
 from traceback import format_exc
+from typing import TypeAlias
 
 import msgspec
 from thespian.actors import Actor, ActorAddress, ActorExitRequest
@@ -16,10 +18,14 @@ from uniform.actors.messages.correlator import Correlator
 from uniform.actors.messages.envelopes import Batch, GetStats, Reply
 from uniform.actors.messages.notices import ConfigureChain, Stop
 from uniform.actors.messages.requests import RequestContext
+from uniform.actors.messages.runs import commands_in
 from uniform.actors.runtime.ids import UuidSupply
 from uniform.actors.runtime.notes import Level, Note
 from uniform.actors.shared.logger import COMPLAINT_INTERVAL_MS, unquoted
 from uniform.grammar.errors import UniformError
+
+_Group: TypeAlias = list[tuple[Batch, ActorAddress]]
+_MOST_IN_A_GROUP = 64
 
 
 class ChainActor(Actor):
@@ -29,13 +35,13 @@ class ChainActor(Actor):
         self._procs: dict[str, Proc] = {}
         self._setup: Setup | None = None
         self._jobs = 0
+        # The pushes that will be one job, once the messages that are waiting have been handled.
+        self._group: _Group | None = None
         self._is_stopping = False
 
     def receiveMessage(self, message: object, sender: ActorAddress) -> None:
         if type(message) is Batch and self._setup:
-            job = Job(self, self._setup, message.limits, message.context or RequestContext({}, {}))
-            self._jobs += 1
-            job.task.start(self._serve(job, message, sender))
+            self._begin(self._setup, message, sender)
         elif isinstance(message, ConfigureChain):
             self._configure(message)
         elif isinstance(message, GetStats):
@@ -49,7 +55,8 @@ class ChainActor(Actor):
 
     def _configure(self, configure: ConfigureChain) -> None:
         if self._setup is None:
-            self.calls = Correlator(self.myAddress, self._myRef.actor_send)
+            self._send = self._myRef.actor_send
+            self.calls = Correlator(self.myAddress, self._send)
         self.clock, self._log = configure.clock, configure.log
         self.journal, self.busy_tables = configure.journal, configure.busy_tables
         known, self._procs = self._procs, {}
@@ -59,15 +66,34 @@ class ChainActor(Actor):
                 proc = Proc(spec, proc.stats if proc else ProcStats())
             self._procs[spec.name] = proc
         enabled = [proc for proc in self._procs.values() if proc.options.enabled]
-        self._setup = Setup(configure.table, enabled, configure.routes)
+        self._setup, self._group = Setup(configure.table, enabled, configure.routes), None
 
-    async def _serve(self, job: Job, batch: Batch, sender: ActorAddress) -> None:
+    def _begin(self, setup: Setup, batch: Batch, sender: ActorAddress) -> None:
+        may_share = requests.are_pushes(batch.statements) and setup.treats_all_alike()
+        if may_share and self._group is not None and len(self._group) < _MOST_IN_A_GROUP:
+            self._group.append((batch, sender))
+            return
+        job = Job(self, setup, batch.limits, batch.context or RequestContext({}, {}))
+        group = [(batch, sender)]
+        self._group = group if may_share else self._group
+        self._jobs += 1
+        job.task.start(self._serve(job, group))
+
+    async def _serve(self, job: Job, group: _Group) -> None:
+        """Several clients' pushes share the messages to the tables, and any locks on those."""
+        if group is self._group:
+            await self.calls.yield_turn(job.task)
+            self._group = None if group is self._group else self._group
         try:
-            outcomes = await requests.serve(job, batch.statements)
+            statements = [statement for batch, _ in group for statement in batch.statements]
+            outcomes = await requests.serve(job, statements)
         except Exception:
             self._note(Level.CRIT, f"table {job.table}", format_exc())
-            outcomes = batch.failed(False)
-        self.send(sender, Reply(batch.tag, outcomes, job.record, job.pause_ms))
+            outcomes = [outcome for batch, _ in group for outcome in batch.failed(False)]
+        remaining = iter(outcomes)
+        for batch, sender in group:
+            own = list(islice(remaining, sum(map(commands_in, batch.statements))))
+            self._send(sender, Reply(batch.tag, own, job.record, job.pause_ms))
         self._jobs -= 1
         self._exit_if_stopped()
 

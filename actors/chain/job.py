@@ -53,7 +53,7 @@ class Setup:
             for proc in self.procs.get("ENCRYPT_WRITE", ())
             if isinstance(proc.options, EncryptOptions)
         ]
-        self.column_reader = column_reader_among(proc.spec for proc in procs)
+        self.column_reader = column_reader_among([proc.spec for proc in procs])
         # The tables that its transactions have been found to reach.
         self.to_lock = {table: routes[table].table} if table in routes else {}
         self.write_stages = [kind for kind in WRITE_KINDS if kind in self.procs]
@@ -63,6 +63,16 @@ class Setup:
         self.recheck_ms = 60_000 if any(proc.window for proc in early) else None
         if any(proc.asks_a_table for proc in early):
             self.recheck_ms = 1000
+        self._dests = [proc.dest for proc in procs if proc.dest]
+        self._is_steady = not self.one_at_a_time and all(proc.is_steady for proc in procs)
+
+    def treats_all_alike(self) -> bool:
+        """Whether no proc, here or further on, can depend on who pushed a row."""
+        for dest in self._dests:
+            route = self.routes.get(dest)
+            if route is None or route.writes is not route.table:
+                return False
+        return self._is_steady
 
 
 class Services(Protocol):

@@ -17,9 +17,13 @@ from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
 
 
+def are_pushes(statements: list[Batchable]) -> bool:
+    return isinstance(statements[0], (Pushes, st.Insert))
+
+
 async def serve(job: Job, statements: list[Batchable]) -> list[Outcome]:
     """A batch is any number of pushes, or any one statement."""
-    if not isinstance(statements[0], (st.Insert, Pushes)):
+    if not are_pushes(statements):
         return [await _serve_one(job, first_command(statements[0]))]
     pushed: list[list[bytes]] = []
     for statement in cast("list[st.Insert | Pushes]", statements):

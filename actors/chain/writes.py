@@ -214,7 +214,7 @@ def offline(table: str, what: str, proc: Proc) -> UniformError:
 async def _transform(
     job: Job, procs: list[ActiveProc], pushes: list[Push], onward: Onward
 ) -> list[Written]:
-    counts = dict.fromkeys((each.proc for each in procs), 0)
+    counts = {each.proc: 0 for each in procs}
 
     def change(push: Push) -> Push:
         rows, size = [], 0

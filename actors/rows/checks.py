@@ -15,7 +15,7 @@ _LONG_INTEGER: Final = b"0" * 4299
 
 _SHORT_TEXT: Final = 512
 _is_ascii: Final = bytes.isascii
-_find: Final = bytes.find
+_replace: Final = bytes.replace
 
 _ALL_SQUARE: Final = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE: Final = bytes([byte for byte in range(256) if byte not in b'"[]{}'])
@@ -50,7 +50,8 @@ def is_surely_readable(text: bytes) -> bool:
     shapes = text.translate(_NUMBER_SHAPES)
     if len(shapes) >= len(_LONG_INTEGER) and shapes.find(_LONG_INTEGER) >= 0:
         return False
-    return _find(shapes, _LONG_EXPONENT) < 0
+    # On a short text, `find` spends longer on its arguments than this takes in all.
+    return len(_replace(shapes, _LONG_EXPONENT, b"")) == len(shapes)
 
 
 def _may_have_long_number(text: bytes) -> bool:

@@ -1,5 +1,7 @@
 """An extent: rows with consecutive ids, which share all their metadata but their UUIDs."""
 
+from typing import Final
+
 from mypy_extensions import mypyc_attr
 
 from uniform.actors.rows.documents import as_pushed
@@ -7,6 +9,8 @@ from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.row import Row
 from uniform.actors.rows.stamps import RAW, documents
 from uniform.actors.runtime.ids import UUID_BYTES
+
+_SPACE: Final = 32
 
 
 @mypyc_attr(acyclic=True)
@@ -53,4 +57,8 @@ class Extent:
         """What Redis's list commands return."""
         if self.form == RAW:
             return self.payloads
-        return [as_pushed(document) for document in self.documents()]
+        made = self.documents()
+        for document in made:
+            if document[0] == _SPACE:
+                return [as_pushed(each) for each in made]
+        return made

@@ -215,9 +215,9 @@ class Segment:
 
     def extent(self, start: int, stop: int) -> Extent:
         """Of rows that lie within one extent."""
-        payloads = [b""] * (stop - start)
-        for index in range(start, stop):
-            payloads[index - start] = self.payload_at(index)
+        payloads = [self.payload_at(start)]
+        for index in range(start + 1, stop):
+            payloads.append(self.payload_at(index))
         return self.extent_with(start, stop, payloads)
 
     def extent_with(self, start: int, stop: int, payloads: list[bytes]) -> Extent:

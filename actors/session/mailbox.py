@@ -42,6 +42,10 @@ class Mailbox:
         # Where the batch in hand has gone.
         self._asked: ActorAddress | None = None
 
+    @property
+    def is_asking(self) -> bool:
+        return self._asked is not None
+
     def close(self) -> None:
         self._cell.close()
 
@@ -76,11 +80,12 @@ class Mailbox:
         while call.reply is None:
             await WAKEUP
         self._asked = None
-        for outcome in call.value():
+        outcomes = call.value()
+        for outcome in outcomes:
             self._keep_taken(outcome)
         if call.reply.pause_ms:
             await self.pause(call.reply.pause_ms)
-        return call.value()
+        return outcomes
 
     async def apply_at_once(self, batches: list[tuple[ActorAddress, Batch]]) -> list[Outcomes]:
         """The batches are sent together, so no other session's batch comes between them."""

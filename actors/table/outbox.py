@@ -31,7 +31,8 @@ class Outbox:
         self.record_changes()
         reply = Reply(tag, value, self._record)
         for table in self.tables:
-            reply.leased_until = max(reply.leased_until, table.store.leased_until)
+            if table.store.leased_until > reply.leased_until:
+                reply.leased_until = table.store.leased_until
             table.store.leased_until = 0
         self.send(address, reply)
 

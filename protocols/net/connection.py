@@ -85,7 +85,7 @@ class Connection:
     def __init__(self, owner: Acceptor) -> None:
         self.owner = owner
         self.commands = 0
-        self.phase = Phase.OPEN
+        self.phase, self.is_finishing = Phase.OPEN, False
         self._clock, self._timers = owner.context.clock, owner.context.timers
         self._is_reading = self._has_deadline = self._is_putting_back = False
         # How long the session had waited and slept when it last answered.
@@ -108,10 +108,6 @@ class Connection:
         return False
 
     # For subclasses
-
-    @property
-    def is_finishing(self) -> bool:
-        return self.phase is Phase.FINISHING
 
     async def read(self) -> bytes:
         """The next bytes from the client; none once the connection is to end."""
@@ -218,14 +214,15 @@ class Connection:
 
     def finish(self) -> None:
         if not self._has_deadline:
-            self._has_deadline, self.phase = True, max(self.phase, Phase.FINISHING)
+            self._has_deadline = True
+            self._enter(Phase.FINISHING)
             self._set_timer(GRACE_SECONDS, self._end_grace)
             self.interrupt()
             self._task.wake()
 
     def wind_down(self) -> None:
         if self.phase is Phase.OPEN:
-            self.phase = Phase.WINDING_DOWN
+            self._enter(Phase.WINDING_DOWN)
             self._set_timer(0 if self.commands else _SECONDS_TO_BEGIN, self._finish_if_idle)
 
     def configure(self, options: ServerOptions) -> None:
@@ -287,11 +284,15 @@ class Connection:
         self._cancel_timer()
         self._abandon()
         # A shutdown waits for this, and so for any rows to be put back.
-        self._is_putting_back = len(self.output.taken) > 0
+        self._is_putting_back = len(self.output.taken) > 0 or self.session.mailbox.is_asking
         if not self._is_putting_back:
             self.owner.closed(self)
 
     # Inside
+
+    def _enter(self, phase: Phase) -> None:
+        self.phase = max(self.phase, phase)
+        self.is_finishing = self.phase is Phase.FINISHING
 
     def _meet(self) -> tuple[str, str]:
         """The peer's address, and its host."""
@@ -349,7 +350,7 @@ class Connection:
         await self.put_back(unwritten_only=False)
         if self._is_putting_back:
             self.owner.closed(self)
-        self.phase = Phase.DONE
+        self._enter(Phase.DONE)
         self.session.mailbox.close()
         if output.tls:
             output.tls.say_goodbye()

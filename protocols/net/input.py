@@ -20,6 +20,7 @@ class Input:
         self, poller: ReadPoller, descriptor: int, read_size: int, when_readable: Callable[[], None]
     ) -> None:
         self.has_ended = self.is_paused = self._is_closed = False
+        self.is_empty = True
         # Bytes that were taken since the last reply.
         self.unanswered = 0
         self.descriptor = descriptor
@@ -30,10 +31,6 @@ class Input:
         self._later: list[bytes] = []
         self._backlog = self._charged = 0
         poller.watch(self.descriptor, when_readable)
-
-    @property
-    def is_empty(self) -> bool:
-        return self._backlog == 0
 
     def receive(self) -> bytes | None:
         """From the socket. Empty if the client has finished sending; None if nothing has come."""
@@ -50,11 +47,13 @@ class Input:
         else:
             self._first = data
         self._backlog += len(data)
+        self.is_empty = False
 
     def take(self) -> bytes:
         data = self._first
         self._backlog -= len(data)
         self._first = self._later.pop(0) if self._backlog else b""
+        self.is_empty = self._backlog == 0
         self.unanswered += len(data)
         if self.is_paused and self._backlog <= LIMITS.request_bytes and not self.has_ended:
             self.is_paused = False
@@ -63,7 +62,7 @@ class Input:
 
     def take_all(self) -> bytes:
         data = b"".join([self._first, *self._later])
-        self._first, self._later, self._backlog = b"", [], 0
+        self._first, self._later, self._backlog, self.is_empty = b"", [], 0, True
         return data
 
     def pause_if_full(self) -> bool:

@@ -173,6 +173,8 @@ class Output:
 
     def _note_sent(self, size: int) -> None:
         self.sent += size
+        if not self.taken:
+            return
         taken, count = self.taken, 0
         while count < len(taken) and 0 <= taken[count].end <= self.sent:
             count += 1

@@ -213,3 +213,13 @@ def test_racing_clients_get_exactly_the_rows_and_copies_of_accepted_pushes(seed)
     found += Counter((table, n) for table in "abc" for n in held(db, table)[0])
     assert found == expected
     db.audit()
+
+
+def test_clients_whose_pushes_share_a_commit_each_get_their_own_outcome(db):
+    db.run("CREATE TABLE c ({Size: 3})", "CREATE PROC MIRROR_WRITE m ({Src: 't', Dest: 'c'})")
+    texts = ["(1), (2)", "(3), (4)", "(5)", "(6)"]
+    jobs = [db.begin(f"INSERT INTO t (n) VALUES {text}", db.new_session()) for text in texts]
+    db.advance()
+    told = [getattr(job.outcomes[0], "count", "refused") for job in jobs]
+    assert told == [2, "refused", 1, "refused"]
+    assert db.column("SELECT * FROM t") == db.column("SELECT * FROM c") == [1, 2, 5]
