@@ -19,6 +19,8 @@ _replace: Final = bytes.replace
 
 _ALL_SQUARE: Final = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE: Final = bytes([byte for byte in range(256) if byte not in b'"[]{}'])
+# Whatever can follow a backslash stays too, so that none comes to stand before another quote.
+_NOR_ESCAPES: Final = _NOT_STRUCTURE.translate(None, b"\\/bfnrtu")
 
 
 def parse_object(text: bytes) -> Fields | None:
@@ -68,17 +70,21 @@ def nests_too_deep(text: bytes) -> bool:
     allowed = LIMITS.nesting
     if len(text) <= 2 * allowed:
         return False
-    brackets = _brackets_in(text)
+    has_escapes = text.find(b"\\") >= 0
+    structure = text.translate(_ALL_SQUARE, _NOR_ESCAPES if has_escapes else _NOT_STRUCTURE)
+    if structure.count(b"[") <= allowed:
+        return False
+    if has_escapes:
+        structure = structure.replace(b"\\\\", b"").replace(b'\\"', b"")
+        structure = structure.translate(None, _NOT_STRUCTURE)
+    brackets = _outside_strings(structure)
     while len(brackets) > 2 * allowed >= 0:
         brackets, allowed = brackets.replace(b"[]", b""), allowed - 1
     return allowed < 0
 
 
-def _brackets_in(text: bytes) -> bytes:
-    """Those outside strings, all as square ones."""
-    if text.find(b"\\") >= 0:
-        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    structure = text.translate(_ALL_SQUARE, _NOT_STRUCTURE)
+def _outside_strings(structure: bytes) -> bytes:
+    """The brackets, given only brackets and the quotes around strings."""
     brackets = structure.translate(None, b'"')
     # Nearly always the quotes are all in adjacent pairs, and so no string holds a bracket.
     if 2 * structure.count(b'""') == len(structure) - len(brackets):

@@ -57,7 +57,7 @@ def depth_of(value):
 def test_a_row_is_stored_unread_only_if_it_can_be_read(seed):
     dice = random.Random(seed)
     odd = [b"1e" + b"9" * 19, b"1E-" + b"9" * 19, b"9" * 4400, b'"\xff"', b'"\\ud83c"', b"1,", b"{"]
-    usual = [b"1", b"1234567890123456789", b'"]]]}"', b'"[\\"\\\\"', '"é"'.encode(), b"1.5e300"]
+    usual = [b"1", b"1234567890123456789", b'"]]]}\\n"', b'"[\\"\\\\"', '"é"'.encode(), b"1.5e300"]
     forms = set()
     for _ in range(100):
         value = dice.choice(odd if dice.random() < 0.3 else usual)
