@@ -22,7 +22,8 @@ BARE: Final = b" "
 BARE_OPENING: Final = b' {"u_body":"'
 
 _SPACE: Final = 32
-_has_lease_columns: Final = re.compile(rb'"u_(?:receipt|attempt)"').search
+# It begins with the rarest of its letters, which makes it quick.
+_has_lease_columns: Final = re.compile(rb'_(?<="u_)(?:receipt|attempt)"').search
 _lease_columns: Final = re.compile(rb',"u_receipt":"([^"]+)","u_attempt":([0-9]+)\}').fullmatch
 split_columns: Final = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 

@@ -7,6 +7,8 @@ object, which the garbage collector ignores. They sort by deadline, and then by 
 from struct import Struct
 from typing import Final, TypeAlias
 
+from mypy_extensions import mypyc_attr
+
 from uniform.actors.rows.ids import RowId
 from uniform.grammar.formats.receipts import LeaseKind
 
@@ -21,6 +23,7 @@ _unpack: Final = _HEAD.unpack_from
 _KINDS: Final = list(LeaseKind)
 
 
+@mypyc_attr(acyclic=True)
 class Hold:
     """`receipt` is that of the last delivery, unless that was NACKed."""
 

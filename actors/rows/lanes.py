@@ -15,7 +15,10 @@ from uniform.actors.rows.segment import Segment
 from uniform.actors.rows.states import DELAYED, GONE, READY, STATES, RowState
 from uniform.actors.runtime.invariants import BrokenInvariant
 
+_ROWS_TOGETHER: Final = 128
+_BYTES_TOGETHER: Final = 256 * 1024
 _NO_SEGMENT: Final = Segment(MISS, 0)
+_ANY_SIZE: Final = 2**60
 _READY: Final = int(READY)
 _DELAYED: Final = int(DELAYED)
 _GONE: Final = int(GONE)
@@ -111,21 +114,28 @@ class Lanes:
         for extent in extents:
             self._count_in(extent, _READY)
 
-    def remove_ready(self, lane: Lane, segment: Segment, start: int, stop: int) -> None:
-        self._set_state(lane, segment, start, stop, _READY, _GONE)
+    def extent_from(self, row_ids: list[RowId], at: int) -> Extent:
+        """The row at this position of the list, and as many of the next as lie right behind it."""
+        first, count = row_ids[at], 1
+        self._locate(first)
+        segment, start = self._segment, self._index
+        most = min(len(row_ids) - at, _ROWS_TOGETHER)
+        while count < most and row_ids[at + count] == first + count:
+            count += 1
+        return segment.extent(start, segment.end_of_run(start, count, _BYTES_TOGETHER))
 
     def remove(self, first_id: RowId, count: int) -> None:
         """Those of these rows that are still there, whatever their states."""
         row_id, stop = first_id, first_id + count
         while row_id < stop:
-            state = self.state_of(row_id)
-            if state is READY:
+            state = self._segment.state_at(self._index) if self._find(row_id) else _GONE
+            if state == _READY:
                 segment, start = self._segment, self._index
-                end = segment.end_of_ready_run(start, stop - row_id, 2**60)
-                self.remove_ready(self.by_number[lane_of(row_id)], segment, start, end)
+                end = segment.end_of_run(start, stop - row_id, _ANY_SIZE)
+                self._set_state(self.by_number[lane_of(row_id)], segment, start, end, _READY, _GONE)
                 row_id += end - start
                 continue
-            if state is not GONE:
+            if state != _GONE:
                 self.set_state(row_id, _GONE)
             row_id += 1
 

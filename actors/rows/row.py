@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from uniform.actors.rows.ids import USUAL_PRIORITY, RowId
 from uniform.actors.rows.stamps import RAW, WHOLE, documents
 from uniform.grammar.values import Fields, from_json
@@ -40,6 +42,7 @@ class Origin:
         self.table, self.row_id = table, row_id
 
 
+@mypyc_attr(acyclic=True)
 class Row:
     """Never changed once another actor can see it. Given only a payload, that is its document."""
 

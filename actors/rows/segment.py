@@ -165,12 +165,12 @@ class Segment:
             else:
                 index = self._states.getvalue().find(_READY, index)
 
-    def end_of_ready_run(self, start: int, most: int, most_bytes: int) -> int:
-        """Where the ready rows from `start` on end, within its extent. The run ends with the row
-        that takes it past `most_bytes`, unless the segment is packed and so is small."""
+    def end_of_run(self, start: int, most: int, most_bytes: int) -> int:
+        """Where the rows in the state of the one at `start` end, within its extent. Unless the
+        segment is packed, and so is small, that is with the row that passes `most_bytes`."""
         self._look_around(start)
         stop, limit = start + 1, min(start + most, self._stop)
-        while stop < limit and self._states[stop] == _READY:
+        while stop < limit and self._states[stop] == self._states[start]:
             stop += 1
         if not self._is_packed:
             for index in range(start, stop):

@@ -225,7 +225,7 @@ class Store:
         segment = lane.head()
         start = segment.first_ready()
         most = most if lane.ready == self.lanes.ready else 1
-        return segment.extent(start, segment.end_of_ready_run(start, most, most_bytes))
+        return segment.extent(start, segment.end_of_run(start, most, most_bytes))
 
     def keep_in(self, taken: Taken, extent: Extent) -> None:
         """What would be needed to put these rows back. They are about to be popped."""
@@ -235,15 +235,14 @@ class Store:
                 if hold := self.lanes.hold_of(row_id):
                     taken.keep_hold(hold)
 
-    def remove_head(self, extent: Extent) -> None:
-        """What `head` has just given."""
-        if self.indexes.every or self.key_owner.indexes.unique:
+    def remove(self, extent: Extent) -> None:
+        """Rows that are ready."""
+        if self.indexes.every or self.key_owner.indexes.unique or self.groups is not None:
             for row_id in extent.ids():
                 self.set_state(row_id, GONE)
             return
-        count, lane = len(extent.payloads), self._queues[priority_of(extent.first_id) - 1]
-        start = lane.head().first_ready()
-        self.lanes.remove_ready(lane, lane.head(), start, start + count)
+        count = len(extent.payloads)
+        self.lanes.remove(extent.first_id, count)
         if self.is_journalled:
             self.changes.append(extent.first_id if count == 1 else Removed(extent.first_id, count))
 

@@ -11,6 +11,7 @@ from uniform.actors.messages.requests import PutBack, Retract
 from uniform.actors.messages.results import Affected, Done, Rows, Scalar
 from uniform.actors.messages.runs import Popped, Pops, wants_head
 from uniform.actors.rows.documents import as_leased, project
+from uniform.actors.rows.extent import Extent
 from uniform.actors.rows.holds import Hold, unpacked
 from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.states import LEASED, READY
@@ -70,15 +71,15 @@ def _take_head(table: Table, select: st.Select, most: int, taken: Taken, now: in
     rows: list[bytes] = []
     while table.lanes.ready and len(rows) < most and most_bytes >= 0:
         extent = store.head(most - len(rows), most_bytes, now)
-        made = extent.as_pushed() if select.as_pushed else extent.documents()
         if lease_ms:
-            leases = mint(table, list(extent.ids()), select, now)
-            made = [as_leased(row, each.receipt, each.attempts) for row, each in zip(made, leases)]
+            leases: list[Hold] = []
+            made = _leased(table, select, extent, leases, now)
             for lease in leases:
                 table.leases.grant(lease, now + lease_ms)
         else:
+            made = _made(select, extent)
             store.keep_in(taken, extent)
-            store.remove_head(extent)
+            store.remove(extent)
             table.counters.popped += len(made)
         if rows:
             rows += made
@@ -88,6 +89,20 @@ def _take_head(table: Table, select: st.Select, most: int, taken: Taken, now: in
             for row in made:
                 most_bytes -= len(row)
     return rows
+
+
+def _made(select: st.Select, extent: Extent) -> list[bytes]:
+    return extent.as_pushed() if select.as_pushed else extent.documents()
+
+
+def _leased(
+    table: Table, select: st.Select, extent: Extent, leases: list[Hold], now: int
+) -> list[bytes]:
+    """The rows with their next leases, which are added to `leases` and are yet to be granted."""
+    minted = mint(table, list(extent.ids()), select, now)
+    leases += minted
+    rows = _made(select, extent)
+    return [as_leased(row, each.receipt, each.attempts) for row, each in zip(rows, minted)]
 
 
 async def select(table: Table, select: st.Select, limits: QueryLimits, now: int) -> Rows:
@@ -137,7 +152,6 @@ def _is_over_limit(table: Table, select: st.Select) -> bool:
 async def take(
     table: Table, select: st.Select, found: list[RowId], now: int, passed_over: int = 0
 ) -> Rows:
-    """A pop empties `found`."""
     time_slice, taken = table.time_slice, Taken(table.name, table.number)
     is_pop = not (select.peek or select.lease_ms)
     await fit_reply(table, select, found)
@@ -147,25 +161,26 @@ async def take(
         untracked(rows)
         untracked(leases)
         untracked(taken.extents)
-    for at, row_id in enumerate(found):
+    while len(rows) < len(found):
         if rows and time_slice.is_over():
             await WAKEUP
-        extent = table.lanes.extent_of(row_id)
-        row = extent.as_pushed()[0] if select.as_pushed else extent.documents()[0]
+        extent = table.lanes.extent_from(found, len(rows))
+        if select.lease_ms:
+            made = _leased(table, select, extent, leases, now)
+        else:
+            made = _made(select, extent)
+        rows += [project(row, select.columns) for row in made] if select.columns else made
         if is_pop:
             table.store.keep_in(taken, extent)
-        if select.lease_ms:
-            if at == len(leases):
-                leases += mint(table, found[at : at + ROWS_PER_SLICE], select, now)
-            row = as_leased(row, leases[at].receipt, leases[at].attempts)
-        rows.append(project(row, select.columns) if select.columns else row)
     for lease in draining(leases):
         table.leases.grant(lease, now + select.lease_ms)
         if time_slice.is_over():
             await WAKEUP
-    if is_pop:
-        await table.store.remove_all(found)
-        table.counters.popped += len(rows)
+    for extent in taken.extents:
+        table.store.remove(extent)
+        table.counters.popped += len(extent.payloads)
+        if len(rows) > 1 and time_slice.is_over():
+            await WAKEUP
     return Rows(rows, tuple([label for label, _ in select.columns]), passed_over, taken)
 
 
@@ -180,6 +195,8 @@ async def fit_reply(table: Table, query: st.Query | st.Range, found: list[RowId]
     if _is_small_reply(table, len(found)) or (takes and len(found) == 1):
         return
     size, room = 0, max(table.quota.room_for_reply(), _SMALL_REPLY_BYTES)
+    if len(found) * (table.lanes.largest_payload + _BYTES_ADDED) <= room:
+        return
     for at, row_id in enumerate(found):
         size += table.lanes.payload_size(row_id) + _BYTES_ADDED
         if size > room and isinstance(query, st.Select) and query.lease_ms:
@@ -200,9 +217,14 @@ async def put_back(table: Table, request: PutBack, limits: QueryLimits, now: int
     if request.table_number != table.number:
         return Done()
     holds = {unpacked(hold).row_id: hold for hold in request.holds}
-    for start in range(0, len(request.extents), ROWS_PER_SLICE):
-        some = request.extents[start : start + ROWS_PER_SLICE]
-        table.counters.popped -= table.store.put_back(some, holds)
+    some: list[Extent] = []
+    size = 0
+    for extent in request.extents:
+        some.append(extent)
+        size += len(extent.payloads)
+        if size >= ROWS_PER_SLICE or extent is request.extents[-1]:
+            table.counters.popped -= table.store.put_back(some, holds)
+            some, size = [], 0
         if table.time_slice.is_over():
             await WAKEUP
     return Done()

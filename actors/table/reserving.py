@@ -8,6 +8,7 @@ from uniform.actors.rows.holds import Hold
 from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.row import Origin, Row
 from uniform.actors.rows.taken import Taken
+from uniform.actors.runtime.memory import untracked
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.runtime.time_slice import ROWS_PER_SLICE
 from uniform.actors.store.search import Tally
@@ -68,6 +69,8 @@ async def read(
     if read.takes and found:
         reservation.reserved_in, reservation.size = table.name, len(found)
         by_key[key].leases = leases
+    if len(found) > ROWS_PER_SLICE:
+        untracked(reservation.items)
     for at, row_id in enumerate(found):
         reservation.items.append(item := Item(at, table.lanes.row(row_id)))
         if isinstance(query, st.Select) and query.lease_ms:
@@ -84,8 +87,10 @@ async def finish(table: Table, finish: msg.Finish, limits: QueryLimits, now: int
     taken = Taken(table.name, table.number)
     if reserved is None:
         return Finished(taken)
-    for at in finish.replied:
-        table.store.keep_in(taken, table.lanes.extent_of(reserved.row_ids[at]))
+    replied, done = [reserved.row_ids[at] for at in finish.replied], 0
+    while done < len(replied):
+        table.store.keep_in(taken, extent := table.lanes.extent_from(replied, done))
+        done += len(extent.payloads)
         if table.time_slice.is_over():
             await WAKEUP
     for at in range(len(reserved.row_ids)):

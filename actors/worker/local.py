@@ -21,6 +21,7 @@ from uniform.grammar.parsing.exec_query import ExecQuery
 from uniform.grammar.values import Fields, from_json, to_text
 
 _MOST_STORED_AT_ONCE = 1000
+_UNREADABLE = UNREADABLE.encode()
 
 
 def rows_from_leases(leased: list[bytes]) -> list[LeasedRow]:
@@ -28,7 +29,8 @@ def rows_from_leases(leased: list[bytes]) -> list[LeasedRow]:
 
 
 def _leased_row(row: bytes, receipt: bytes, attempt: int) -> LeasedRow:
-    cause = to_text(from_json(row).get(UNREADABLE) or "") if UNREADABLE.encode() in row else ""
+    is_marked = row.find(_UNREADABLE) >= 0
+    cause = to_text(from_json(row).get(UNREADABLE) or "") if is_marked else ""
     if cause:
         # A remote row is stored in DestTable from these bytes, and would keep the mark for good.
         row = without_columns(row, UNREADABLE)
