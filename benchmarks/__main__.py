@@ -1,7 +1,7 @@
 """Run with `make bench`, or `python -m benchmarks PART...`.
 
 It measures the command in UNIFORM_COMMAND, or else the `uniform` that stands beside this Python.
-BENCH_ROUNDS=1 takes one run of each instead of the median of five.
+BENCH_ROUNDS=1 takes one run of each instead of the median of three.
 """
 
 import os

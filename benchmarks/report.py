@@ -8,7 +8,7 @@ from statistics import median
 
 from benchmarks.loads import Sample
 
-ROUNDS = int(os.environ.get("BENCH_ROUNDS", "5"))
+ROUNDS = int(os.environ.get("BENCH_ROUNDS", "3"))
 RATE_COLUMNS = ("Ratio", "Server CPU µs per operation", "p99 ms")
 TARGET_COLUMNS = ("Ratio", "Target", *RATE_COLUMNS[1:])
 

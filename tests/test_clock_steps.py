@@ -156,6 +156,8 @@ def test_timers_keep_their_lengths_across_a_restart(server, clock, step, ending)
     timers = start_stored_timers(server, HOUR_MS) | start_dedup_window(server)
     clock.step(step)
     let_timers_run(server)
+    # An idle server looks at the wall clock only once a minute.
+    server.table()
     getattr(server, ending)()
     server.start()
     let_timers_run(server)

@@ -200,6 +200,7 @@ class Job:
             fired,
             branches,
             request_context.transaction,
+            request_context.transformed_by,
         )
         # A copy or a reply is journalled even if the request that caused it is not.
         route, is_transient = self.setup.routes[table], self.is_transient and not fired

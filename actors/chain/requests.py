@@ -4,6 +4,8 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import cast
 
+from msgspec.structs import replace
+
 from uniform.actors.chain.buffered import opened_from_buffer
 from uniform.actors.chain.job import Job, Push
 from uniform.actors.chain.read_copies import finish_read, stage_copies
@@ -64,6 +66,8 @@ async def _serve_one(job: Job, statement: st.TableStatement) -> Outcome:
             onward = partial(write, job, len(passed))
             return Appended(await unless_refused(pushes, partial(_opened, job), onward))
         case msg.Append(_, pushes, is_transient):
+            if kinds := statement.transformed_by:
+                job.request_context = replace(job.request_context, transformed_by=kinds)
             # An automatic reply tells its client that the request is safe.
             job.is_transient = is_transient and "AUTO_REPLY" not in job.setup.procs
             return Appended(await _write_all(job, pushes))

@@ -36,6 +36,8 @@ def write(job: Job, stage: int, pushes: list[Push]) -> Awaitable[list[Written]]:
     if stage == len(stages):
         return job.store(pushes)
     kind, onward = stages[stage], partial(write, job, stage + 1)
+    if kind in job.request_context.transformed_by:
+        return onward(pushes)
     if procs := job.setup.steady.get(kind):
         return STAGES[kind](job, procs, pushes, onward)
     return _if_any_are_active(job, kind, pushes, onward)

@@ -43,6 +43,8 @@ class RequestContext(Struct, frozen=True):
     branches: int = MAX_COPIES
     # If there is one, tables are only to stage the rows.
     transaction: Transaction | None = None
+    # The kinds of transform that the rows had in the table that they are moving from.
+    transformed_by: tuple[str, ...] = ()
 
 
 # Storing rows
@@ -56,6 +58,7 @@ class Append(TableRequest[out.Appended], frozen=True):
     is_transient: bool = False
     # It comes out of the table's own buffer, and so has passed the procs that lead there.
     is_from_buffer: bool = False
+    transformed_by: tuple[str, ...] = ()
 
 
 class MoveIn(TableRequest[out.Moved], frozen=True):

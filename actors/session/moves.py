@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.requests import Fate
-from uniform.actors.messages.results import Affected, Partly, Reserved, Stored
+from uniform.actors.messages.results import Affected, Partly, Reserved, Stored, Written
 from uniform.actors.rows.documents import with_columns, without_columns, without_delay
 from uniform.actors.rows.row import Row
 from uniform.actors.session.session import Session
@@ -17,6 +17,7 @@ from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, internal_error
 from uniform.grammar.formats.buffers import names_a_buffer, table_in
 from uniform.grammar.limits import MAX_DELIVERY_BYTES
+from uniform.grammar.options.procs import Transforming
 from uniform.grammar.values import Fields
 
 # For each row, why it stays where it is, or None if it has moved.
@@ -45,16 +46,40 @@ async def redrive_rows(session: Session, statement: st.Redrive) -> Refusals:
 async def divert(
     session: Session, table: str, receipts: list[bytes], to: str, marks: list[Fields]
 ) -> Refusals:
-    """A worker's leased rows go to another table as they are stored, each with its marks added."""
+    """A worker's leased rows go to another table as they are stored, each with its marks added.
+    They pass its procs, but for transforms of a kind that they have had already."""
 
     async def deliver(reserved: Reserved) -> Refusals:
         marked = [
             row.changed_to(with_columns(without_delay(row.document()), marks[at]))
             for at, row in zip(reserved.positions, reserved.rows)
         ]
-        return await _move_in(session, to, marked)
+        dest = session.directory.routes.get(to)
+        if dest is None or dest.writes is dest.table:
+            return await _move_in(session, to, marked)
+        kinds = _transforms_of(session, table)
+        refusals: Refusals = []
+        for some in _deliveries(marked):
+            append = msg.Append(to, [[row] for row in some], transformed_by=kinds)
+            try:
+                refusals += map(_refusal_in, (await session.request(append)).outcomes)
+            except UniformError as refusal:
+                refusals += [refusal] * len(some)
+        return refusals
 
     return await _move_leased(session, table, receipts, deliver)
+
+
+def _transforms_of(session: Session, table: str) -> tuple[str, ...]:
+    routes = session.directory.read_from(table_in(table)).values()
+    procs = [proc for route in routes for proc in route.procs]
+    return tuple({proc.kind for proc in procs if isinstance(proc.options, Transforming)})
+
+
+def _refusal_in(written: Written) -> UniformError | None:
+    if isinstance(written, Stored):
+        return None
+    return written.refusal if isinstance(written, Partly) else written
 
 
 async def unbuffer(session: Session, buffer: str, receipt: bytes, document: bytes) -> None:
@@ -71,10 +96,7 @@ async def unbuffer(session: Session, buffer: str, receipt: bytes, document: byte
             # The worker's Query may have left the mark out.
             row = stored.changed_to(with_columns(document, {msg.SEALED: sealed}))
         append = msg.Append(table, [[row]], is_from_buffer=True)
-        [written] = (await session.request(append)).outcomes
-        if isinstance(written, Stored):
-            return [None]
-        return [written.refusal if isinstance(written, Partly) else written]
+        return list(map(_refusal_in, (await session.request(append)).outcomes))
 
     if refusal := (await _move_leased(session, buffer, [receipt], deliver))[0]:
         raise refusal

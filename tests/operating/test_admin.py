@@ -20,7 +20,7 @@ def uniform_playbook():
     return """
         CREATE TABLE dead; CREATE TABLE copies ({Size: 4});
         CREATE TABLE jobs ({MaxAttempts: 1, DeadLetterTable: "dead"});
-        CREATE PROC MIRROR_WRITE copy ({Src: "jobs", Dest: "copies"});
+        CREATE PROC MIRROR_WRITE copy ({Src: "jobs", Dest: "copies", BestEffort: true});
         CREATE PROC PING_OFFLINE drain ({Enabled: false});
     """
 

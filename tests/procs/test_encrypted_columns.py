@@ -49,6 +49,16 @@ def test_a_row_that_a_worker_gives_up_on_stays_encrypted_on_disk_and_through_red
     assert (b"in-the-clear" in on_disk(server), PIN.encode() in on_disk(server)) == (True, False)
 
 
+@pytest.mark.parametrize("sealing", [["t", "dead"], ["dead"]])
+def test_a_failed_row_passes_the_procs_of_dest_table_and_is_encrypted_once(db, sealing):
+    db.run("CREATE TABLE dead", *map(encrypt, sealing[::-1]), *map(decrypt, sealing))
+    db.push("t", {"n": 0, "pin": PIN})
+    start(db, faults={0: [PermanentError("no")]}, DestTable="dead")
+    assert db.column("PEEK * FROM dead", "pin") == [PIN]
+    db.run("DROP PROC open_dead")
+    assert db.column("PEEK * FROM dead", "pin") != [PIN]
+
+
 @pytest.mark.parametrize("dest", ["dead", ""])
 def test_with_a_wrong_key_a_worker_fails_the_row(db, dest):
     db.run("CREATE TABLE dead", encrypt(), decrypt(key="wrong"))

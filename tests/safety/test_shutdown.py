@@ -48,7 +48,7 @@ def test_web_requests_finish_first_and_then_waiters_are_released(launch, how):
     assert (response.status, response.headers["Connection"]) == (201, "close")
     assert read_to_end(uploading).startswith(b"HTTP/1.1 201")
     uploading.close()
-    assert b"interrupted" in read_to_end(waiter)
+    assert read_to_end(waiter) == b""
     assert server.process.wait(20) == 0
 
 

@@ -135,7 +135,7 @@ class UniformService(Service):
         self.context.journal.void_claims()
         if self.database.log:
             self.database.log.may_block = False
-            self._clock_watch.start(1)
+            self._clock_watch.start(60)
 
     async def _run(self) -> None:
         console = self._console
