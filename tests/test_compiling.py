@@ -1,5 +1,6 @@
 """What must hold for the compiled modules to mean what their source says."""
 
+import ast
 import os
 import tomllib
 from importlib import import_module
@@ -38,3 +39,11 @@ def test_modules_are_listed_by_globs(tmp_path):
     for key in config:
         with pytest.raises(SystemExit, match="'a/renamed', which matches no module"):
             compiled_modules(tmp_path, config | {key: ["a/renamed"]})
+
+
+@pytest.mark.parametrize("path", MODULES)
+def test_a_compiled_module_awaits_nothing_in_a_finally_block(path):
+    """While it is suspended, mypyc leaves its exception for another coroutine to raise."""
+    tree = ast.parse((ROOT / f"{path}.py").read_text())
+    blocks = [part for node in ast.walk(tree) for part in getattr(node, "finalbody", ())]
+    assert not [node for part in blocks for node in ast.walk(part) if isinstance(node, ast.Await)]

@@ -32,6 +32,9 @@ class Extent:
         # A client is waiting on these very rows, so they are not journalled.
         self.is_transient = is_transient
 
+    def __getnewargs__(self) -> tuple[object, ...]:
+        return self.first_id, self.first_seq, self.created_at, self.form, self.uuids, self.payloads
+
     def ids(self) -> range:
         return range(self.first_id, self.first_id + len(self.payloads))
 

@@ -96,6 +96,8 @@ def test_a_transaction_is_one_record_even_while_a_client_waits(launch, tmp_path)
 @pytest.mark.parametrize("fsync", ["second", "always"])
 def test_pushes_that_alternate_between_tables_take_a_few_commits(launch, tmp_path, fsync):
     server = launch("CREATE TABLE a; CREATE TABLE b;", "--fsync", fsync)
+    # This is answered once the playbook's own record is written.
+    server.run("LLEN a")
     before = len(records_in(tmp_path))
     (client := server.socket()).sendall((resp("RPUSH", "a", 1) + resp("RPUSH", "b", 1)) * 100)
     lengths = b"".join(b":%d\r\n" % n * 2 for n in range(1, 101))

@@ -10,6 +10,7 @@ import redis
 
 from tests.procs.test_encrypted_columns import proc
 from tests.support.local import Job, Local
+from tests.support.process import replaces_a_function
 from uniform.actors.messages.runs import Pushes
 from uniform.grammar.errors import Code, UniformError
 
@@ -94,6 +95,7 @@ def test_any_refusal_behind_the_destinations_procs_undoes_everything(db, kind, o
     db.audit()
 
 
+@replaces_a_function
 def test_a_copy_that_there_is_no_memory_for_refuses_the_write(db, monkeypatch):
     def claim(size):
         if size > 1000:
