@@ -42,7 +42,7 @@ def draw(page: str) -> str:
         f'<text class="middle" x="{_x(tick)}" y="{2 * _LINE}">{tick}x</text>'
         for tick in _TICKS
     ]
-    title = "Operations per second, as a multiple of the peer's. A black mark is the target."
+    title = "Speed, as a multiple of the peer's. A black mark is the target."
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{_x(2000)}" height="{y + _LINE}">',
