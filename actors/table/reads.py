@@ -81,10 +81,8 @@ def _take_head(table: Table, select: st.Select, most: int, taken: Taken, now: in
             store.keep_in(taken, extent)
             store.remove(extent)
             table.counters.popped += len(made)
-        if rows:
-            rows += made
-        else:
-            rows = made
+        # A copy, since `made` may be the list of the extent that is kept to be put back.
+        rows += made
         if len(rows) < most:
             for row in made:
                 most_bytes -= len(row)

@@ -9,8 +9,10 @@ import struct
 import pytest
 import redis
 
+from tests.support.local import Job
 from tests.support.process import eventually, read_to_end
 from tests.support.wire import logged_in, packet, read_packet, resp
+from uniform.grammar.statements import Select
 
 MIB = 1 << 20
 ROWS = 3000
@@ -175,3 +177,22 @@ def test_a_closed_tls_connection_keeps_nothing(launch, authority):
             client.sendall(resp("LRANGE", "t", 0, -1) + resp("QUIT"))
             assert len(read_to_end(client)) > MIB
     assert server.resident_bytes - before < 30 * MIB
+
+
+@pytest.mark.parametrize(
+    "values", [["a", "b", "c"], ['{"u_id":"x","u_created_at":"2026-01-01"}'] * 3]
+)
+def test_what_is_done_with_a_reply_does_not_change_the_rows_that_are_put_back(db, values):
+    for value in values:
+        db.run(f"RPUSH t '{value}'")
+        db.advance(1)
+    before, mailbox = db.run("PEEK * FROM t"), db.session.mailbox
+    mailbox.taken = []
+    pop = Job(db.session, db.session.select(Select("t", limit=3, as_pushed=len(values[0]) == 1)))
+    db.advance()
+    # As a connection does, when it encodes a reply in pieces.
+    pop.outcomes[0].rows.clear()
+    [taken] = mailbox.taken
+    Job(db.session, mailbox.put_back(taken, taken.not_within(0)))
+    db.advance()
+    assert db.run("PEEK * FROM t") == before
