@@ -12,7 +12,7 @@ from twisted.python.failure import Failure
 from uniform.actors.journal import frames
 from uniform.actors.journal.changes import Record
 from uniform.actors.journal.disk_reserve import DiskReserve, disk_full
-from uniform.actors.journal.folder import Folder, FolderError
+from uniform.actors.journal.folder import Folder, FolderError, gone
 from uniform.actors.journal.log import LogListener
 from uniform.actors.journal.replay import Replay
 from uniform.actors.journal.writer import NO_SPACE, Writer, sync_and_close
@@ -243,7 +243,9 @@ class FolderLog:
     def _note_sync_failure(self, file_number: int, failure: Failure) -> None:
         # The kernel may have dropped the pages, and a second fsync would not say so.
         self.needs_snapshot, self._unsound = True, max(file_number, self._unsound)
-        self._note_failure(f"cannot be synced: {getattr(failure.value, 'strerror', '')}")
+        # A folder that has gone is the cause of whatever then fails, and its error has the remedy.
+        error = failure.value if self.writer.is_in_folder() else gone()
+        self._note_failure(f"cannot be synced: {getattr(error, 'strerror', '')}")
 
     def _note_failure(self, cause: str) -> None:
         if cause != self._failure:

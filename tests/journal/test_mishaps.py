@@ -148,3 +148,11 @@ def test_a_crash_at_any_step_of_a_migration_spoils_nothing(tmp_path):
     wanted = rows_in(FORMATS / "1")
     for each in [*crashes, folder]:
         assert rows_in(each) == wanted
+
+
+def test_a_sync_that_fails_as_the_folder_is_gone_says_so(tmp_path):
+    (db := open_db(tmp_path / "data")).run("CREATE TABLE t")
+    shutil.rmtree(tmp_path / "data")
+    db.advance(1000)
+    with pytest.raises(UniformError, match="deleted or moved"):
+        db.push("t", {})
