@@ -7,6 +7,7 @@ from typing import Any
 
 from twisted.internet import reactor
 
+from uniform.client.attach import add_target_flags, attached
 from uniform.grammar.version import VERSION
 from uniform.protocols.net.streams import Stream
 from uniform.protocols.sinks.registry import Streams
@@ -30,8 +31,8 @@ def main() -> None:
             # Imported only now, to keep a terminal's libraries out of every server.
             from uniform.shell.main import run_shell
 
-            target = arguments.target or arguments.socket or arguments.admin_socket
-            sys.exit(run_shell(target or arguments.data_dir, arguments.execute, arguments.ca_file))
+            with attached(arguments) as client:
+                sys.exit(run_shell(client, arguments.execute))
         elif arguments.command == "repair":
             repair(arguments.folder, arguments.new_folder)
         else:
@@ -58,11 +59,11 @@ def _parser() -> ArgumentParser:
     mender = commands.add_parser("repair", help="salvage a damaged data folder into a new one")
     mender.add_argument("folder", type=Path, metavar="FOLDER")
     mender.add_argument("new_folder", type=Path, metavar="NEW_FOLDER")
-    shell = commands.add_parser("shell", help="talk to a running service").add_argument
-    shell("target", nargs="?", metavar="TARGET", help="a data folder, or redis://user@host:port")
-    shell("--admin-socket", dest="socket", metavar="PATH", help="as the service was given")
-    shell("-e", "--execute", action="append", default=[], metavar="TEXT", help="run it and exit")
-    shell("--ca-file", metavar="PATH", help="the authorities to trust for rediss://")
+    shell = commands.add_parser("shell", help="talk to a running service")
+    add_target_flags(shell)
+    shell.add_argument(
+        "-e", "--execute", action="append", default=[], metavar="TEXT", help="run it and exit"
+    )
     return parser
 
 

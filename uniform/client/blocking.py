@@ -32,8 +32,12 @@ class Client:
     """Its methods raise OSError if the connection fails. The next call then makes a new one."""
 
     def __init__(
-        self, dial: Callable[[], socket.socket], login: tuple[str, str] | None = None
+        self,
+        dial: Callable[[], socket.socket],
+        login: tuple[str, str] | None = None,
+        where: str = "the service",
     ) -> None:
+        self.where = where
         self._dial, self._login = dial, login
         self._socket: socket.socket | None = None
 

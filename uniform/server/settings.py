@@ -9,9 +9,7 @@ from msgspec import Struct
 
 from uniform.actors.shared.quota import available_memory
 from uniform.grammar.limits import LIMITS, MIB
-from uniform.protocols.admin.control import SOCKET_NAME
-
-DATA_ROOT = "uniform-data"
+from uniform.protocols.admin.control import DATA_ROOT, SOCKET_NAME
 
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([KMGT])(?:I?B)?|B?)", re.IGNORECASE)
 

@@ -20,7 +20,6 @@ from uniform.grammar.errors import UniformError
 from uniform.grammar.parsing.parser import parse
 from uniform.grammar.parsing.scripts import Passage, ScriptSplitter
 from uniform.shell import watching
-from uniform.shell.attach import attach
 from uniform.shell.completion import StatementCompleter
 from uniform.shell.knowledge import help_on, may_hold_a_secret
 
@@ -29,26 +28,16 @@ HISTORY_FILE = ".uniform_history"
 _OWN_COMMAND = re.compile(r"\s*(help|top|trace(?!\s+actor\s))\b\s*(.*?)[\s;]*", re.IGNORECASE)
 
 
-def run_shell(target: str | None, scripts: list[str], ca_file: str | None) -> int:
-    where = re.sub("//.*@", "//", target or "the service")
-    try:
-        client, where = attach(target, ca_file)
-        client.run("VERSION")
-        shell = Shell(client, is_interactive=not scripts and sys.stdin.isatty())
-        if shell.is_interactive:
-            shell.serve(where)
-        elif scripts:
-            for script in scripts:
-                shell.run_lines(f"{script}\n".splitlines(keepends=True), "-e")
-        else:
-            sys.stdin.reconfigure(encoding="utf-8-sig", errors="surrogateescape", newline=None)  # type: ignore[union-attr]
-            shell.run_lines(sys.stdin, "<stdin>")
-    except Refused as refusal:
-        sys.exit(f"{where}: {refusal}")
-    except OSError as failure:
-        sys.exit(f"{where}: {failure.strerror or failure}")
-    except KeyboardInterrupt:
-        return 130
+def run_shell(client: Client, scripts: list[str]) -> int:
+    shell = Shell(client, is_interactive=not scripts and sys.stdin.isatty())
+    if shell.is_interactive:
+        shell.serve(client.where)
+    elif scripts:
+        for script in scripts:
+            shell.run_lines(f"{script}\n".splitlines(keepends=True), "-e")
+    else:
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="surrogateescape", newline=None)  # type: ignore[union-attr]
+        shell.run_lines(sys.stdin, "<stdin>")
     return int(shell.has_failed and not shell.is_interactive)
 
 

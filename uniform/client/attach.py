@@ -1,29 +1,59 @@
-"""Finds the service to talk to."""
+"""Finds the running service that a subcommand is to talk to."""
 
 import os
+import re
 import socket
 import ssl
 import sys
-from contextlib import suppress
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from getpass import getpass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from uniform.client.blocking import Client, dial_unix
-from uniform.protocols.admin.control import SOCKET_NAME
-from uniform.server.settings import DATA_ROOT
+from uniform.client.blocking import Client, Refused, dial_unix
+from uniform.protocols.admin.control import DATA_ROOT, SOCKET_NAME
 
 PASSWORD_VARIABLE = "UNIFORM_PASSWORD"
 
 
-def attach(target: str | None, ca_file: str | None) -> tuple[Client, str]:
-    """A client, and what to call its service. `target` is a URL, a socket or a data folder."""
+def add_target_flags(command: ArgumentParser) -> None:
+    """After the subcommand's own positional arguments, as TARGET comes last."""
+    add = command.add_argument
+    add("target", nargs="?", metavar="TARGET", help="a data folder, or redis://user@host:port")
+    add("--admin-socket", dest="socket", metavar="PATH", help="as the service was given")
+    add("--ca-file", metavar="PATH", help="the authorities to trust for rediss://")
+
+
+@contextmanager
+def attached(given: Namespace) -> Iterator[Client]:
+    """A client of the service that the flags name. A refusal or a failed connection that nothing
+    else catches ends the program, with one line that names the service."""
+    target = given.target or given.socket or given.admin_socket or given.data_dir
+    where = re.sub("//.*@", "//", target or "the service")
+    try:
+        client = _client_of(target, given.ca_file)
+        where = client.where
+        client.run("VERSION")
+        yield client
+    except Refused as refusal:
+        sys.exit(f"{where}: {refusal}")
+    except OSError as failure:
+        sys.exit(f"{where}: {failure.strerror or failure}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    client.close()
+
+
+def _client_of(target: str | None, ca_file: str | None) -> Client:
+    """`target` is a URL, a socket or a data folder."""
     if target and "://" in target:
         return _over_the_network(target, ca_file)
     path = Path(target) if target else _the_only_socket()
     path = path / SOCKET_NAME if path.is_dir() else path
-    return Client(partial(dial_unix, path)), str(path)
+    return Client(partial(dial_unix, path), where=str(path))
 
 
 def _the_only_socket() -> Path:
@@ -38,7 +68,7 @@ def _the_only_socket() -> Path:
     sys.exit(f"no service is running under {DATA_ROOT}/; give --admin-socket, or a redis:// URL")
 
 
-def _over_the_network(text: str, ca_file: str | None) -> tuple[Client, str]:
+def _over_the_network(text: str, ca_file: str | None) -> Client:
     try:
         url = urlsplit(text)
         host, port = url.hostname, url.port or 6379
@@ -62,4 +92,4 @@ def _over_the_network(text: str, ca_file: str | None) -> tuple[Client, str]:
             sys.exit(f"give the password in {PASSWORD_VARIABLE}")
         password = getpass()
     login = (unquote(url.username or "default"), password) if password else None
-    return Client(dial, login), f"{host}:{port}"
+    return Client(dial, login, f"{host}:{port}")
