@@ -1,5 +1,6 @@
 """The `uniform` command."""
 
+import gc
 import sys
 from argparse import ArgumentParser
 from pathlib import Path
@@ -19,6 +20,8 @@ from uniform.tools.repair import repair
 
 
 def main() -> None:
+    # Or a tenth of a second would go on collecting the modules at exit.
+    gc.freeze()
     arguments = (parser := _parser()).parse_args()
     settings = apply_flags(parser, arguments)
     try:

@@ -13,6 +13,7 @@ import pymysql
 import pytest
 import redis
 
+from tests.support.forks import Forked
 from uniform.actors.runtime import system
 
 ROOT = Path(__file__).parents[2]
@@ -68,11 +69,12 @@ class Server:
         if playbook:
             (self.folder / "test.uniform").write_text(playbook)
         with (self.folder / "stdout").open("w") as out, (self.folder / "stderr").open("w") as err:
-            arguments, streams = (
-                [*self._command, "-c", "test.uniform"],
-                {"stdout": out, "stderr": err},
-            )
-            self.process = subprocess.Popen(arguments, cwd=self.folder, **streams, **self._how)
+            arguments = [*self._command, "-c", "test.uniform"]
+            if arguments[0] == UNIFORM and not self._how:
+                self.process = Forked(list(map(str, arguments)), self.folder)
+            else:
+                how = {"cwd": self.folder, "stdout": out, "stderr": err} | self._how
+                self.process = subprocess.Popen(arguments, **how)
         self.resp_port, self.mysql_port = self.port_of("REDIS"), self.port_of("MYSQL")
         login = dict(zip(("username", "password"), self._login))
         self._admin = redis.Redis("127.0.0.1", self.resp_port, socket_timeout=60, **login)
