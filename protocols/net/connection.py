@@ -88,6 +88,8 @@ class Connection:
         self.phase, self.is_finishing = Phase.OPEN, False
         self._clock, self._timers = owner.context.clock, owner.context.timers
         self._is_reading = self._has_deadline = self._is_putting_back = False
+        # It was refused in the middle of a request, so more is on its way.
+        self._is_cut_off = False
         # How long the session had waited and slept when it last answered.
         self._idled = 0.0
         self._timer: IDelayedCall | None = None
@@ -124,6 +126,7 @@ class Connection:
         if input.has_taken_too_much():
             cause = "too many large requests are arriving at once; try again"
             self.write(self.fatal_error_reply(UniformError(Code.NO_ROOM, cause)))
+            self._is_cut_off = True
             self.finish()
             return b""
         return data
@@ -361,7 +364,7 @@ class Connection:
             return
         input.stop_reading()
         self.transport.unregisterProducer()
-        has_unread = not input.is_empty or sockets.has_input(input.descriptor)
+        has_unread = self._is_cut_off or not input.is_empty or sockets.has_input(input.descriptor)
         if input.has_ended or (self._has_deadline and not has_unread):
             self.transport.loseConnection()
             return
