@@ -52,7 +52,7 @@ def show_lanes(table: Table, show: st.ShowLanes, limits: QueryLimits, now: int) 
 def show_partitions(table: Table, show: st.ShowPartitions, limits: QueryLimits, now: int) -> Rows:
     columns = ("Partition", "OpenGroups", "Sent", "Received", "Deleted")
     partitions = table.store.fifo.partitions if table.store.fifo else ()
-    figures = ((p.number, len(p.open), p.sent, p.received, p.deleted) for p in partitions)
+    figures = ((p.number, p.open_count, p.sent, p.received, p.deleted) for p in partitions)
     return report((dict(zip(columns, each)) for each in figures), columns)
 
 
