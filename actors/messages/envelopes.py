@@ -68,6 +68,8 @@ class Batch(Request[Outcomes]):
         self.is_urgent = False
         # It comes from the transaction that has locked the table.
         self.holds_lock = False
+        # None of its commands may run after one that is refused.
+        self.stops_at_refusal = False
         # How large the earlier replies of its transaction are.
         self.reply_bytes = 0
 

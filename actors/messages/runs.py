@@ -29,8 +29,9 @@ class Run:
 class Pushes(Run):
     """Answered with the table's length after each."""
 
-    def __init__(self, table: str, values: list[bytes]) -> None:
+    def __init__(self, table: str, values: list[bytes], stops_at_refusal: bool = False) -> None:
         self.table, self.size, self.values = table, len(values), values
+        self.stops_at_refusal = stops_at_refusal
 
     def __getnewargs__(self) -> tuple[object, ...]:
         return self.table, self.values
@@ -39,7 +40,7 @@ class Pushes(Run):
         return Insert(self.table, self.values[:1])
 
     def after(self, count: int) -> "Pushes":
-        return Pushes(self.table, self.values[count:])
+        return Pushes(self.table, self.values[count:], self.stops_at_refusal)
 
 
 @mypyc_attr(acyclic=True)

@@ -35,6 +35,15 @@ class Taken:
             self.holds = []
         self.holds.append(hold)
 
+    def row_by_row(self) -> list["Taken"]:
+        parts: list[Taken] = []
+        for extent in self.extents:
+            for at in range(len(extent.payloads)):
+                part = Taken(self.table, self.table_number)
+                part.extents, part.holds = [extent.part(at, at + 1)], self.holds
+                parts.append(part)
+        return parts
+
     def not_within(self, sent: int) -> list[Extent]:
         """The rows that are not whole within the first `sent` bytes of the connection."""
         if 0 <= self.end <= sent:

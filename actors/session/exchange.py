@@ -1,14 +1,17 @@
 """A web request's passage: into its table and, with FRONTEND_IO_MIX, back out as a reply."""
 
+from typing import cast
+
 from msgspec import Struct
 
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.envelopes import Batch
-from uniform.actors.messages.results import Affected, Appended, Paired, Stored
+from uniform.actors.messages.results import Affected, Appended, Paired, Stored, result_in
 from uniform.actors.rows.documents import with_columns
 from uniform.actors.rows.row import USUAL, Row
 from uniform.actors.rows.stamps import OBJECT
 from uniform.actors.runtime.ids import spell_uuids
+from uniform.actors.session.pipelines import Pipeline
 from uniform.actors.session.reading import take
 from uniform.actors.session.session import Session
 from uniform.grammar import expressions as ex
@@ -29,17 +32,36 @@ class Exchange(Struct):
 
 
 async def exchange(session: Session, table: str, request: Fields) -> Exchange:
-    """The request is a row that Uniform has built, so it needs stamping but no checking."""
-    context = session.context
-    uuid = context.uuids.take(1)
-    row = Row(to_json(request), OBJECT, uuid, context.clock.wall_ms(), USUAL)
-    route = context.directory.route(table)
+    row, route = _stamped(session, request), session.context.directory.route(table)
     if route.procs and any(proc.kind == "FRONTEND_IO_MIX" for proc in route.procs):
         paired = await session.ask(route.writes, msg.Pair(table, row))
         if isinstance(paired, Paired):
             return await _round_trip(session, table, paired)
     _stored_in(await session.request(msg.Append(table, [[row]])))
-    return Exchange(spell_uuids(uuid).decode())
+    return Exchange(spell_uuids(row.uuid).decode())
+
+
+async def store_together(
+    session: Session, table: str, requests: list[Fields]
+) -> list[Exchange | UniformError]:
+    """For requests that await no reply."""
+    rows = [_stamped(session, request) for request in requests]
+    pipeline = Pipeline(session, [msg.Append(table, [[row]]) for row in rows])
+    exchanges: list[Exchange | UniformError] = []
+    while not pipeline.is_over:
+        for outcome in await pipeline.run_some():
+            try:
+                _stored_in(cast(Appended, result_in(outcome)))
+                exchanges.append(Exchange(spell_uuids(rows[len(exchanges)].uuid).decode()))
+            except UniformError as refusal:
+                exchanges.append(refusal.with_traceback(None))
+    return exchanges
+
+
+def _stamped(session: Session, request: Fields) -> Row:
+    """The request is a row that Uniform has built, so it needs no checking."""
+    context = session.context
+    return Row(to_json(request), OBJECT, context.uuids.take(1), context.clock.wall_ms(), USUAL)
 
 
 def _stored_in(appended: Appended) -> Stored:

@@ -102,6 +102,14 @@ class Mailbox:
             request = PutBack(taken.table, taken.table_number, extents, taken.holds or [])
             await self.apply(route.table, Batch([request]))
 
+    def split_taken(self, taken: Taken) -> list[Taken]:
+        """For rows that were popped together, and will each be in a reply of its own."""
+        if self.taken is None or not taken.extents:
+            return []
+        parts, at = taken.row_by_row(), self.taken.index(taken)
+        self.taken[at : at + 1] = parts
+        return parts
+
     def _keep_taken(self, outcome: object) -> None:
         if self.taken is None or isinstance(outcome, Counts):
             return

@@ -62,8 +62,11 @@ class Session(SessionState):
             return not (statement.sleep_ms or type(statement) is st.Redrive)
         return isinstance(statement, TableStatement) and type(statement) is not st.Explain
 
-    def run_batch(self, statements: list[Batchable]) -> Awaitable[Outcomes]:
-        """Batchable statements on one table. The outcomes answer at least the first command."""
+    def run_batch(
+        self, statements: list[Batchable], stops_at_refusal: bool = False
+    ) -> Awaitable[Outcomes]:
+        """Batchable statements on one table. The outcomes answer at least the first command.
+        Only a table that `is_plain` can stop at a refusal."""
         self.warnings = ()
         self.depend_on_definitions()
         if self.zone is not None or type(statements[0].table) is DottedName:
@@ -73,7 +76,9 @@ class Session(SessionState):
         if not self.grant.is_admin and (refusal := self.cut_to_allowed(statements)):
             return _at_once([refusal] * commands_in(statements[0]))
         if route is not None and route.is_plain:
-            work = self.mailbox.apply(route.table, Batch(statements, self.limits))
+            batch = Batch(statements, self.limits)
+            batch.stops_at_refusal = stops_at_refusal
+            work = self.mailbox.apply(route.table, batch)
         else:
             work = self._start_routed(statements, route)
         watched = self._has_target or self._log.level is _DEBUG

@@ -86,6 +86,9 @@ class BatchRun:
             self.is_done = True
         if self._next == len(statements) or (gives_way and not self.batch.whole):
             self.is_done = True
+        elif self.batch.stops_at_refusal:
+            last = outcome.counts[-1] if isinstance(outcome, Counts) else outcome
+            self.is_done |= isinstance(last, UniformError)
 
     def answer(self) -> None:
         if self._has_run_any:

@@ -61,6 +61,8 @@ def pushes(table: Table, run: Pushes, limits: QueryLimits, now: int) -> Counts:
             counts.append(max(insert(table, Insert(table.name, [value]), limits, now).length, 1))
         except UniformError as refusal:
             counts.append(refusal.with_traceback(None))
+            if run.stops_at_refusal:
+                break
     return Counts(counts, may_refuse=True)
 
 

@@ -7,7 +7,7 @@ from typing import Final, cast
 from uniform.actors.shared.access import Grant
 from uniform.grammar.errors import UniformError
 from uniform.grammar.options.servers import LoginOptions
-from uniform.protocols.http.codec import HttpParser
+from uniform.protocols.http.codec import HttpParser, Notice
 from uniform.protocols.http.request import HttpRequest
 from uniform.protocols.net.connection import STEPS_PER_TURN, Acceptor, Connection, Phase
 from uniform.protocols.web import forwarded
@@ -26,6 +26,10 @@ class HttpChannel(Connection):
     async def respond(self, request: HttpRequest) -> Response:
         """May raise Rejected."""
         raise NotImplementedError
+
+    async def respond_together(self, requests: list[HttpRequest]) -> list[Response]:
+        """To as many of the first of these pipelined requests as can be served at once, if any."""
+        return []
 
     def reject(self, rejection: Rejected, request: HttpRequest | None) -> Response:
         """For a request that could not be read whole. `request` is its head, if that was read."""
@@ -58,17 +62,28 @@ class HttpChannel(Connection):
         began: float | None = None
         while data := await self.read():
             events = parser.feed(data)
-            for event in events:
+            # For the next requests, the last first.
+            ready: list[Response] = []
+            for at, event in enumerate(events):
                 if not isinstance(event, HttpRequest):
                     self.write(b"HTTP/1.1 100 Continue\r\n\r\n")
                     continue
+                if not ready and at + 1 < len(events):
+                    most = STEPS_PER_TURN - self.commands % STEPS_PER_TURN
+                    ready = (await self.respond_together(_requests_from(events, at, most)))[::-1]
                 self.commands += 1
                 try:
                     # This asks about the server as a whole, and is in effect a ping.
-                    is_ping = event.target == "*" and event.method == "OPTIONS"
-                    response = Response(200, []) if is_ping else await self.respond(event)
+                    if event.target == "*" and event.method == "OPTIONS":
+                        response = Response(200, [])
+                    else:
+                        response = ready.pop() if ready else await self.respond(event)
                 except Rejected as rejection:
                     response = rejection.response
+                if ready:
+                    # Those after it have been served, and so are answered even at a shutdown.
+                    self.gather(_framed(response, event.method == "HEAD", True, event.version))
+                    continue
                 goes_on = event.keep_alive and self.phase is Phase.OPEN
                 self.reply(_framed(response, event.method == "HEAD", goes_on, event.version))
                 if self.output.is_congested:
@@ -91,6 +106,16 @@ class HttpChannel(Connection):
         if began is not None and self.input.unanswered and (data or self.is_finishing):
             too_slow = Rejected(408, "the request took too long to arrive")
             self.write(_framed(self.reject(too_slow, parser.request)))
+
+
+def _requests_from(events: list[HttpRequest | Notice], start: int, most: int) -> list[HttpRequest]:
+    requests: list[HttpRequest] = []
+    for at in range(start, min(start + most, len(events))):
+        event = events[at]
+        if not isinstance(event, HttpRequest) or event.target == "*":
+            break
+        requests.append(event)
+    return requests
 
 
 def _framed(

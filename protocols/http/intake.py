@@ -3,14 +3,16 @@
 import gzip
 import posixpath
 import re
+from contextlib import suppress
 from typing import Any, cast
 from urllib.parse import unquote
 
 from uniform.grammar.options.servers import HttpOptions, ServerOptions
+from uniform.grammar.values import Fields
 from uniform.protocols.http.channel import HttpChannel
 from uniform.protocols.http.request import HttpRequest
 from uniform.protocols.web.forwarded import items_of
-from uniform.protocols.web.relay import relay
+from uniform.protocols.web.relay import relay, relay_together
 from uniform.protocols.web.requests import request_row
 from uniform.protocols.web.responses import Rejected, Response
 
@@ -51,6 +53,33 @@ class HttpConnection(HttpChannel):
         super().configure(options)
 
     async def respond(self, request: HttpRequest) -> Response:
+        options, row = self._options, self._row_for(request)
+        if isinstance(row, Response):
+            return row
+        response = await relay(self.session, options.table, row)
+        if options.gzip:
+            _compress(response, request)
+        return response
+
+    async def respond_together(self, requests: list[HttpRequest]) -> list[Response]:
+        # A proc may have each request wait for its own reply.
+        if not self.session.is_plain(self._options.table):
+            return []
+        options, rows = self._options, list[Fields]()
+        with suppress(Rejected):
+            for request in requests:
+                row = self._row_for(request)
+                if isinstance(row, Response):
+                    break
+                rows.append(row)
+        responses = await relay_together(self.session, options.table, rows)
+        if options.gzip:
+            for response, request in zip(responses, requests):
+                _compress(response, request)
+        return responses
+
+    def _row_for(self, request: HttpRequest) -> Fields | Response:
+        """Or its response, if it is not to be stored. May raise Rejected."""
         options, named = self._options, request.named
         if options.https_redirect and _wants_https(request, options):
             return _redirect(request)
@@ -63,11 +92,7 @@ class HttpConnection(HttpChannel):
             return Response.of_text(200, options.robots)
         variables["CONTENT_TYPE"] = named.get("content-type", "")
         variables["CONTENT_LENGTH"] = named.get("content-length", "")
-        row = request_row(variables, request.headers, request.body)
-        response = await relay(self.session, options.table, row)
-        if options.gzip:
-            _compress(response, request)
-        return response
+        return request_row(variables, request.headers, request.body)
 
     def _variables_for(self, request: HttpRequest) -> dict[str, str]:
         host, uri = _host_and_uri(request)

@@ -1,15 +1,16 @@
-"""A MySQL client's connection: the login, then one command at a time."""
+"""A MySQL client's connection: the login, then its commands in order."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import IntEnum
 from functools import partial
-from itertools import chain, pairwise
-from typing import Final
+from itertools import chain, islice, pairwise
+from typing import Final, cast
 
 from uniform.actors.messages.results import Affected, Outcome, Rows, Scalar, Stored
 from uniform.actors.runtime.time_slice import TimeSlice
 from uniform.actors.session.named_columns import warnings_about
+from uniform.actors.session.pipelines import Pipeline
 from uniform.actors.session.variables import MYSQL_VERSION
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief
@@ -21,7 +22,7 @@ from uniform.protocols.mysql.handshake import Capability, Login
 from uniform.protocols.mysql.packets import Cursor, PacketReader, frame
 from uniform.protocols.mysql.prepared import PreparedStatements
 from uniform.protocols.mysql.results import ResultSet, one_plain_row
-from uniform.protocols.net.connection import STEPS_PER_TURN, Connection
+from uniform.protocols.net.connection import FLUSH_BYTES, STEPS_PER_TURN, Connection
 
 
 class Command(IntEnum):
@@ -43,7 +44,15 @@ class Command(IntEnum):
     RESET_CONNECTION = 0x1F
 
 
-_QUERY: Final = int(Command.QUERY)
+_QUERY: Final = bytes([Command.QUERY])
+_STMT_EXECUTE: Final = bytes([Command.STMT_EXECUTE])
+
+
+class _Asked:
+    """A statement that waits to run along with its neighbours."""
+
+    def __init__(self, statement: st.TableStatement, sequence: int, is_binary: bool) -> None:
+        self.statement, self.sequence, self.is_binary = statement, sequence, is_binary
 
 
 class _Ended(Exception):
@@ -61,6 +70,7 @@ class MysqlConnection(Connection):
 
     async def serve(self) -> None:
         self._packets = PacketReader()
+        self._asked: list[_Asked] = []
         self._salt, tls = handshake.new_salt(), self.owner.tls
         self._send(
             handshake.greeting(MYSQL_VERSION, self.number, self._salt, self._status(), bool(tls))
@@ -85,29 +95,92 @@ class MysqlConnection(Connection):
             self._send(replies.error(fault))
 
     async def _serve(self) -> None:
-        session, packets, parse = self.session, self._packets, self.session.context.plans.parse
+        packets = self._packets
         while not self.is_finishing:
             while not packets.pending or (payload := packets.next(0, LIMITS.request_bytes)) is None:
                 packets.pending += (data := await self.read())
                 if not data:
                     return
-            self._sequence = packets.reply_sequence
             self.commands += 1
+            # The replies to the commands before it have sequence numbers of their own.
+            sequence, is_binary = packets.reply_sequence, payload[:1] == _STMT_EXECUTE
             try:
-                if not payload or payload[0] != _QUERY:
-                    await self._other_command(Cursor(payload))
-                elif ";" in (text := self._statement_in(payload[1:])) and self._multi_statements:
-                    await self._run_each(split_at_semicolons(text))
-                elif session.is_batchable(statement := parse(text)):
-                    await self._reply((await session.run_batch([statement]))[0])
-                else:
-                    await self._reply(await self.execute(statement))
+                statement = self._lone_statement_in(payload)
             except UniformError as refusal:
-                await self._reply(refusal)
-                if refusal.code is Code.BAD_LOGIN:
-                    return
+                await self._answer_alone(refusal, sequence, is_binary)
+            else:
+                if statement is None or not self.session.is_batchable(statement):
+                    await self._answer_alone(statement or payload, sequence, is_binary)
+                elif self._asked or packets.pending:
+                    self._ask(statement, sequence, is_binary)
+                else:
+                    self._sequence = sequence
+                    await self._reply((await self.session.run_batch([statement]))[0], is_binary)
+            if self._asked and not packets.has_next(LIMITS.request_bytes):
+                await self._run_asked()
+            elif len(self._asked) >= STEPS_PER_TURN:
+                await self._run_asked()
+                await self.give_way()
             if self.output.is_congested:
                 await self.drain()
+
+    def _lone_statement_in(self, payload: bytes) -> st.Statement | None:
+        """None for another kind of command, or for a query of several statements."""
+        if payload[:1] == _STMT_EXECUTE:
+            return self._prepared.bind(Cursor(payload[1:]), self._takes_only_ascii())
+        if payload[:1] != _QUERY:
+            return None
+        text = self._statement_in(payload[1:])
+        if ";" in text and self._multi_statements:
+            text, *others = islice(split_at_semicolons(text), 2)
+            if others:
+                return None
+        return self.session.context.plans.parse(text)
+
+    def _ask(self, statement: object, sequence: int, is_binary: bool) -> None:
+        bound = self.session.bind(cast(st.TableStatement, statement))
+        self._asked.append(_Asked(bound, sequence, is_binary))
+
+    async def _answer_alone(
+        self, command: st.Statement | bytes | UniformError, sequence: int, is_binary: bool
+    ) -> None:
+        """After those before it."""
+        await self._run_asked()
+        if self.is_finishing:
+            return
+        self._sequence = sequence
+        try:
+            if isinstance(command, UniformError):
+                await self._reply(command)
+            elif not isinstance(command, bytes):
+                await self._reply(await self.execute(command), is_binary)
+            elif command[:1] == _QUERY:
+                await self._run_each(split_at_semicolons(_text(command[1:])))
+            else:
+                await self._other_command(Cursor(command))
+        except UniformError as refusal:
+            await self._reply(refusal)
+            if refusal.code is Code.BAD_LOGIN:
+                raise _Ended from None
+
+    async def _run_asked(self, is_one_query: bool = False, has_more: bool = False) -> bool:
+        """Says whether it answered them all. One query ends at its first refusal; `has_more` if it
+        has statements after these."""
+        asked, self._asked = self._asked, []
+        pipeline = Pipeline(self.session, [each.statement for each in asked], is_one_query)
+        done = 0
+        while not (pipeline.is_over or self.is_finishing):
+            outcomes = await pipeline.run_some()
+            goes_on = not (pipeline.is_refused or self.is_finishing)
+            goes_on = goes_on and (has_more or not pipeline.is_over)
+            for number, outcome in enumerate(outcomes, start=1):
+                is_last = number == len(outcomes)
+                self._sequence = self._sequence if is_one_query else asked[done].sequence
+                more = is_one_query and (goes_on or not is_last)
+                await self._reply(outcome, asked[done].is_binary, more, is_last)
+                done += 1
+            await self.drain()
+        return not (pipeline.is_refused or self.is_finishing)
 
     async def _receive(self, most: int) -> bytes:
         while (payload := self._packets.next(self._sequence, most)) is None:
@@ -158,17 +231,44 @@ class MysqlConnection(Connection):
         self._send(replies.ok(self._status()))
 
     async def _run_each(self, texts: Iterator[str]) -> None:
+        session = self.session
         for number, (text, following) in enumerate(pairwise(chain(texts, [None])), start=1):
-            outcome = await self.execute(self.session.context.plans.parse(text or ""))
-            last = following is None or self.is_finishing or isinstance(outcome, UniformError)
-            await self._reply(outcome, more=not last)
-            if last:
+            statement, has_more = self._parsed(text or ""), following is not None
+            if not isinstance(statement, UniformError) and session.is_batchable(statement):
+                self._ask(statement, 0, False)
+                if has_more and number % STEPS_PER_TURN:
+                    continue
+                goes_on = await self._run_asked(is_one_query=True, has_more=has_more)
+            else:
+                goes_on = await self._run_asked(is_one_query=True, has_more=True)
+                goes_on = goes_on and await self._run_one_of_many(statement, has_more)
+            if not goes_on:
                 return
-            await self.drain()
             if number % STEPS_PER_TURN == 0:
                 await self.give_way()
 
-    async def _reply(self, outcome: Outcome, binary: bool = False, more: bool = False) -> None:
+    async def _run_one_of_many(
+        self, statement: st.Statement | UniformError, has_more: bool
+    ) -> bool:
+        """Says whether the query goes on."""
+        outcome = (
+            statement if isinstance(statement, UniformError) else await self.execute(statement)
+        )
+        more = has_more and not (self.is_finishing or isinstance(outcome, UniformError))
+        await self._reply(outcome, more=more)
+        await self.drain()
+        return more
+
+    def _parsed(self, text: str) -> st.Statement | UniformError:
+        try:
+            return self.session.context.plans.parse(text)
+        except UniformError as refusal:
+            return refusal
+
+    async def _reply(
+        self, outcome: Outcome, binary: bool = False, more: bool = False, is_last: bool = True
+    ) -> None:
+        """Unless it `is_last`, other outcomes are in hand, and it is written along with them."""
         status = self._status() | replies.MORE_RESULTS if more else self._status()
         if type(outcome) is Scalar:
             outcome = outcome.as_rows()
@@ -178,7 +278,7 @@ class MysqlConnection(Connection):
             framed = one_plain_row(rows[0], status, self._sequence) if is_plain else None
             if framed is None:
                 await self._send_rows(outcome, binary, status)
-                return
+                framed = b"", self._sequence
         elif type(outcome) is Stored or type(outcome) is Affected:
             framed = replies.framed_ok(status, outcome.count, 0, self._sequence)
         elif type(outcome) is UniformError:
@@ -186,19 +286,24 @@ class MysqlConnection(Connection):
         else:
             framed = replies.framed_ok(status, 0, len(self.session.warnings), self._sequence)
         data, self._sequence = framed
-        self.reply(data)
+        if is_last:
+            self.reply(data)
+        else:
+            self.gather(data)
+            self.note_end(outcome.taken if type(outcome) is Rows else None)
 
     async def _send_rows(self, found: Rows, binary: bool, status: int) -> None:
         warnings, time_slice = len(warnings_about(found)), TimeSlice()
         result = ResultSet(found.rows, binary, status, self._sequence, warnings)
         if found.taken:
-            found.taken.count_before = partial(result.rows_before, self.output.written)
+            start = self.output.written + self.gathered
+            found.taken.count_before = partial(result.rows_before, start)
         for data in result.whole() if self.session.whole_rows else result.in_columns(found.columns):
-            if data:
-                self.write(data)
+            if self.gathered > FLUSH_BYTES:
+                self.send_gathered()
+            self.gather(data)
             await self.yield_if_over(time_slice)
         self._sequence = result.sequence
-        self.output.end_reply(0)
 
     async def _other_command(self, fields: Cursor) -> None:
         command = fields.integer(1)
@@ -214,9 +319,6 @@ class MysqlConnection(Connection):
 
     async def _answer(self, command: int, fields: Cursor) -> None:
         match command:
-            case Command.STMT_EXECUTE:
-                statement = self._prepared.bind(fields, self._takes_only_ascii())
-                await self._reply(await self.execute(statement), binary=True)
             case Command.STMT_PREPARE:
                 number, parameters = self._prepared.prepare(self._statement_in(fields.rest()))
                 self._send(*replies.prepared(number, parameters, self._status()))

@@ -50,6 +50,13 @@ class PacketReader:
                 return payload
         return None
 
+    def has_next(self, most: int) -> bool:
+        """Whether `next` will surely give a command."""
+        if len(self.pending) < _HEADER.size:
+            return False
+        header: int = _HEADER.unpack_from(self.pending)[0]
+        return header < FULL_PACKET and header <= min(most, len(self.pending) - _HEADER.size)
+
 
 def frame(payloads: Iterable[bytes], sequence: int) -> tuple[bytes, int]:
     """The payloads as packets, and the next sequence number."""

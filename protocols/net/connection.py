@@ -16,6 +16,7 @@ from twisted.python.failure import Failure
 from zope.interface import classImplements
 
 from uniform.actors.messages.results import Outcome
+from uniform.actors.rows.taken import Taken
 from uniform.actors.runtime.notes import Level
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.runtime.time_slice import TimeSlice
@@ -38,6 +39,8 @@ from uniform.protocols.net.tls import Tls
 
 # How many commands of one request may run before other clients get a turn.
 STEPS_PER_TURN: Final = 200
+# Gathered replies are written once they are larger than this.
+FLUSH_BYTES: Final = 64 * 1024
 
 # How long a client that has only just connected has to begin its request, at a shutdown.
 _SECONDS_TO_BEGIN: Final = 0.25
@@ -90,6 +93,10 @@ class Connection:
         self._is_reading = self._has_deadline = self._is_putting_back = False
         # It was refused in the middle of a request, so more is on its way.
         self._is_cut_off = False
+        # The size of the replies that are to be written together. There is mostly just one.
+        self.gathered = 0
+        self._first_gathered = b""
+        self._later_gathered: list[bytes] = []
         # How long the session had waited and slept when it last answered.
         self._idled = 0.0
         self._timer: IDelayedCall | None = None
@@ -161,9 +168,37 @@ class Connection:
         self.output.write(data, self.session.record, asked_at)
 
     def reply(self, data: bytes) -> None:
-        """Writes the end of a reply. Rows that were popped for it are gone once that is sent."""
-        self.output.end_reply(len(data))
+        """Writes the end of a reply, after any that are gathered. Rows that were popped for it are
+        gone once that is sent."""
+        self.output.end_reply(self.gathered + len(data))
+        if self.gathered:
+            self.gather(data)
+            self.send_gathered()
+        else:
+            self.write(data)
+
+    def gather(self, reply: bytes) -> None:
+        """The replies to a pipeline are written together."""
+        if self.gathered:
+            self._later_gathered.append(reply)
+        else:
+            self._first_gathered = reply
+        self.gathered += len(reply)
+
+    def note_end(self, taken: Taken | None) -> None:
+        """The reply that has these rows has just been gathered, or written."""
+        if taken is not None:
+            taken.end = self.output.written + self.gathered
+
+    def send_gathered(self) -> None:
+        data, self._first_gathered, self.gathered = self._first_gathered, b"", 0
+        if self._later_gathered:
+            data, self._later_gathered = b"".join([data, *self._later_gathered]), []
         self.write(data)
+
+    async def flush(self) -> None:
+        self.send_gathered()
+        await self.drain()
 
     async def put_back(self, unwritten_only: bool) -> None:
         """The rows of replies that will never be sent."""

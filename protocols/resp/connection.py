@@ -13,21 +13,19 @@ from uniform.actors.messages.runs import (
     commands_answered,
     commands_in,
 )
-from uniform.actors.rows.taken import Taken
 from uniform.actors.runtime.time_slice import TimeSlice, pieces_of
 from uniform.actors.session.transactions import run_together
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import LIMITS, MAX_INLINE_BYTES, MAX_VALUES
 from uniform.grammar.statements import Ping
 from uniform.grammar.values import Fields
-from uniform.protocols.net.connection import Acceptor, Connection
+from uniform.protocols.net.connection import FLUSH_BYTES, Acceptor, Connection
 from uniform.protocols.resp import codec, steps
 from uniform.protocols.resp.commands import is_http, is_statement, translate
 from uniform.protocols.resp.parser import RequestParser, Requests, Words
 from uniform.protocols.resp.runs import step_for_run
 from uniform.protocols.resp.steps import Block, Control, Execute, Step
 
-_FLUSH_BYTES: Final = 64 * 1024
 _MANY_ROWS: Final = 200
 _BEFORE_LOGIN: Final = (b"AUTH", b"HELLO", b"QUIT")
 # The first form is for a line that is longer than one read.
@@ -61,10 +59,6 @@ class RespConnection(Connection):
         self.client_name = b""
         self._transaction: _Transaction | None = None
         self._batch: list[Execute[Any]] = []
-        # There is mostly just one, which then needs no list.
-        self._first_reply = b""
-        self._later_replies: list[bytes] = []
-        self._reply_bytes = 0
 
     def status(self) -> Fields:
         return super().status() | {"Name": self.client_name.decode(errors="replace")}
@@ -89,7 +83,7 @@ class RespConnection(Connection):
                     await self._run_batch()
                     self._join_batch(run)
             await self._run_batch()
-            self._send()
+            self.send_gathered()
             if self.input.unanswered > MAX_INLINE_BYTES and self.session.grant.is_locked:
                 self.write(codec.error(self.session.grant.login_error()))
                 return
@@ -121,12 +115,12 @@ class RespConnection(Connection):
         if self.is_finishing:
             return
         if self._transaction and type(step) is not Control:
-            self._add(self._transaction.queue(step, words))
+            self.gather(self._transaction.queue(step, words))
             return
         if _may_take_long(step):
-            await self._flush()
+            await self.flush()
         await self._run_alone(step)
-        self.output.end_reply(self._reply_bytes)
+        self.output.end_reply(self.gathered)
 
     def _join_batch(self, step: Execute[Any]) -> bool:
         """Neighbours for one table go to it in a single message. False if it is for another."""
@@ -136,28 +130,11 @@ class RespConnection(Connection):
         batch.append(step)
         return True
 
-    def _add(self, reply: bytes) -> None:
-        if self._reply_bytes:
-            self._later_replies.append(reply)
-        else:
-            self._first_reply = reply
-        self._reply_bytes += len(reply)
-
-    def _send(self) -> None:
-        data, self._first_reply, self._reply_bytes = self._first_reply, b"", 0
-        if self._later_replies:
-            data, self._later_replies = b"".join([data, *self._later_replies]), []
-        self.write(data)
-
-    async def _flush(self) -> None:
-        self._send()
-        await self.drain()
-
     async def _run_batch(self) -> None:
         batch, self._batch = self._batch, []
         while batch and not self.is_finishing:
-            if self._reply_bytes and self.session.may_keep_waiting(batch[0].statement.table):
-                await self._flush()
+            if self.gathered and self.session.may_keep_waiting(batch[0].statement.table):
+                await self.flush()
             outcomes = await self.session.run_batch([step.statement for step in batch])
             # How many steps are answered, and how many commands of the next.
             done = commands = 0
@@ -166,38 +143,33 @@ class RespConnection(Connection):
                 if not self._add_outcome(step, outcome):
                     await self._add_many(step, outcome)
                 if isinstance(outcome, Popped) or (self.output.taken and type(outcome) is Rows):
-                    self._note_end(outcome.taken)
+                    self.note_end(outcome.taken)
                 commands += commands_answered(outcome)
                 if commands == commands_in(step.statement):
                     done, commands = done + 1, 0
-            if done == len(batch) and self._reply_bytes <= _FLUSH_BYTES:
+            if done == len(batch) and self.gathered <= FLUSH_BYTES:
                 return
             batch = batch[done:]
             if commands:
                 run: Run = batch[0].statement
                 batch[0] = Execute(run.after(commands), batch[0].shape)
-            if self._reply_bytes > _FLUSH_BYTES:
-                await self._flush()
-
-    def _note_end(self, taken: Taken | None) -> None:
-        """The reply that has these rows has just been added."""
-        if taken is not None:
-            taken.end = self.output.written + self._reply_bytes
+            if self.gathered > FLUSH_BYTES:
+                await self.flush()
 
     def _add_outcome(self, step: Execute[Any], outcome: Outcome) -> bool:
         """Unless it has so many rows that it must be sent in pieces."""
         if isinstance(outcome, (Counts, Popped)):
             replies = step.shape(outcome, self.version)
             if isinstance(outcome, Popped) and len(outcome.rows) > 1:
-                start = self.output.written + self._reply_bytes
+                start = self.output.written + self.gathered
                 outcome.taken.count_before = partial(codec.count_before, replies, start)
-            self._add(replies)
+            self.gather(replies)
         elif isinstance(outcome, UniformError):
             self._add_refusal(outcome)
         elif type(outcome) is Rows and len(outcome.rows) > _MANY_ROWS:
             return False
         else:
-            self._add(step.shape(outcome, self.version))
+            self.gather(step.shape(outcome, self.version))
         return True
 
     async def _add_outcomes(self, steps: list[Execute[Any]], outcomes: list[Outcome]) -> None:
@@ -209,10 +181,10 @@ class RespConnection(Connection):
         """Each piece is shaped as an array, and sent without its own length."""
         assert isinstance(found, Rows)
         time_slice = TimeSlice()
-        self._add(b"*%d\r\n" % len(found.rows))
+        self.gather(b"*%d\r\n" % len(found.rows))
         for piece in pieces_of(found.rows):
-            self._add(step.shape(Rows(piece), self.version).partition(b"\r\n")[2])
-            self._send()
+            self.gather(step.shape(Rows(piece), self.version).partition(b"\r\n")[2])
+            self.send_gathered()
             await self.yield_if_over(time_slice)
 
     async def _run_alone(self, step: Step) -> None:
@@ -221,19 +193,19 @@ class RespConnection(Connection):
                 await self._add_outcomes([step], [await self.execute(step.statement)])
             elif isinstance(step, Block):
                 found = await self.session.wait_for_rows(step.selects, step.seconds)
-                self._add(steps.table_and_value(found[0], found[1], self.version))
+                self.gather(steps.table_and_value(found[0], found[1], self.version))
             elif isinstance(step, Control):
                 reply = await self._control(step)
-                self._add(reply)
+                self.gather(reply)
             else:
-                self._add(codec.error(step) if isinstance(step, UniformError) else step(self))
+                self.gather(codec.error(step) if isinstance(step, UniformError) else step(self))
         except UniformError as refusal:
             self._add_refusal(refusal)
 
     def _add_refusal(self, refusal: UniformError) -> None:
         # Clients try again elsewhere when a connection closes, but not when they get an error.
         if not (refusal.code is Code.INTERRUPTED and self.is_finishing):
-            self._add(codec.error(refusal))
+            self.gather(codec.error(refusal))
 
     async def _control(self, control: Control) -> bytes:
         if control in (Control.QUIT, Control.HANG_UP):
@@ -257,12 +229,12 @@ class RespConnection(Connection):
         return b""
 
     async def _run_transaction(self, queued: list[Step]) -> None:
-        self._add(b"*%d\r\n" % len(queued))
-        time_slice, start = TimeSlice(), self.output.written + self._reply_bytes
+        self.gather(b"*%d\r\n" % len(queued))
+        time_slice, start = TimeSlice(), self.output.written + self.gathered
         for is_batchable, group in groupby(queued, self._is_batchable):
             if is_batchable:
                 runs: list[Execute[Any]] = [step for step in group if isinstance(step, Execute)]
-                size = self.output.written + self._reply_bytes - start
+                size = self.output.written + self.gathered - start
                 outcomes = await run_together(self.session, [step.statement for step in runs], size)
                 await self._add_outcomes(runs, outcomes)
                 continue

@@ -93,6 +93,21 @@ def test_at_a_shutdown_each_row_is_either_received_or_kept(launch):
     assert sorted([*left, *map(int, by_mysql + by_pops)]) == list(range(3 * ROWS))
 
 
+@pytest.mark.parametrize("columns", ["*", "n, s"])
+def test_pipelined_mysql_pops_whose_replies_were_not_sent_return(launch, columns):
+    server = filled(launch(TABLE))
+    (client := logged_in(server)).sendall(
+        packet(f"\3SELECT {columns} FROM t LIMIT 1".encode()) * ROWS
+    )
+    await_full_socket(server)
+    [packets] = stop_and_restart(server, client)
+    received = list(map(int, re.findall(rb"[\1-\4]([0-9]+)\xfc\x88\x13x{5000}", packets)))
+    left = left_in(server)
+    assert left == list(range(left[0], ROWS))
+    # The reply that was cut may have had all of its row's text, and lacked only its end.
+    assert received in (list(range(left[0])), list(range(left[0] + 1)))
+
+
 def test_rows_that_were_read_do_not_return(launch):
     server = filled(launch(TABLE), 500, 10)
     client, mysql = server.redis(), logged_in(server)
