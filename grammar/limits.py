@@ -65,5 +65,11 @@ MAX_VARIABLE_CHARS: Final = 64 * 1024
 # A client with this much of its replies unread gets no more until it reads.
 MAX_UNREAD_REPLY_BYTES: Final = MIB
 
+# How many backups and exports may be open at once, and how long one may go unread.
+MAX_BACKUPS: Final = 4
+BACKUP_IDLE_SECONDS: Final = 600
+# What may change while a backup's snapshot is being gathered.
+MAX_BACKUP_RECORD_BYTES = 256 * MIB
+
 # How long a closing connection has for its last reply, and a stopping worker for its delivery.
 GRACE_SECONDS: Final = 5

@@ -122,7 +122,9 @@ def test_redis_commands():
 
 def test_flags():
     flags = re.compile(r"(?<![\w-])--[a-z][a-z-]+").findall
-    helps = [output_of(UNIFORM, *command, "--help") for command in ([], ["shell"], ["decrypt"])]
-    text = "".join(map(PAGES.get, ("running", "journal", "limits", "operating", "encryption")))
+    commands = [], ["shell"], ["decrypt"], ["export"], ["import"]
+    helps = [output_of(UNIFORM, *command, "--help") for command in commands]
+    pages = "running", "journal", "limits", "operating", "encryption", "backup"
+    text = "".join(map(PAGES.get, pages))
     of_twistd = {"--uid", "--gid", "--logfile", "--syslog"}
     assert set(flags(text)) - of_twistd == set(flags("".join(helps)))

@@ -8,13 +8,14 @@ from typing import Any
 
 from twisted.internet import reactor
 
-from uniform.client.attach import add_target_flags, attached
+from uniform.client.attach import add_target_flags, attached, parse_with_target
 from uniform.grammar.version import VERSION
 from uniform.protocols.net.streams import Stream
 from uniform.protocols.sinks.registry import Streams
 from uniform.server import playbooks
 from uniform.server.service import START_FAILURES, UniformService
 from uniform.server.settings import Settings, add_flags, apply_flags
+from uniform.tools import copying
 from uniform.tools.decrypt import KEY_VARIABLE, decrypt
 from uniform.tools.repair import repair
 
@@ -22,7 +23,7 @@ from uniform.tools.repair import repair
 def main() -> None:
     # Or a tenth of a second would go on collecting the modules at exit.
     gc.freeze()
-    arguments = (parser := _parser()).parse_args()
+    arguments = parse_with_target(parser := _parser())
     settings = apply_flags(parser, arguments)
     try:
         if arguments.command == "check":
@@ -36,6 +37,8 @@ def main() -> None:
 
             with attached(arguments) as client:
                 sys.exit(run_shell(client, arguments.execute))
+        elif arguments.command in copying.COMMANDS:
+            copying.run(arguments)
         elif arguments.command == "repair":
             repair(arguments.folder, arguments.new_folder)
         else:
@@ -62,6 +65,7 @@ def _parser() -> ArgumentParser:
     mender = commands.add_parser("repair", help="salvage a damaged data folder into a new one")
     mender.add_argument("folder", type=Path, metavar="FOLDER")
     mender.add_argument("new_folder", type=Path, metavar="NEW_FOLDER")
+    copying.add_commands(commands.add_parser)
     shell = commands.add_parser("shell", help="talk to a running service")
     add_target_flags(shell)
     shell.add_argument(

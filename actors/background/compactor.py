@@ -1,20 +1,17 @@
 """Keeps the data folder in proportion to the rows that are left, by replacing it with snapshots."""
 
 import shutil
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
-from uniform.actors.journal.changes import Change
 from uniform.actors.journal.folder_log import FolderLog
-from uniform.actors.messages.requests import TakeSnapshot
 from uniform.actors.runtime.notes import Level
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.runtime.threads import Threads
+from uniform.actors.session.snapshots import gather_snapshot
 from uniform.actors.session.state import SessionState
 from uniform.actors.shared.context import Context
 from uniform.grammar.errors import UniformError
-from uniform.grammar.formats.buffers import buffer_of
 from uniform.grammar.limits import MIB
 
 _SLACK_BYTES = MIB
@@ -80,7 +77,8 @@ class Compactor:
     async def _replace_files(self) -> None:
         log, journal, until = self._log, self._context.journal, self._mailbox.task.until
         number, last = log.begin_snapshot(), journal.empty_record()
-        tables = await self._snapshots()
+        # A move may be waiting for a commit, which a log that fails makes only by this snapshot.
+        tables = await gather_snapshot(self._session, cannot_wait=lambda: bool(journal.refusal))
         await until(self._thread.call(partial(self._folder.write_snapshot, number, last, tables)))
         try:
             journal.seal()
@@ -93,21 +91,3 @@ class Compactor:
             self._folder.discard_snapshot(number)
             raise
         await until(self._thread.call(partial(self._folder.adopt_snapshot, number)))
-
-    async def _snapshots(self) -> list[tuple[int, Iterable[list[Change]]]]:
-        """A table that is made or dropped meanwhile is in the new journal."""
-        tables: list[tuple[int, Iterable[list[Change]]]] = []
-        directory = self._context.directory
-        for queue, route in [(q, directory.routes[name]) for name, q in directory.queues.items()]:
-            tables.append((queue.number, [[queue.definition]]))
-            names = {queue.number: queue.name}
-            if queue.options.buffer_size:
-                names[-queue.number] = buffer_of(queue.name)
-            for number, name in names.items():
-                try:
-                    snapshot = await self._session.ask(route.table, TakeSnapshot(name))
-                    tables.append((number, snapshot.as_changes()))
-                except UniformError:
-                    if directory.queues.get(queue.name) is queue:
-                        raise OSError(0, f"table {queue.name} did not give its rows") from None
-        return tables

@@ -34,7 +34,10 @@ def held(hold: Hold) -> Held:
 
 
 def changes_for(segment: Segment) -> Iterator[list[Change]]:
-    """Its live rows and their holds, in lists that are each quick to encode."""
+    """Its live rows and their holds, in lists that are each quick to encode. A row's hold is in the
+    same list as the row."""
+    every = segment.holds(are_ready=True) + segment.holds(are_ready=False)
+    holds = [held(unpacked(each)) for each in every]
     changes: list[Change] = []
     size = 0
     for start, stop in segment.live_runs():
@@ -51,9 +54,10 @@ def changes_for(segment: Segment) -> Iterator[list[Change]]:
                 part, first = segment.extent(first, index + 1), index + 1
                 changes.append(added(part, part.payloads))
             if size >= _BYTES_PER_LIST:
+                last = segment.id_at(index)
+                changes.extend([hold for hold in holds if hold.row_id <= last])
                 yield changes
-                changes, size = [], 0
-    for hold in segment.holds(are_ready=True) + segment.holds(are_ready=False):
-        changes.append(held(unpacked(hold)))
+                changes, size, holds = [], 0, [hold for hold in holds if hold.row_id > last]
+    changes.extend(holds)
     if changes:
         yield changes

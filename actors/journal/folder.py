@@ -8,7 +8,7 @@ import errno
 import fcntl
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
@@ -23,7 +23,10 @@ from uniform.actors.journal.unsynced import is_unsynced_end
 from uniform.actors.runtime.files import make_folder, sync_folder
 
 _NUMBERED = re.compile(r"([0-9]{8,})\.(journal|snapshot|unfinished)")
-_OTHERS = ("lock", "reserve", "admin.sock")
+# It is there from before a backup's first byte until after its last.
+UNFINISHED_BACKUP = "unfinished-backup"
+PLAYBOOK_NOTE = "playbook.json"
+_OTHERS = ("lock", "reserve", "admin.sock", PLAYBOOK_NOTE)
 
 
 # For each table, by its number, lists of the changes that would make it.
@@ -91,6 +94,8 @@ class Folder:
 
     def load(self) -> Replay:
         """Raises FolderError, and has then changed nothing."""
+        if (self.path / UNFINISHED_BACKUP).exists():
+            raise FolderError(f"{self.path}: this backup was cut short; take another")
         reader, files, unused = Reader(), self.live_files(), []
         # A file that was begun and never written to says nothing of how the one before it ended.
         while len(files) > 1 and files[-2].suffix == ".journal" and _is_unused(files[-1]):
@@ -135,11 +140,7 @@ class Folder:
         try:
             with os.fdopen(self.open(unfinished.name), "wb") as file:
                 file.truncate()
-                file.write(frames.OPENING)
-                for table, lists in tables:
-                    for changes in lists:
-                        file.write(frames.frame(replace(last, changes=[(table, changes)])))
-                file.write(frames.frame(last))
+                file.writelines(snapshot_file(last, tables))
                 file.flush()
                 os.fsync(file.fileno())
         except OSError:
@@ -162,6 +163,15 @@ class Folder:
         for path in list(self.path.iterdir()):
             if _NUMBERED.fullmatch(path.name) and path not in live:
                 path.unlink()
+
+
+def snapshot_file(last: Record, tables: SnapshotTables) -> Iterator[bytes]:
+    """Its opening line, and then each frame."""
+    yield frames.OPENING
+    for table, lists in tables:
+        for changes in lists:
+            yield frames.frame(replace(last, changes=[(table, changes)]))
+    yield frames.frame(last)
 
 
 def is_at(file: os.stat_result, path: str) -> bool:

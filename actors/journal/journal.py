@@ -23,7 +23,7 @@ Callback = Callable[[], None]
 
 
 class Journal:
-    """Without a log it keeps nothing, and nothing ever waits."""
+    """Without a log it keeps nothing, and no reply waits."""
 
     def __init__(
         self,
@@ -39,17 +39,34 @@ class Journal:
         self._open: list[tuple[int, Changes]] = []
         self._transactions = self._bytes_claimed = self._rows_claimed = 0
         self._waiting: list[tuple[int, Callback]] = []
+        self._followers: list[Callable[[Record], None]] = []
+        # Whether anyone wants the tables' changes: a log, or a follower.
+        self.is_recording = log is not None
         self.committed = self.sealed = log.open(self) if log else 0
         self._skew = self.empty_record().skew
 
     def append(self, table: int, changes: Changes) -> int:
         """The number of the record that they will be in."""
-        if self.log is None:
+        if not self.is_recording:
             return 0
         if not self._open:
             self._when_idle(self.seal)
         self._open.append((table, changes))
-        return self.sealed + 1
+        return 0 if self.log is None else self.sealed + 1
+
+    @property
+    def latest(self) -> int:
+        """The number of the record that has, or will have, the last change so far."""
+        return self.sealed + 1 if self._open else self.sealed
+
+    def follow(self, follower: Callable[[Record], None]) -> None:
+        """It is given each record that is sealed from now on, which may not be committed yet."""
+        self._followers = [*self._followers, follower]
+        self.is_recording = True
+
+    def unfollow(self, follower: Callable[[Record], None]) -> None:
+        self._followers = [each for each in self._followers if each != follower]
+        self.is_recording = self.log is not None or len(self._followers) > 0
 
     def seal(self) -> None:
         self.is_overdue = self._transactions > 0 and len(self._open) > 0
@@ -105,11 +122,15 @@ class Journal:
             self.log.close()
 
     def _append_record(self, changes: list[tuple[int, Changes]]) -> None:
-        assert self.log
         self.sealed += 1
         record = self.empty_record()
         record.changes, self._skew = changes, record.skew
-        self.log.append(record)
+        for follower in self._followers:
+            follower(record)
+        if self.log is None:
+            self.note_committed(record.number)
+        else:
+            self.log.append(record)
 
     # For the log
 

@@ -9,7 +9,7 @@ from uniform.actors.journal.changes import ReadRecord
 from uniform.actors.journal.format1 import Format1, is_format_1
 from uniform.actors.journal.replay import Replay
 
-_decode = msgspec.msgpack.Decoder(ReadRecord).decode
+decode_record = msgspec.msgpack.Decoder(ReadRecord).decode
 
 
 class Reader:
@@ -34,7 +34,7 @@ class Reader:
                     self.has_old_files = True
                     has_changes = self._old.apply(payload)
                     continue
-                record = _decode(payload)
+                record = decode_record(payload)
                 is_next = record.number <= self.replay().last_record + 1
                 if is_next or may_skip:
                     self.replay().apply(record)

@@ -1,11 +1,12 @@
 """A table's rows at one moment."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
 from uniform.actors.journal.changes import Change, Deduplicated, ReplyKey
 from uniform.actors.journal.encoding import changes_for
+from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.segment import Segment
 from uniform.actors.runtime.memory import draining
 
@@ -16,6 +17,8 @@ class TableSnapshot(Struct):
     segments: list[Segment]
     dedup_entries: list[bytes]
     reply_key: bytes
+    # One row of each reservation. Another table may have stored those rows already.
+    reserved: Sequence[RowId] = ()
 
     def as_changes(self) -> Iterator[list[Change]]:
         """In small lists, as encoding one keeps other threads waiting. Uses up the snapshot."""

@@ -13,10 +13,19 @@ from uniform.actors.messages import results as out
 from uniform.actors.messages.transaction import Transaction
 from uniform.actors.rows.extent import Extent
 from uniform.actors.rows.holds import PackedHold
+from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.row import Row
 from uniform.grammar.limits import MAX_COPIES
 from uniform.grammar.options.tables import IndexOptions, TableOptions
-from uniform.grammar.statements import CatalogStatement, Count, Query, Range, Select, TableStatement
+from uniform.grammar.statements import (
+    CatalogStatement,
+    Count,
+    Query,
+    Range,
+    Select,
+    Statement,
+    TableStatement,
+)
 from uniform.grammar.values import Fields
 
 T = TypeVar("T")
@@ -201,6 +210,25 @@ class CheckPing(TableRequest[out.Done], frozen=True):
     """Refused by a chain if PING is to fail."""
 
 
+# For backups, exports and imports
+
+
+class BeginBackup(Statement, frozen=True):
+    """Of these tables, or of everything if none is named."""
+
+    tables: list[str]
+
+
+class ReadBackup(Statement, frozen=True):
+    """Answered with a file's name and its next bytes, or with nothing at the end."""
+
+
+class Import(TableRequest[out.Rows], frozen=True):
+    """Lines of an export. The answer has how many `Rows` went in, and the `Error` of the next."""
+
+    lines: list[bytes]
+
+
 # From the catalog and the compactor
 
 
@@ -232,6 +260,14 @@ class RemoveIndex(TableRequest[out.Done], frozen=True):
 
 class TakeSnapshot(TableRequest[TableSnapshot], frozen=True):
     pass
+
+
+class RecordChanges(TableRequest[out.Done], frozen=True):
+    """A journal that has no log has got a follower, and wants changes for as long as it has one."""
+
+
+class CountReserved(TableRequest[out.Affected], frozen=True):
+    row_ids: Sequence[RowId]
 
 
 class TableStatus(TableRequest[out.Rows], frozen=True):

@@ -90,6 +90,21 @@ def _admit_one(value: bytes, uuid: bytes, wall: int) -> Row:
     return Row(value, form_of(value), uuid, wall, _placement(reserved))
 
 
+def check_stored(document: bytes, is_opaque: bool) -> bool:
+    """Raises UniformError unless a table could have stored it. Says whether it names a group.
+
+    This asks less than a push does, as a worker's Query can store a row with any columns."""
+    if len(document) > LIMITS.stored_bytes:
+        cause = f"a stored row may have {LIMITS.stored_bytes} bytes; this one has {len(document)}"
+        raise UniformError(Code.TOO_LARGE, cause)
+    reserved = _reserved_in(document) if document.startswith(b"{") else None
+    if reserved is None:
+        raise UniformError(Code.BAD_VALUE, "the row must be a JSON object")
+    if is_opaque and not is_base64(given(reserved.u_body)):
+        raise UniformError(Code.BAD_VALUE, "an opaque row must have a u_body, in base64")
+    return reserved.MessageGroupId is not UNSET
+
+
 def _reserved_in(value: bytes) -> Reserved | None:
     """None if it is not JSON."""
     check_decoded_size(value)

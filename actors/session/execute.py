@@ -2,9 +2,11 @@
 
 from msgspec.structs import replace
 
+from uniform.actors.messages.requests import BeginBackup, ReadBackup
 from uniform.actors.messages.results import Done, Result, Rows, Scalar, report
 from uniform.actors.runtime.notes import Level
 from uniform.actors.session import inspection, settings
+from uniform.actors.session.backup import begin_backup
 from uniform.actors.session.binding import bound
 from uniform.actors.session.explain import explain
 from uniform.actors.session.moves import redrive
@@ -51,6 +53,10 @@ async def execute(session: Session, statement: st.Statement) -> Result:
             return await inspection.inspect_actor(session, actor)
         case st.TraceActor(actor, seconds):
             return await inspection.trace_actor(session, actor, seconds)
+        case BeginBackup(tables):
+            return await begin_backup(session, tables)
+        case ReadBackup():
+            return Rows(session.context.backups.read(session.mailbox.number))
         case st.Ping():
             await session.ping()
             return Scalar("ping", "PONG")

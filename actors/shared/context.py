@@ -13,6 +13,7 @@ from uniform.actors.runtime.ids import UuidSupply, uuid_texts
 from uniform.actors.runtime.notes import Level, Note
 from uniform.actors.runtime.system import ReactorBase
 from uniform.actors.shared.activity import Activity
+from uniform.actors.shared.backups import Backups
 from uniform.actors.shared.directory import Directory
 from uniform.actors.shared.logger import Logger
 from uniform.actors.shared.quota import Quota
@@ -46,7 +47,8 @@ class Context:
         self.session_numbers = count(1)
         self.activity, self.sizes = Activity(), TableSizes()
         self.quota = Quota(self.sizes, max_memory)
-        self.journal = Journal(clock)
+        self.journal = Journal(clock, None, self.base.when_idle)
+        self.backups = Backups(timers)
         self._started = clock.seconds()
 
     def status(self) -> Fields:

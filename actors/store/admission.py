@@ -115,8 +115,22 @@ class FifoAdmission:
 
     def move_in(self, row: Row, now: int) -> None:
         """A row from another table is never dropped as a duplicate, or it would be lost."""
+        self._enter([self._numbered(row, now)], now)
+
+    def add_exported(self, row: Row, due: int, now: int) -> None:
+        """It keeps its number, and is never dropped as a duplicate. `due` is 0 for no delay."""
+        fields = row.fields()
+        identifier_in(fields, "MessageGroupId")
+        row = row if "SequenceNumber" in fields else self._numbered(row, now)
+        # Even if its delay is over, it must not pass the delayed rows that came before it.
+        due = max(due, now + 1) if due else now
+        self._store.add([row], [USUAL], [due], now)
+        if due > now:
+            self._last_due = max(self._last_due, due)
+
+    def _numbered(self, row: Row, now: int) -> Row:
         number: Fields = {"SequenceNumber": str(self._next_number(now))}
-        self._enter([row.changed_to(with_columns(row.document(), number))], now)
+        return row.changed_to(with_columns(row.document(), number))
 
     def _enter(self, rows: list[Row], now: int) -> None:
         store = self._store

@@ -7,7 +7,7 @@ from uniform.actors.messages import requests as msg
 from uniform.actors.messages.limits import QueryLimits
 from uniform.actors.messages.results import Result
 from uniform.actors.messages.runs import Acks, Batchable, Pops, Pushes
-from uniform.actors.table import acks, reads, reports, reserving, staging, writes
+from uniform.actors.table import acks, imports, reads, reports, reserving, staging, writes
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
 
@@ -30,6 +30,8 @@ _HANDLERS: Final[dict[type, Callable[[Table, Any, QueryLimits, int], Result | No
     st.ShowLanes: reports.show_lanes,
     st.ShowPartitions: reports.show_partitions,
     msg.IndexStatus: reports.index_status,
+    msg.RecordChanges: writes.record_changes,
+    msg.CountReserved: reserving.count_reserved,
 }
 
 # For what may visit every row.
@@ -42,6 +44,7 @@ LONG_HANDLERS: Final[dict[type, Callable[[Table, Any, QueryLimits, int], Awaitab
     msg.Retract: reads.retract,
     msg.PutBack: reads.put_back,
     msg.MoveIn: writes.move_in,
+    msg.Import: imports.import_lines,
     msg.Lock: staging.lock,
     msg.Read: reserving.read,
     msg.Reserve: reserving.reserve,
@@ -50,7 +53,7 @@ LONG_HANDLERS: Final[dict[type, Callable[[Table, Any, QueryLimits, int], Awaitab
 
 _CHANGING: Final = (
     *(st.Delete, st.Ack, st.Nack, st.Extend, msg.ChangeVisibility, msg.Reserve),
-    *(st.Insert, Pushes, Acks),
+    *(st.Insert, Pushes, Acks, msg.Import),
 )
 
 

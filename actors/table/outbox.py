@@ -49,6 +49,7 @@ class Outbox:
             if table.store.changes:
                 self._record = self._journal.append(table.number, table.store.changes)
                 table.store.changes = []
+                table.store.is_journalled = self._journal.is_recording
 
     def pack_changes(self) -> None:
         """A long job's changes are in one record, which would take long to encode all at once."""

@@ -3,10 +3,19 @@
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.limits import QueryLimits
 from uniform.actors.messages.requests import Fate, ReservationKey
-from uniform.actors.messages.results import Finished, Item, Reservation, Reserved, Rows, Scalar
+from uniform.actors.messages.results import (
+    Affected,
+    Finished,
+    Item,
+    Reservation,
+    Reserved,
+    Rows,
+    Scalar,
+)
 from uniform.actors.rows.holds import Hold
 from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.row import Origin, Row
+from uniform.actors.rows.states import RESERVED
 from uniform.actors.rows.taken import Taken
 from uniform.actors.runtime.memory import untracked
 from uniform.actors.runtime.task import WAKEUP
@@ -44,6 +53,12 @@ async def reserve(table: Table, request: msg.Reserve, limits: QueryLimits, now: 
         if table.time_slice.is_over():
             await WAKEUP
     return reserved
+
+
+def count_reserved(
+    table: Table, request: msg.CountReserved, limits: QueryLimits, now: int
+) -> Affected:
+    return Affected([table.lanes.state_of(each) for each in request.row_ids].count(RESERVED))
 
 
 async def read(

@@ -58,7 +58,7 @@ class Table:
             self.counters.inserted = self.lanes.held
             if self.admission:
                 self.admission.restore(replayed.dedup_entries)
-        self.store.is_journalled = self.journal.log is not None
+        self.store.is_journalled = self.journal.is_recording
         self._sizes = storage.sizes
         self._sizes.tables.add(self)
 
@@ -132,7 +132,8 @@ class Table:
             if self.time_slice.is_over():
                 await WAKEUP
         window = self.admission.window.packed() if self.admission else []
-        return TableSnapshot(segments, window, reply_key)
+        reserved = [each.row_ids[0] for each in self.reservations.by_key.values()]
+        return TableSnapshot(segments, window, reply_key, reserved)
 
     def close(self) -> None:
         """Frees the rows now. The garbage collector might not come for hours."""

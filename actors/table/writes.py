@@ -6,7 +6,7 @@ Each does everything that can fail before it changes anything, so an error leave
 from functools import partial
 
 from uniform.actors.messages.limits import QueryLimits
-from uniform.actors.messages.requests import Append, ExpectColumns, MoveIn
+from uniform.actors.messages.requests import Append, ExpectColumns, MoveIn, RecordChanges
 from uniform.actors.messages.results import (
     Appended,
     Done,
@@ -95,6 +95,11 @@ def lend_former_keys(table: Table, rows: list[Row]) -> Row | None:
 
 def expect_columns(table: Table, expect: ExpectColumns, limits: QueryLimits, now: int) -> Done:
     table.column_reader = expect.reader
+    return Done()
+
+
+def record_changes(table: Table, request: RecordChanges, limits: QueryLimits, now: int) -> Done:
+    table.store.is_journalled = table.journal.is_recording
     return Done()
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import Final
 
+from uniform.actors.messages.requests import BeginBackup, Import, ReadBackup
 from uniform.actors.messages.results import Scalar
 from uniform.actors.session import variables
 from uniform.actors.shared.access import SERVER_VARIABLES
@@ -145,6 +146,19 @@ def _shutdown(words: Words) -> Step:
     shutdown = st.Shutdown(must_save=b"SAVE" in options and b"FORCE" not in options)
     # Redis answers by closing, and its clients take any reply for a failure.
     return Execute(shutdown, lambda result, version: b"")
+
+
+def _backup(words: Words) -> Step:
+    match words[1].upper(), words[2:]:
+        case b"BEGIN", tables:
+            return Execute(BeginBackup(list(map(text_of, tables))), steps.any_result)
+        case b"READ", []:
+            return Execute(ReadBackup(), steps.values)
+    raise _unknown_subcommand(words)
+
+
+def _import(words: Words) -> Step:
+    return Execute(Import(text_of(words[1]), words[2].splitlines()), steps.any_result)
 
 
 def _fixed(reply: bytes) -> Local:
@@ -324,6 +338,8 @@ COMMANDS: Final = {
     b"INFO": Command(_info, 1),
     b"COMMAND": Command(_command, 1),
     b"SHUTDOWN": Command(_shutdown, 1),
+    b"BACKUP": Command(_backup, 2),
+    b"IMPORT": Command(_import, 3, 3),
     b"QUIT": Command(lambda words: Control.QUIT, 1),
     b"MULTI": Command(lambda words: Control.MULTI, 1, 1),
     b"EXEC": Command(lambda words: Control.EXEC, 1, 1),

@@ -27,6 +27,16 @@ def add_target_flags(command: ArgumentParser) -> None:
     add("--ca-file", metavar="PATH", help="the authorities to trust for rediss://")
 
 
+def parse_with_target(parser: ArgumentParser) -> Namespace:
+    """Python 3.11's argparse misses a TARGET that a flag parts from the other arguments."""
+    given, rest = parser.parse_known_args()
+    if len(rest) == 1 and not rest[0].startswith("-") and getattr(given, "target", "") is None:
+        given.target = rest.pop()
+    if rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return given
+
+
 @contextmanager
 def attached(given: Namespace) -> Iterator[Client]:
     """A client of the service that the flags name. A refusal or a failed connection that nothing

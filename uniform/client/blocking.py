@@ -5,7 +5,10 @@ import socket
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+from uniform.grammar.values import from_json
+from uniform.protocols.resp.codec import bulks
 
 # Rows as JSON, a count, or a word such as OK.
 Reply: TypeAlias = list[bytes] | int | str
@@ -46,10 +49,15 @@ class Client:
             if self._socket is None:
                 self._connect()
             # With a comment in front it is a statement, never the Redis command of the same name.
-            return self._call(f"/**/{statement}")
+            return self.call(f"/**/{statement}")
         except (OSError, KeyboardInterrupt):
             self.close()
             raise
+
+    def rows(self, statement: str) -> list[dict[str, Any]]:
+        reply = self.run(statement)
+        assert isinstance(reply, list)
+        return list(map(from_json, reply))
 
     def hang_up(self) -> None:
         """This ends a wait, and a reply that is on its way can still be read. Then close."""
@@ -68,21 +76,23 @@ class Client:
         self._replies = self._socket.makefile("rb")
         try:
             if self._login:
-                self._call("AUTH", *self._login)
-            self._call("SET wait_timeout = 31536000")
+                self.call("AUTH", *self._login)
+            self.call("SET wait_timeout = 31536000")
         except Refused:
             self.close()
             raise
 
-    def _call(self, *words: str) -> Reply:
-        assert self._socket
-        encoded = [word.encode(errors="surrogateescape") for word in words]
-        self._socket.sendall(
-            b"*%d\r\n" % len(words) + b"".join(b"$%d\r\n%b\r\n" % (len(w), w) for w in encoded)
-        )
-        return self._read()
+    # Redis commands, on the connection that `run` has made
 
-    def _read(self) -> Reply:
+    def call(self, *words: str) -> Reply:
+        self.send([word.encode(errors="surrogateescape") for word in words])
+        return self.receive()
+
+    def send(self, words: list[bytes]) -> None:
+        assert self._socket
+        self._socket.sendall(b"*%d\r\n%b" % (len(words), bulks(words)))
+
+    def receive(self) -> Reply:
         kind, rest = (line := self._line())[:1], line[1:]
         if kind == b"-":
             raise Refused(rest.decode(errors="replace").removeprefix("ERR "))

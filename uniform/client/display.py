@@ -31,7 +31,7 @@ def as_tables(result: Result) -> bytes:
     if isinstance(result, Scalar):
         result = result.as_rows()
     if isinstance(result, (Stored, Affected)):
-        return f"OK, {_rows(result.count)}\n".encode()
+        return f"OK, {counted(result.count)}\n".encode()
     if not isinstance(result, Rows):
         return b"OK\n"
     records = list(map(from_json, result.rows))
@@ -43,7 +43,7 @@ def as_tables(result: Result) -> bytes:
                 console.print(_table(["Column", "Value"], list(map(list, record.items()))))
         elif records:
             console.print(_table(names, [list(map(record.get, names)) for record in records]))
-        console.print(_rows(len(records)))
+        console.print(counted(len(records)))
     return captured.get().encode()
 
 
@@ -70,5 +70,5 @@ def cell(value: Value) -> Text:
     return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in to_text(value)))
 
 
-def _rows(count: int) -> str:
+def counted(count: int) -> str:
     return "1 row" if count == 1 else f"{count} rows"

@@ -35,7 +35,7 @@ def _size(least: int, most: int) -> Callable[[str], int]:
     return read
 
 
-def _number(least: int, most: int) -> Callable[[str], int]:
+def number_reader(least: int, most: int) -> Callable[[str], int]:
     def read(text: str) -> int:
         if not (re.fullmatch("[0-9]{1,9}", text) and least <= int(text) <= most):
             raise ArgumentTypeError(f"must be a whole number from {least} to {most}")
@@ -50,8 +50,8 @@ _LIMITS = {
     "request_bytes": ("--max-request", _size(64 * 1024, 1024 * MIB), "SIZE", "a request"),
     "header_bytes": ("--max-headers", _size(1024, 16 * MIB), "SIZE", "a web request's headers"),
     "gunzip_bytes": ("--max-gunzip", _size(1024, 1024 * MIB), "SIZE", "what a gunzip gives"),
-    "nesting": ("--max-nesting", _number(8, 128), "N", "how deep a row or statement nests"),
-    "connections": ("--max-connections", _number(1, 10**6), "N", "clients, on all servers"),
+    "nesting": ("--max-nesting", number_reader(8, 128), "N", "how deep a row or statement nests"),
+    "connections": ("--max-connections", number_reader(1, 10**6), "N", "clients, on all servers"),
 }
 
 
@@ -76,7 +76,7 @@ def add_flags(parser: ArgumentParser) -> None:
     )
     add(
         "--shutdown-seconds",
-        type=_number(0, 3600),
+        type=number_reader(0, 3600),
         default=10,
         metavar="N",
         help="how long web requests have to finish at a shutdown (%(default)s)",

@@ -1,1 +1,1 @@
-"""Commands that work on files, with no service running."""
+"""The commands that work on files and folders."""
