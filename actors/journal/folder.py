@@ -25,8 +25,8 @@ from uniform.actors.runtime.files import make_folder, sync_folder
 _NUMBERED = re.compile(r"([0-9]{8,})\.(journal|snapshot|unfinished)")
 # It is there from before a backup's first byte until after its last.
 UNFINISHED_BACKUP = "unfinished-backup"
-PLAYBOOK_NOTE = "playbook.json"
-_OTHERS = ("lock", "reserve", "admin.sock", PLAYBOOK_NOTE)
+PLAYBOOK_NOTE = "owner"
+_OTHERS = ("lock", "reserve", "admin.sock", PLAYBOOK_NOTE, f"{PLAYBOOK_NOTE}.new")
 
 
 # For each table, by its number, lists of the changes that would make it.

@@ -36,6 +36,7 @@ from uniform.protocols.registry import new_server
 from uniform.protocols.sinks.registry import Streams, pipelines_for
 from uniform.server import playbooks
 from uniform.server.console import Console
+from uniform.server.folder_owner import FolderOwner
 from uniform.server.service_user import ServiceUser
 from uniform.server.settings import Settings
 
@@ -72,10 +73,13 @@ class UniformService(Service):
         self._steps = playbooks.load(paths, self._streams, self._reservations) if paths else None
         self._storage = None
         if settings.data_dir:
+            owner = FolderOwner(settings, [step.statement for step in self._steps or ()])
+            owner.check()
             user.make_folder(settings.data_dir)
             with user.acting():
                 (folder := Folder(settings.data_dir)).lock()
                 self._storage = Storage.open(folder, settings.syncs_always)
+                owner.leave_note()
             if self._steps and self._storage.replay.tables:
                 self._steps = playbooks.dry_run(self._steps, self._streams, self._storage.replay)
                 # Or its copy of the rows would be frozen along with all else, and never freed.

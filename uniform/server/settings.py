@@ -22,6 +22,8 @@ class Settings(Struct, frozen=True):
     syncs_always: bool
     max_memory: int
     shutdown_seconds: float
+    # No --data-dir was given.
+    is_data_dir_default: bool
 
 
 def _size(least: int, most: int) -> Callable[[str], int]:
@@ -108,5 +110,11 @@ def apply_flags(parser: ArgumentParser, given: Namespace, working_folder: str = 
     LIMITS.decoded_bytes = memory // 4
     socket = Path(given.admin_socket) if given.admin_socket else data_dir and data_dir / SOCKET_NAME
     return Settings(
-        given.config, data_dir, socket, given.fsync == "always", memory, given.shutdown_seconds
+        given.config,
+        data_dir,
+        socket,
+        given.fsync == "always",
+        memory,
+        given.shutdown_seconds,
+        given.data_dir is None,
     )
