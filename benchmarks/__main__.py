@@ -11,6 +11,7 @@ import sys
 from functools import partial
 
 from benchmarks import (
+    backup,
     cpu,
     journal,
     leases,
@@ -45,6 +46,7 @@ PARTS = {
     "backlog": sqs.with_backlog,
     "journal": journal.throughput,
     "restore": journal.restore,
+    "backup": backup.tools,
     "watching": watching.watching,
 }
 # Only if asked for.

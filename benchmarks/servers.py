@@ -42,7 +42,9 @@ class Running:
 def program(name: str) -> str:
     path = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
     if path is None:
-        sys.exit(f"{name} is missing; on Debian: apt-get install redis-server mariadb-server wrk")
+        sys.exit(
+            f"{name} is missing; on Debian: apt-get install redis-server mariadb-server wrk time"
+        )
     return path
 
 
