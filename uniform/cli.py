@@ -4,47 +4,37 @@ import gc
 import sys
 from argparse import ArgumentParser
 from pathlib import Path
-from typing import Any
-
-from twisted.internet import reactor
 
 from uniform.client.attach import add_target_flags, attached, parse_with_target
 from uniform.grammar.version import VERSION
-from uniform.protocols.net.streams import Stream
-from uniform.protocols.sinks.registry import Streams
-from uniform.server import playbooks
-from uniform.server.service import START_FAILURES, UniformService
-from uniform.server.settings import Settings, add_flags, apply_flags
+from uniform.server.settings import add_flags, apply_flags
 from uniform.tools import copying
 from uniform.tools.decrypt import KEY_VARIABLE, decrypt
 from uniform.tools.repair import repair
 
 
 def main() -> None:
+    """A command imports only what it needs, as the server's modules take half a second."""
     # Or a tenth of a second would go on collecting the modules at exit.
     gc.freeze()
     arguments = parse_with_target(parser := _parser())
     settings = apply_flags(parser, arguments)
-    try:
-        if arguments.command == "check":
-            steps = playbooks.load(arguments.paths, Streams(Stream(reactor, 1), Stream(reactor, 2)))
-            print(f"OK: {len(steps)} statements")
-        elif arguments.command == "decrypt":
-            decrypt(arguments.paths, arguments.key_file)
-        elif arguments.command == "shell":
-            # Imported only now, to keep a terminal's libraries out of every server.
-            from uniform.shell.main import run_shell
+    if arguments.command == "decrypt":
+        decrypt(arguments.paths, arguments.key_file)
+    elif arguments.command == "shell":
+        from uniform.shell.main import run_shell
 
-            with attached(arguments) as client:
-                sys.exit(run_shell(client, arguments.execute))
-        elif arguments.command in copying.COMMANDS:
-            copying.run(arguments)
-        elif arguments.command == "repair":
-            repair(arguments.folder, arguments.new_folder)
-        else:
-            sys.exit(_serve(reactor, settings))
-    except START_FAILURES as failure:
-        sys.exit(str(failure))
+        with attached(arguments) as client:
+            sys.exit(run_shell(client, arguments.execute))
+    elif arguments.command in copying.COMMANDS:
+        copying.run(arguments)
+    elif arguments.command == "repair":
+        repair(arguments.folder, arguments.new_folder)
+    else:
+        from uniform.server.foreground import check, serve
+
+        gc.freeze()
+        sys.exit(check(arguments.paths) if arguments.command == "check" else serve(settings))
 
 
 def _parser() -> ArgumentParser:
@@ -72,11 +62,3 @@ def _parser() -> ArgumentParser:
         "-e", "--execute", action="append", default=[], metavar="TEXT", help="run it and exit"
     )
     return parser
-
-
-def _serve(reactor: Any, settings: Settings) -> int:
-    service = UniformService(reactor, settings)
-    service.startService()
-    reactor.addSystemEventTrigger("before", "shutdown", service.stopService)
-    reactor.run()
-    return service.exit_status

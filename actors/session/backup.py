@@ -3,27 +3,22 @@
 Nothing is read from the log, so it is the same with any log or none.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain
 
 from msgspec.structs import replace
 
 from uniform.actors.journal import frames
 from uniform.actors.journal.changes import Record
-from uniform.actors.journal.folder import name_of, snapshot_file
+from uniform.actors.journal.folder import snapshot_file
 from uniform.actors.journal.journal import Journal
+from uniform.actors.journal.pieces import JOURNAL_NAME, SNAPSHOT_NAME, Piece, in_pieces
 from uniform.actors.messages.results import Rows, report
 from uniform.actors.runtime.memory import draining
 from uniform.actors.session.snapshots import gather_snapshot
 from uniform.actors.session.state import SessionState
-from uniform.actors.shared.backups import Piece
 from uniform.grammar.errors import Code, UniformError, no_such
 from uniform.grammar.limits import MAX_BACKUP_RECORD_BYTES
-
-JOURNAL_NAME, SNAPSHOT_NAME = name_of(1, "journal"), name_of(1, "snapshot")
-
-# What a piece has at least, unless it ends its file. One is encoded between other clients' turns.
-_PIECE_BYTES = 64 * 1024
 
 
 class _Follower:
@@ -54,7 +49,7 @@ async def begin_backup(session: SessionState, tables: list[str]) -> Rows:
     context.backups.reserve(number, lambda: not session.limits.hung_up)
     try:
         context.backups.offer(number, await _gather(session, set(tables) or None))
-    except UniformError:
+    except Exception:
         context.backups.drop(number)
         raise
     return report([{"Bytes": context.sizes.snapshot_bytes()}])
@@ -83,18 +78,6 @@ async def _gather(session: SessionState, only: set[str] | None) -> Iterator[Piec
     await session.mailbox.until_committed(last.number)
     return chain(
         files.items(),
-        _pieces(JOURNAL_NAME, draining(follower.frames)),
-        _pieces(SNAPSHOT_NAME, snapshot_file(first, tables)),
+        in_pieces(JOURNAL_NAME, draining(follower.frames)),
+        in_pieces(SNAPSHOT_NAME, snapshot_file(first, tables)),
     )
-
-
-def _pieces(name: str, parts: Iterable[bytes]) -> Iterator[Piece]:
-    """No part is cut in two."""
-    piece, size = list[bytes](), 0
-    for part in parts:
-        piece.append(part)
-        if (size := size + len(part)) >= _PIECE_BYTES:
-            yield name, b"".join(piece)
-            piece, size = [], 0
-    if piece:
-        yield name, b"".join(piece)

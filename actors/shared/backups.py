@@ -5,15 +5,12 @@ are only a few, and one ends when its reader goes or stops.
 """
 
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
 
 from twisted.internet.interfaces import IDelayedCall, IReactorTime
 
+from uniform.actors.journal.pieces import Piece
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import BACKUP_IDLE_SECONDS, MAX_BACKUPS
-
-# A file's name, and its next bytes.
-Piece: TypeAlias = tuple[str, bytes]
 
 
 class _Backup:

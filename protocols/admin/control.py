@@ -14,10 +14,6 @@ from uniform.protocols.net.poller import ReadPoller
 from uniform.protocols.net.server import Server
 from uniform.protocols.resp.connection import RespConnection
 
-# Unless flags say otherwise, a service's socket is at DATA_ROOT/PLAYBOOK/SOCKET_NAME.
-DATA_ROOT = "uniform-data"
-SOCKET_NAME = "admin.sock"
-
 _OWNER_ONLY = 0o600
 
 

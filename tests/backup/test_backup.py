@@ -199,3 +199,8 @@ def test_a_reader_of_an_export_that_stops_holds_nobody_up_and_may_close_its_pipe
         assert len(server.run("SELECT n FROM jobs")) == 1000
         process.stdout.close()
         assert (process.stderr.read(), process.wait(60)) == (b"", 141)
+
+
+def test_the_tools_start_without_importing_the_server():
+    script = "import sys, uniform.cli; print({'twisted', 'lark', 'rich'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", script], timeout=60) == b"set()\n"

@@ -14,7 +14,10 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from uniform.client.blocking import Client, Refused, dial_unix
-from uniform.protocols.admin.control import DATA_ROOT, SOCKET_NAME
+
+# Unless flags say otherwise, a service's socket is at DATA_ROOT/PLAYBOOK/SOCKET_NAME.
+DATA_ROOT = "uniform-data"
+SOCKET_NAME = "admin.sock"
 
 PASSWORD_VARIABLE = "UNIFORM_PASSWORD"
 

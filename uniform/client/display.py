@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from uniform.actors.messages.results import PLAYBOOK_COLUMNS, Affected, Result, Rows, Scalar, Stored
+from uniform.client.wording import counted
 from uniform.grammar.values import Value, from_json, to_text
 
 _NARROWEST_COLUMN = 12
@@ -68,7 +69,3 @@ def cell(value: Value) -> Text:
     if value is None:
         return Text("NULL", style="dim")
     return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in to_text(value)))
-
-
-def counted(count: int) -> str:
-    return "1 row" if count == 1 else f"{count} rows"

@@ -16,8 +16,8 @@ from msgspec import Meta, Struct
 
 from uniform.actors.journal.folder import PLAYBOOK_NOTE, Folder, FolderError
 from uniform.actors.runtime.files import sync_folder
+from uniform.client.attach import DATA_ROOT
 from uniform.grammar import statements as st
-from uniform.protocols.admin.control import DATA_ROOT
 from uniform.server.settings import Settings
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from msgspec import Struct
 
 from uniform.actors.shared.quota import available_memory
+from uniform.client.attach import DATA_ROOT, SOCKET_NAME
 from uniform.grammar.limits import LIMITS, MIB
-from uniform.protocols.admin.control import DATA_ROOT, SOCKET_NAME
 
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([KMGT])(?:I?B)?|B?)", re.IGNORECASE)
 

@@ -14,12 +14,11 @@ from typing import TypeAlias
 from uniform.actors.journal import changes as ch
 from uniform.actors.journal import frames
 from uniform.actors.journal.encoding import extent_in
+from uniform.actors.journal.pieces import JOURNAL_NAME, SNAPSHOT_NAME, Piece
 from uniform.actors.journal.reader import decode_record
 from uniform.actors.journal.replay import Replay
 from uniform.actors.rows.extent import Extent
 from uniform.actors.rows.ids import RowId, ticket_of
-from uniform.actors.session.backup import JOURNAL_NAME, SNAPSHOT_NAME
-from uniform.actors.shared.backups import Piece
 from uniform.client.blocking import Refused
 
 # Rows without holds, or one row with its hold.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from uniform.client.attach import add_target_flags, attached
-from uniform.client.display import counted
+from uniform.client.wording import counted
 from uniform.server.settings import number_reader
 from uniform.tools.backup import backup
 from uniform.tools.exporting import export_rows

@@ -10,11 +10,11 @@ from pathlib import Path
 from msgspec import Raw
 
 from uniform.actors.journal.changes import Defined, Held
+from uniform.actors.journal.pieces import Piece
 from uniform.actors.rows.documents import BARE
 from uniform.actors.rows.exported import Line, encode
 from uniform.actors.rows.ids import has_joined_its_lane, priority_of
 from uniform.actors.runtime.files import sync_folder
-from uniform.actors.shared.backups import Piece
 from uniform.client.blocking import Client
 from uniform.grammar.formats.buffers import buffer_of
 from uniform.grammar.formats.receipts import LeaseKind, times_in

@@ -16,7 +16,7 @@ import msgspec
 
 from uniform.actors.rows.exported import MARK, read_line
 from uniform.client.blocking import Client, Refused
-from uniform.client.display import counted
+from uniform.client.wording import counted
 from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.formats.buffers import buffer_of
 from uniform.grammar.limits import LIMITS

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from uniform.actors.shared.backups import Piece
+from uniform.actors.journal.pieces import Piece
 from uniform.client.blocking import Client, Refused
 from uniform.grammar.values import from_json
 

@@ -4,9 +4,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.progress import BarColumn, DownloadColumn, Progress, TimeElapsedColumn
-
 
 @contextmanager
 def progress(
@@ -16,6 +13,10 @@ def progress(
     if not (is_wanted and sys.stderr.isatty()):
         yield lambda size: None
         return
+    # Imported only now, as that takes longer than a small backup does.
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TimeElapsedColumn
+
     columns = doing, BarColumn(), DownloadColumn(), TimeElapsedColumn()
     with Progress(
         *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
