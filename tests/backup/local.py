@@ -31,10 +31,13 @@ class LocalClient(Client):
         self.job = Job(self.session, execute(self.session, self._step.statement))
 
     def receive(self):
-        for _ in range(100_000):
+        for turn in range(1, 10_000):
             if self.job.done:
                 break
             self.meanwhile()
+            # For a job that has paused, as any may on a busy machine, and waits for a timer.
+            if turn % 300 == 0:
+                self.db.advance(5)
         [outcome] = self.job.outcomes
         if isinstance(outcome, UniformError):
             raise Refused(str(outcome))

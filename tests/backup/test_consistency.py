@@ -63,18 +63,18 @@ def test_moves_are_in_one_table_and_transactions_are_whole(db, tmp_path, kind):
         db.run("TRUNCATE x", "TRUNCATE y")
 
 
-def half_moved(db):
-    """A row that b has stored, and that a still has reserved. Gives what ends the move."""
-    db.run("CREATE TABLE a", "CREATE TABLE b", "INSERT INTO a (n) VALUES (1)")
-    session, key = db.new_session(), (1, "a")
+def half_moved(db, source="a", dest="b"):
+    """A row that one table has stored, and another still has reserved. Gives what ends the move."""
+    db.run(f"CREATE TABLE {source}", f"CREATE TABLE {dest}", f"INSERT INTO {source} (n) VALUES (1)")
+    session, key = db.new_session(), (1, source)
 
     def ask(request):
         job = Job(session, session.request(request))
         db.advance()
         return job.outcomes[0]
 
-    ask(msg.MoveIn("b", ask(msg.Reserve("a", Query("a"), key)).rows))
-    return lambda: ask(msg.Finish("a", key, [msg.Fate.REDRIVEN]))
+    ask(msg.MoveIn(dest, ask(msg.Reserve(source, Query(source), key)).rows))
+    return lambda: ask(msg.Finish(source, key, [msg.Fate.REDRIVEN]))
 
 
 @pytest.mark.parametrize("kind", ["backup", "export"])
@@ -152,6 +152,47 @@ def test_a_change_at_any_point_is_wholly_in_an_export_or_wholly_out(db, tmp_path
             sides.add(during == before)
             assert rows_of("a", during) in (rows_of("a", before), rows_of("a", after))
     assert sides == {True, False}
+
+
+@pytest.mark.parametrize("change", [*CHANGES, "an undelivered pop"])
+def test_a_change_after_its_table_was_copied_is_in_the_export(db, tmp_path, change):
+    db.run("CREATE TABLE a", "CREATE TABLE b")
+    db.push("a", *({"n": n} for n in range(6)))
+    popper = db.new_session()
+    popper.mailbox.taken = []
+    db.start("SELECT * FROM a WHERE n = 4", popper)
+    finish = half_moved(db, "here", "there")
+
+    def meanwhile():
+        db.advance(5)
+        if popper.mailbox.taken:
+            taken = popper.mailbox.taken.pop()
+            if change in CHANGES:
+                db.run(*change.split(";"))
+            else:
+                Job(popper, popper.mailbox.put_back(taken, taken.extents))
+                db.advance()
+            finish()
+
+    during = exported(db, tmp_path, LocalClient(db, meanwhile), allows_plaintext=True)
+    assert sorted(during.splitlines()) == sorted(exported(db, tmp_path).splitlines())
+    assert rows_of("a", during) == rows_of("a", exported(db, tmp_path))
+
+
+def test_a_transaction_that_began_before_it_is_waited_for(db, tmp_path):
+    db.run("CREATE TABLE x", "CREATE TABLE y")
+    journal, turns = db.context.journal, count()
+    journal.begin_transaction()
+    db.start("INSERT INTO x (n) VALUES (1)")
+
+    def meanwhile():
+        db.advance(1)
+        if next(turns) == 20:
+            db.start("INSERT INTO y (n) VALUES (2)")
+            journal.end_transaction()
+
+    found = numbers_by_table("backup", db, tmp_path / "b", LocalClient(db, meanwhile))
+    assert found == {"x": [1], "y": [2]}
 
 
 def rows_of(table, export):
