@@ -9,9 +9,11 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 from benchmarks import servers
-from benchmarks.loads import ROW, redis_benchmark, resp_client
+from benchmarks.loads import ROW, redis_benchmark, resp_client, sql
 from benchmarks.report import ROUNDS, heading, row
+from benchmarks.scale import MANY, fill
 from benchmarks.servers import INSTALLED, LOAD_CORE, Running, pinned, program
+from benchmarks.stalls import during
 
 _SIZES = (100_000, 1_000_000)
 _PEERS = {"backup": "redis-cli --rdb", "import --table": "redis-cli --pipe"}
@@ -34,6 +36,18 @@ def tools() -> None:
             (seconds, cpu, memory), peer = found[work], _PEERS.get(work)
             beside = (f"`{peer}`", f"{found[peer][0]:.2f}") if peer else ("", "")
             row(f"`{work}`", f"{size:,}", f"{seconds:.2f}", f"{cpu:.2f}", f"{memory:.0f}", *beside)
+    _stalls()
+
+
+def _stalls() -> None:
+    heading("While 1,000,000 rows are", "Seconds", "PING p99 ms", "Longest ms")
+    with TemporaryDirectory() as folder, servers.uniform() as server:
+        url, rows = f"redis://127.0.0.1:{server.resp_port}", f"{folder}/rows"
+        fill(server, MANY)
+        during("backed up", server, [*INSTALLED, "backup", f"{folder}/copy", url], MANY)
+        during("exported", server, [*INSTALLED, "export", url, "-o", rows], MANY)
+        sql(server, "TRUNCATE q")
+        during("imported", server, [*INSTALLED, "import", rows, url], MANY)
 
 
 def _ours(folder: Path, size: int) -> dict[str, _Cost]:

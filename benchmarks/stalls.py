@@ -30,10 +30,10 @@ def stalls() -> None:
     heading("While 1,000,000 rows are", "Seconds", "PING p99 ms", "Longest ms")
     with servers.uniform(command=(sys.executable, "-P", "-c", _COLLECTS_AT_A_SIGNAL)) as server:
         fill(server, MANY)
-        _during("scanned", server, _over_resp(server, "SELECT * FROM q WHERE n = 0"), MANY)
-        _during("indexed", server, _over_resp(server, INDEX), MANY)
+        during("scanned", server, _over_resp(server, "SELECT * FROM q WHERE n = 0"), MANY)
+        during("indexed", server, _over_resp(server, INDEX), MANY)
         _collections(server)
-        _during("deleted, with that index", server, _over_resp(server, "DELETE FROM q"), 0)
+        during("deleted, with that index", server, _over_resp(server, "DELETE FROM q"), 0)
         sql(server, "DROP INDEX kinds")
         for name, job in {
             "drained by one SELECT, over RESP": _over_resp(server, "SELECT * FROM q"),
@@ -41,10 +41,10 @@ def stalls() -> None:
             "leased by one SELECT": _over_resp(server, "SELECT * FROM q LEASE 600000"),
         }.items():
             fill(server, MANY)
-            _during(name, server, job, 0)
+            during(name, server, job, 0)
         sql(server, "TRUNCATE q", "CREATE PROC LONG_POLL p ({Src: 'q'})")
         fill(server, MANY)
-        _during("drained through a proc", server, _over_resp(server, "SELECT * FROM q"), 0)
+        during("drained through a proc", server, _over_resp(server, "SELECT * FROM q"), 0)
     _with_the_journal()
 
 
@@ -57,7 +57,7 @@ def _over_mysql(server: Running, statement: str) -> list[str]:
     return [program("mariadb"), "--no-defaults", *where, "--quick", "-e", statement]
 
 
-def _during(name: str, server: Running, command: list[str], rows_left: int) -> None:
+def during(name: str, server: Running, command: list[str], rows_left: int) -> None:
     """The job's client shares a core with the pings, and gives way to them."""
     with subprocess.Popen(["chrt", "--idle", "0", *command], stdout=subprocess.DEVNULL) as job:
         _report(name, server, lambda: job.poll() is None)
@@ -86,7 +86,7 @@ def _with_the_journal() -> None:
         while len(list(folder.glob("*.journal"))) < 2:
             time.sleep(_PING_EVERY_SECONDS)
         _report("compacted", server, lambda: len(list(folder.glob("*.journal"))) > 1)
-        _during("drained, with the journal", server, _over_resp(server, "SELECT * FROM q"), 0)
+        during("drained, with the journal", server, _over_resp(server, "SELECT * FROM q"), 0)
 
 
 def _report(name: str, server: Running, goes_on: Callable[[], bool]) -> None:

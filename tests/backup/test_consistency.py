@@ -65,7 +65,8 @@ def test_moves_are_in_one_table_and_transactions_are_whole(db, tmp_path, kind):
 
 def half_moved(db, source="a", dest="b"):
     """A row that one table has stored, and another still has reserved. Gives what ends the move."""
-    db.run(f"CREATE TABLE {source}", f"CREATE TABLE {dest}", f"INSERT INTO {source} (n) VALUES (1)")
+    db.run(*(f"CREATE TABLE IF NOT EXISTS {name}" for name in (source, dest)))
+    db.push(source, {"n": 1})
     session, key = db.new_session(), (1, source)
 
     def ask(request):
@@ -88,6 +89,21 @@ def test_a_move_that_began_before_it_is_waited_for(db, tmp_path, kind):
 
     found = numbers_by_table(kind, db, tmp_path / "b", LocalClient(db, meanwhile))
     assert (found.get("a", []), found["b"]) == ([], [1])
+
+
+@pytest.mark.parametrize("kind", ["backup", "export"])
+def test_a_move_that_begins_meanwhile_and_ends_after_it_is_whole(db, tmp_path, kind):
+    db.run("CREATE TABLE a", "CREATE TABLE b", "INSERT INTO a (n) VALUES (0)")
+    finish, turns = half_moved(db, "here", "there"), count()
+
+    def meanwhile():
+        db.advance(5)
+        if next(turns) == 5:
+            half_moved(db)
+            finish()
+
+    found = numbers_by_table(kind, db, tmp_path / "b", LocalClient(db, meanwhile))
+    assert (found.get("a", []), found["b"]) == ([], [0, 1])
 
 
 def test_a_compaction_waits_for_such_a_move_too(tmp_path):
