@@ -34,7 +34,9 @@ class Request(Generic[T]):
 
 @mypyc_attr(acyclic=True)
 class Reply:
-    def __init__(self, tag: int, value: object, record: int = 0, pause_ms: int = 0) -> None:
+    def __init__(
+        self, tag: int, value: object, record: int = 0, pause_ms: int = 0, leased_until: int = 0
+    ) -> None:
         self.tag, self.value = tag, value
         # The journal's last record that it could reflect. Until that is committed, it may not
         # leave the process.
@@ -42,7 +44,7 @@ class Reply:
         # Procs on the way asked for the client to be answered so much later.
         self.pause_ms = pause_ms
         # When the last of the leases ends that were granted or extended for it.
-        self.leased_until = 0
+        self.leased_until = leased_until
 
     def __getnewargs__(self) -> tuple[object, ...]:
         return self.tag, self.value

@@ -94,9 +94,10 @@ class Counts:
 
 @mypyc_attr(acyclic=True)
 class Popped:
-    """For the first `commands` of a run of pops: a row each, until the rows run out."""
+    """For the first `commands` of a run of pops: a row each, until the rows run out. Rows that are
+    leased are not `taken`."""
 
-    def __init__(self, rows: list[bytes], commands: int, taken: Taken) -> None:
+    def __init__(self, rows: list[bytes], commands: int, taken: Taken | None) -> None:
         self.rows, self.commands, self.taken = rows, commands, taken
 
     def __getnewargs__(self) -> tuple[object, ...]:

@@ -97,6 +97,11 @@ class ActorCell:
         if not base.scheduled:
             base.schedule_turn()
 
+    def next_message(self) -> object:
+        """The first of all that wait, if it is for this cell. Otherwise None."""
+        first = self._base.first
+        return first.message if first is not None and first.target is self.address else None
+
     def createActor(self, actor_class: type[Actor], *_unused: object) -> ActorAddress:
         return self._base.spawn(actor_class, parent=self)
 
@@ -128,7 +133,7 @@ class ReactorBase:
         """`halt` is to stop the process, after a broken invariant."""
         self.timers = timers
         self.cells: dict[int, ActorCell] = {}
-        self._first: _Delivery | None = None
+        self.first: _Delivery | None = None
         self._last: _Delivery | None = None
         self.scheduled = False
         self.now: Callable[[], float] = perf_counter
@@ -167,14 +172,14 @@ class ReactorBase:
 
     def enqueue(self, delivery: _Delivery) -> None:
         if self._last is None:
-            self._first = delivery
+            self.first = delivery
         else:
             self._last.next = delivery
         self._last = delivery
 
     def undelivered(self) -> Iterator[int]:
         """The number of each waiting message's target."""
-        delivery = self._first
+        delivery = self.first
         while delivery is not None:
             yield delivery.target.addressDetails
             delivery = delivery.next
@@ -202,8 +207,8 @@ class ReactorBase:
 
     def _deliver(self, deadline: float) -> None:
         cells, now = self.cells, self.now()
-        while (delivery := self._first) is not None and now < deadline:
-            self._first = delivery.next
+        while (delivery := self.first) is not None and now < deadline:
+            self.first = delivery.next
             if delivery.next is None:
                 self._last = None
             target, message, sender = delivery.target, delivery.message, delivery.sender
@@ -230,7 +235,7 @@ class ReactorBase:
             work()
         finally:
             self.scheduled = was_scheduled
-            if (self._first is not None or self._when_idle) and not was_scheduled:
+            if (self.first is not None or self._when_idle) and not was_scheduled:
                 self.schedule_turn()
 
     def _turn(self) -> None:

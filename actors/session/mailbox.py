@@ -102,9 +102,9 @@ class Mailbox:
             request = PutBack(taken.table, taken.table_number, extents, taken.holds or [])
             await self.apply(route.table, Batch([request]))
 
-    def split_taken(self, taken: Taken) -> list[Taken]:
+    def split_taken(self, taken: Taken | None) -> list[Taken]:
         """For rows that were popped together, and will each be in a reply of its own."""
-        if self.taken is None or not taken.extents:
+        if self.taken is None or taken is None or not taken.extents:
             return []
         parts, at = taken.row_by_row(), self.taken.index(taken)
         self.taken[at : at + 1] = parts

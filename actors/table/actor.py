@@ -44,8 +44,10 @@ class TableActor(Actor):
         self._outbox = Outbox(table, self._myRef.actor_send, opening.log)
         self._calls = Correlator(self.myAddress, self._outbox.send)
         main = self._dispatcher_for(table, opening.dead_letters, replayed)
+        # Thespian's own bases do not show their queues.
+        next_message = getattr(self._myRef, "next_message", lambda: None)
         self._backlog = Backlog(
-            main, self._outbox, self.myAddress, self.wakeupAfter, self._open_buffer
+            main, self._outbox, self.myAddress, self.wakeupAfter, self._open_buffer, next_message
         )
         if opening.replayed_buffer:
             self._open_buffer(opening.replayed_buffer)

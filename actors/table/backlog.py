@@ -15,7 +15,9 @@ from thespian.actors import ActorAddress, DeadEnvelope, PoisonMessage, WakeupMes
 from uniform.actors.messages.correlator import bounced
 from uniform.actors.messages.envelopes import Batch, Wait
 from uniform.actors.messages.notices import Cancel, Claim, Offer, Withdraw
+from uniform.actors.messages.runs import Run
 from uniform.actors.table.dispatcher import Job, TableDispatcher
+from uniform.actors.table.merging import MOST_MERGED, Asked, lone_run
 from uniform.actors.table.outbox import Outbox
 from uniform.grammar.formats.buffers import buffer_of
 
@@ -32,7 +34,13 @@ class Backlog:
         address: ActorAddress,
         wake_after: Callable[[float, object], None],
         open_buffer: Callable[[], TableDispatcher],
+        next_message: Callable[[], object],
     ) -> None:
+        """`next_message` gives the one that this actor is sure to get next, or None."""
+        self._next_message = next_message
+        # The batches that are to be merged with the next message, and the command of that.
+        self._merged: list[Asked] = []
+        self._coming: Run | None = None
         self._main, self._outbox, self._address = main, outbox, address
         self._wake_after, self._open_buffer = wake_after, open_buffer
         self._buffer: TableDispatcher | None = None
@@ -51,7 +59,16 @@ class Backlog:
 
     def receive(self, message: object, sender: ActorAddress) -> None:
         if self._is_idle and isinstance(message, Batch):
+            run = self._coming or lone_run(message, None)
+            if run is not None and len(self._merged) < MOST_MERGED:
+                self._coming = lone_run(self._next_message(), run)
+                if self._coming is not None:
+                    self._merged.append((message, sender))
+                    return
             dispatcher = self._dispatcher_of(message.statements[0].table)
+            if self._merged:
+                self._receive_merged(dispatcher, (message, sender))
+                return
             if not dispatcher.waiters.waiting:
                 job = dispatcher.receive_batch(message, sender)
                 if job is not None:
@@ -73,7 +90,15 @@ class Backlog:
         if self._is_rushing or not self._has_wakeup:
             self._work()
 
-    def start(self, job: Job, message: tuple[object, ActorAddress] | None) -> None:
+    def _receive_merged(self, dispatcher: TableDispatcher, last: Asked) -> None:
+        asked, self._merged, self._coming = self._merged, [], None
+        asked.append(last)
+        answered, job = dispatcher.receive_together(asked)
+        self._waiting.extend(asked[answered:])
+        if job is not None or self._waiting:
+            self.start(job, None)
+
+    def start(self, job: Job | None, message: tuple[object, ActorAddress] | None) -> None:
         self._begin(job, message)
         self._work()
 

@@ -1,7 +1,5 @@
 """Runs the statements of one batch, for as long as that keeps nobody waiting."""
 
-from typing import Any
-
 from mypy_extensions import mypyc_attr
 from thespian.actors import ActorAddress
 
@@ -69,14 +67,14 @@ class BatchRun:
         if isinstance(outcome, Counts):
             covered = len(outcome.counts)
             if outcome.may_refuse:
-                self._log_refusals(outcome.counts)
+                self._outbox.log_refusals(self._table, outcome.counts)
         elif isinstance(outcome, Popped):
             covered = outcome.commands
             gives_way = self._is_too_much(outcome.rows, covered)
         elif type(outcome) is Rows:
             gives_way = self._is_too_much(outcome.rows, covered)
         elif type(outcome) is Appended:
-            self._log_refusals(outcome.outcomes)
+            self._outbox.log_refusals(self._table, outcome.outcomes)
         self._answered += covered
         statement = statements[self._next]
         if self._answered >= commands_in(statement):
@@ -104,8 +102,3 @@ class BatchRun:
         for row in rows:
             self._reply_bytes += len(row)
         return self._reply_bytes > MAX_UNREAD_REPLY_BYTES
-
-    def _log_refusals(self, outcomes: list[Any]) -> None:
-        for outcome in outcomes:
-            if isinstance(outcome, UniformError):
-                self._outbox.refusal_for(self._table, outcome)

@@ -20,6 +20,7 @@ from uniform.actors.table import reads, reports
 from uniform.actors.table.batches import BatchRun
 from uniform.actors.table.dead_letters import DeadLetters
 from uniform.actors.table.handlers import LONG_HANDLERS
+from uniform.actors.table.merging import Asked, answer_together
 from uniform.actors.table.outbox import Outbox
 from uniform.actors.table.pending_replies import PendingReplies
 from uniform.actors.table.table import Table
@@ -78,6 +79,16 @@ class TableDispatcher:
             self._unanswered = run
             return self._finish_batch(run, now)
         run.answer()
+        return self._job_left(now)
+
+    def receive_together(self, asked: list[Asked]) -> tuple[int, Job | None]:
+        """Like runs of one. Says how many of the first it answered, and what that leaves to do."""
+        now = self.table.clock.ms()
+        if self._store.due <= now or self._store.is_watched or self.waiters.waiting:
+            return 0, None
+        return answer_together(self.table, self._outbox, asked, now), self._job_left(now)
+
+    def _job_left(self, now: int) -> Job | None:
         is_watched = self._store.is_watched or self._wanting_room or self.table.leases.exhausted
         if is_watched or self._store.due < self._wakeups[-1] or self._store.due <= now:
             return self._follow_up(now)

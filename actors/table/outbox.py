@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from traceback import format_exc
+from typing import Any
 
 from msgspec import Raw
 from thespian.actors import ActorAddress
 
 from uniform.actors.journal import frames
-from uniform.actors.messages.envelopes import Reply
+from uniform.actors.messages.envelopes import Batch, Reply
 from uniform.actors.runtime.notes import Level, Note
 from uniform.actors.shared.logger import COMPLAINT_INTERVAL_MS
 from uniform.actors.table.table import Table
@@ -28,13 +29,27 @@ class Outbox:
         self._quiet_until = 0
 
     def reply(self, address: ActorAddress, tag: int, value: object) -> None:
+        leased_until = self._close_change()
+        self.send(address, Reply(tag, value, self._record, 0, leased_until))
+
+    def reply_to_each(
+        self, asked: list[tuple[Batch, ActorAddress]], outcomes: list[object]
+    ) -> None:
+        """To the first of these batches, which had one command each."""
+        leased_until = self._close_change()
+        for at, outcome in enumerate(outcomes):
+            batch, address = asked[at]
+            self.send(address, Reply(batch.tag, [outcome], self._record, 0, leased_until))
+
+    def _close_change(self) -> int:
+        """Records it, and gives the end of the longest lease that it granted."""
         self.record_changes()
-        reply = Reply(tag, value, self._record)
+        leased_until = 0
         for table in self.tables:
-            if table.store.leased_until > reply.leased_until:
-                reply.leased_until = table.store.leased_until
+            if table.store.leased_until > leased_until:
+                leased_until = table.store.leased_until
             table.store.leased_until = 0
-        self.send(address, reply)
+        return leased_until
 
     def refuse(self, address: ActorAddress, tag: int, value: object) -> None:
         """For a reply that says nothing of any row, and so need wait for no commit."""
@@ -72,6 +87,11 @@ class Outbox:
         if failure.code is Code.TABLE_FULL or failure.code is Code.NO_ROOM:
             self.complain(table, failure.cause)
         return failure.with_traceback(None)
+
+    def log_refusals(self, table: Table, outcomes: list[Any]) -> None:
+        for outcome in outcomes:
+            if isinstance(outcome, UniformError):
+                self.refusal_for(table, outcome)
 
     def complain(self, table: Table, text: str) -> None:
         if (now := table.clock.ms()) >= self._quiet_until:

@@ -44,8 +44,7 @@ def gives_head(table: Table, limits: QueryLimits) -> bool:
 
 def pops(table: Table, run: Pops, now: int) -> Popped:
     """For a table that `gives_head`. It may leave some of the run for later."""
-    taken = Taken(table.name, table.number)
-    rows = _take_head(table, run.select, min(run.size, _MOST_AT_ONCE), taken, now)
+    rows, taken = _take_head(table, run.select, min(run.size, _MOST_AT_ONCE), now)
     return Popped(rows, len(rows) if table.lanes.ready else run.size, taken)
 
 
@@ -62,16 +61,19 @@ def select_head(table: Table, select: st.Select, limits: QueryLimits, now: int) 
         return None
     if table.lanes.ready and _is_over_limit(table, select):
         return Rows([])
-    taken = Taken(table.name, table.number)
-    return Rows(_take_head(table, select, most, taken, now), (), 0, taken)
+    rows, taken = _take_head(table, select, most, now)
+    return Rows(rows, (), 0, taken)
 
 
-def _take_head(table: Table, select: st.Select, most: int, taken: Taken, now: int) -> list[bytes]:
+def _take_head(
+    table: Table, select: st.Select, most: int, now: int
+) -> tuple[list[bytes], Taken | None]:
     store, lease_ms, most_bytes = table.store, select.lease_ms, MAX_UNREAD_REPLY_BYTES
+    taken = None if lease_ms else Taken(table.name, table.number)
     rows: list[bytes] = []
     while table.lanes.ready and len(rows) < most and most_bytes >= 0:
         extent = store.head(most - len(rows), most_bytes, now)
-        if lease_ms:
+        if taken is None:
             leases: list[Hold] = []
             made = _leased(table, select, extent, leases, now)
             for lease in leases:
@@ -86,7 +88,7 @@ def _take_head(table: Table, select: st.Select, most: int, taken: Taken, now: in
         if len(rows) < most:
             for row in made:
                 most_bytes -= len(row)
-    return rows
+    return rows, taken
 
 
 def _made(select: st.Select, extent: Extent) -> list[bytes]:

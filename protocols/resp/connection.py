@@ -160,7 +160,7 @@ class RespConnection(Connection):
         """Unless it has so many rows that it must be sent in pieces."""
         if isinstance(outcome, (Counts, Popped)):
             replies = step.shape(outcome, self.version)
-            if isinstance(outcome, Popped) and len(outcome.rows) > 1:
+            if isinstance(outcome, Popped) and len(outcome.rows) > 1 and outcome.taken:
                 start = self.output.written + self.gathered
                 outcome.taken.count_before = partial(codec.count_before, replies, start)
             self.gather(replies)
