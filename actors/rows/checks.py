@@ -1,5 +1,6 @@
 """Whether JSON is within the limits, so that no protocol can fail on a row once it is popped."""
 
+from codecs import escape_decode
 from typing import Final
 
 import msgspec
@@ -14,13 +15,16 @@ _LONG_EXPONENT: Final = b"e" + b"0" * 18
 _LONG_INTEGER: Final = b"0" * 4299
 
 _SHORT_TEXT: Final = 512
+_BYTES_PER_LOOK: Final = 128
 _is_ascii: Final = bytes.isascii
 _replace: Final = bytes.replace
 
-_ALL_SQUARE: Final = bytes.maketrans(b"{}", b"[]")
-_NOT_STRUCTURE: Final = bytes([byte for byte in range(256) if byte not in b'"[]{}'])
-# Whatever can follow a backslash stays too, so that none comes to stand before another quote.
+# A row's structure is its brackets, all made square, and an n for each quote around a string. With
+# a t for whatever else can follow a backslash, its escapes are also Python's.
+_AS_STRUCTURE: Final = bytes.maketrans(b'{}"/bfnru', b"[]ntttttt")
+_NOT_STRUCTURE: Final = bytes(range(256)).translate(None, b'"[]{}')
 _NOR_ESCAPES: Final = _NOT_STRUCTURE.translate(None, b"\\/bfnrtu")
+_OF_ESCAPES: Final = b"t\t\n\\"
 
 
 def parse_object(text: bytes) -> Fields | None:
@@ -57,12 +61,16 @@ def is_surely_readable(text: bytes) -> bool:
 
 
 def _may_have_long_number(text: bytes) -> bool:
-    """Looks at every third byte, of which a number of 18 digits has six in a row."""
-    sample = text[::3].translate(_NUMBER_SHAPES)
-    at = sample.find(b"000000")
-    while at >= 0 and not text[3 * at : 3 * at + 16].isdigit():
-        at = sample.find(b"000000", at + 1)
-    return at >= 0
+    """Looks at every sixth byte, of which a number of 18 digits has three in a row."""
+    sample, at = text[::6].translate(_NUMBER_SHAPES), -1
+    # Where digits are dense, it is quicker to look at every byte.
+    for _ in range(len(text) // _BYTES_PER_LOOK):
+        at = sample.find(b"000", at + 1)
+        if at < 0:
+            return False
+        if text[6 * at : 6 * at + 13].isdigit():
+            break
+    return True
 
 
 def nests_too_deep(text: bytes) -> bool:
@@ -70,13 +78,15 @@ def nests_too_deep(text: bytes) -> bool:
     allowed = LIMITS.nesting
     if len(text) <= 2 * allowed:
         return False
-    has_escapes = text.find(b"\\") >= 0
-    structure = text.translate(_ALL_SQUARE, _NOR_ESCAPES if has_escapes else _NOT_STRUCTURE)
-    if structure.count(b"[") <= allowed:
+    # Deleting a byte is several times as quick as counting it.
+    rest = _replace(_replace(text, b"{", b"", allowed + 1), b"[", b"", allowed + 1)
+    if len(text) - len(rest) <= allowed:
         return False
-    if has_escapes:
-        structure = structure.replace(b"\\\\", b"").replace(b'\\"', b"")
-        structure = structure.translate(None, _NOT_STRUCTURE)
+    if text.find(b"\\") < 0:
+        structure = text.translate(_AS_STRUCTURE, _NOT_STRUCTURE)
+    else:
+        structure = escape_decode(text.translate(_AS_STRUCTURE, _NOR_ESCAPES))[0]
+        structure = structure.translate(None, _OF_ESCAPES)
     brackets = _outside_strings(structure)
     while len(brackets) > 2 * allowed >= 0:
         brackets, allowed = brackets.replace(b"[]", b""), allowed - 1
@@ -84,12 +94,11 @@ def nests_too_deep(text: bytes) -> bool:
 
 
 def _outside_strings(structure: bytes) -> bytes:
-    """The brackets, given only brackets and the quotes around strings."""
-    brackets = structure.translate(None, b'"')
+    brackets = structure.translate(None, b"n")
     # Nearly always the quotes are all in adjacent pairs, and so no string holds a bracket.
-    if 2 * structure.count(b'""') == len(structure) - len(brackets):
+    if 2 * structure.count(b"nn") == len(structure) - len(brackets):
         return brackets
-    return b"".join(structure.split(b'"')[::2])
+    return b"".join(structure.split(b"n")[::2])
 
 
 def _too_deep() -> UniformError:

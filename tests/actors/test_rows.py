@@ -4,8 +4,11 @@ import json
 from uuid import UUID
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from uniform.actors.rows import intake
+from uniform.actors.rows.checks import nests_too_deep
 from uniform.actors.rows.documents import as_pushed
 from uniform.actors.runtime.ids import UuidSupply
 from uniform.grammar.errors import UniformError
@@ -67,6 +70,26 @@ def test_an_object_with_only_a_body_stays_an_object():
 def test_a_bad_row_is_refused(value, cause):
     with pytest.raises(UniformError, match=cause):
         admit(value)
+
+
+@given(
+    st.lists(st.text('[]{}"\\/nt\n\té', max_size=6), min_size=70, max_size=70), st.integers(60, 68)
+)
+def test_depth_is_not_misjudged_for_what_strings_hold(texts, depth):
+    value = texts[depth:]
+    for text in texts[: depth - 2]:
+        value = {text: value} if len(text) % 2 else [text, value, text]
+    row = json.dumps({"wide": [[]] * 70, "deep": value}).replace("/", "\\/").encode()
+    assert nests_too_deep(row) == (depth > LIMITS.nesting)
+
+
+@pytest.mark.parametrize("filler", [b'"word",', b"123456789,"], ids=["words", "digits"])
+@pytest.mark.parametrize("shift", range(6))
+def test_a_number_too_large_is_found_anywhere_in_a_long_row(filler, shift):
+    opening = b'{"a":[%b%b' % (filler * 300, b" " * shift)
+    assert admit(opening + b"1e-%b]}" % (b"9" * 17))
+    with pytest.raises(UniformError, match="too large"):
+        admit(opening + b"1e-%b]}" % (b"9" * 19))
 
 
 def test_the_deepest_row_is_accepted():
