@@ -35,8 +35,11 @@ class Correlator:
         self._last_tag = 0
 
     def send(self, address: ActorAddress, request: Request[T], task: Task | None) -> Call[T]:
-        call: Call[T] = self._new_call(task)
-        request.tag = call.tag
+        request.tag = self._last_tag = self._last_tag + 1
+        call: Call[T] = Call(request.tag, task)
+        if self._latest is not None:
+            self._earlier[self._latest.tag] = self._latest
+        self._latest = call
         self._send(address, request)
         return call
 
@@ -48,21 +51,29 @@ class Correlator:
 
     async def yield_turn(self, task: Task) -> None:
         """Goes on after the messages that are waiting."""
-        call = self._new_call(task)
+        self._last_tag += 1
+        call: Call[None] = Call(self._last_tag, task)
+        self._earlier[call.tag] = call
         self._send(self._address, Reply(call.tag, None))
         while call.reply is None:
             await WAKEUP
 
     def abandon(self, call: Call[Any]) -> None:
         """Its reply will be dropped."""
-        self._take(call.tag)
+        if call is self._latest:
+            self._latest = None
+        self._earlier.pop(call.tag, None)
 
     def receive(self, message: object) -> bool:
         """Whether the message was a reply, or stood for one."""
         reply = message if isinstance(message, Reply) else _reply_for_bounce(message)
         if reply is None:
             return False
-        call = self._take(reply.tag)
+        call = self._latest
+        if call is not None and call.tag == reply.tag:
+            self._latest = None
+        else:
+            call = self._earlier.pop(reply.tag, None)
         if call is not None:
             call.reply = reply
             if reply.record > self.record:
@@ -72,20 +83,6 @@ class Correlator:
             if call.task is not None:
                 call.task.wake()
         return True
-
-    def _new_call(self, task: Task | None) -> Call[Any]:
-        self._last_tag += 1
-        call: Call[Any] = Call(self._last_tag, task)
-        if self._latest is not None:
-            self._earlier[self._latest.tag] = self._latest
-        self._latest = call
-        return call
-
-    def _take(self, tag: int) -> Call[Any] | None:
-        if tag != self._last_tag:
-            return self._earlier.pop(tag, None)
-        call, self._latest = self._latest, None
-        return call
 
 
 def bounced(message: object) -> object:

@@ -18,10 +18,10 @@ from uniform.grammar.limits import LIMITS
 from uniform.grammar.predicates import read_column
 from uniform.grammar.values import Fields, from_json, to_json
 
+SPACE: Final = 32
 BARE: Final = b" "
 BARE_OPENING: Final = b' {"u_body":"'
 
-_SPACE: Final = 32
 # It begins with the rarest of its letters, which makes it quick.
 _has_lease_columns: Final = re.compile(rb'_(?<="u_)(?:receipt|attempt)"').search
 _lease_columns: Final = re.compile(rb',"u_receipt":"([^"]+)","u_attempt":([0-9]+)\}').fullmatch
@@ -91,4 +91,4 @@ def project(document: bytes, columns: tuple[tuple[str, Column], ...]) -> bytes:
 
 def as_pushed(document: bytes) -> bytes:
     """What a Redis pop returns."""
-    return b64decode(from_json(document)["u_body"]) if document[0] == _SPACE else document
+    return b64decode(from_json(document)["u_body"]) if document[0] == SPACE else document

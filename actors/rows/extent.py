@@ -1,16 +1,12 @@
 """An extent: rows with consecutive ids, which share all their metadata but their UUIDs."""
 
-from typing import Final
-
 from mypy_extensions import mypyc_attr
 
-from uniform.actors.rows.documents import as_pushed
+from uniform.actors.rows.documents import SPACE, as_pushed
 from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.row import Row
 from uniform.actors.rows.stamps import RAW, documents
 from uniform.actors.runtime.ids import UUID_BYTES
-
-_SPACE: Final = 32
 
 
 @mypyc_attr(acyclic=True)
@@ -62,6 +58,6 @@ class Extent:
             return self.payloads
         made = self.documents()
         for document in made:
-            if document[0] == _SPACE:
+            if document[0] == SPACE:
                 return [as_pushed(each) for each in made]
         return made

@@ -6,6 +6,7 @@ from typing import Final
 from msgspec import UNSET
 
 from uniform.actors.rows.checks import is_surely_readable, nests_too_deep, parse_object
+from uniform.actors.rows.documents import SPACE
 from uniform.actors.rows.ids import PRIORITIES, USUAL_PRIORITY
 from uniform.actors.rows.malformed import BYTE_ORDER_MARKS, check_reserved_names
 from uniform.actors.rows.reserved import (
@@ -32,7 +33,6 @@ from uniform.grammar.values import (
 _OPEN: Final = ord("{")
 _CLOSE: Final = ord("}")
 _QUOTE: Final = ord('"')
-_SPACE: Final = ord(" ")
 # No byte order mark begins with a lower byte.
 _LEAST_MARK: Final = 0xEF
 _reserved_columns: Final = reserved_columns
@@ -49,7 +49,7 @@ def common_form(values: list[bytes]) -> int:
         size = len(value)
         if size > most:
             return IRREGULAR
-        if size == 0 or (value[0] != _OPEN and value[0] > _SPACE):
+        if size == 0 or (value[0] != _OPEN and value[0] > SPACE):
             if size and value[0] >= _LEAST_MARK and value.startswith(BYTE_ORDER_MARKS):
                 return IRREGULAR
             continue

@@ -98,7 +98,8 @@ class Segment:
             data, ends = BytesWriter(), vec[i32]([0], capacity=self.size + 1)
             for payload in self._payloads:
                 data.write(payload)
-                ends = append(ends, i32(len(data)))
+                end: i32 = len(data)
+                ends = append(ends, end)
             self._data, self._ends, self._payloads = data.getvalue(), ends, []
             self._is_packed = True
 

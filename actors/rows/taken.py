@@ -26,6 +26,8 @@ class Taken:
         self.end = NOT_WRITTEN
         # If a client can use each row as it arrives: how many are whole, given such an offset.
         self.count_before: Callable[[int], int] | None = None
+        # Unless it is negative, it stands for just the row at this position.
+        self._only = -1
 
     def __getnewargs__(self) -> tuple[object, ...]:
         return self.table, self.table_number
@@ -35,23 +37,25 @@ class Taken:
             self.holds = []
         self.holds.append(hold)
 
-    def row_by_row(self) -> list["Taken"]:
-        parts: list[Taken] = []
-        for extent in self.extents:
-            for at in range(len(extent.payloads)):
-                part = Taken(self.table, self.table_number)
-                part.extents, part.holds = [extent.part(at, at + 1)], self.holds
-                parts.append(part)
-        return parts
+    def only(self, position: int) -> "Taken":
+        """For one of its rows, which is to have a reply of its own."""
+        part = Taken(self.table, self.table_number)
+        part.extents, part.holds, part._only = self.extents, self.holds, position
+        return part
 
     def not_within(self, sent: int) -> list[Extent]:
         """The rows that are not whole within the first `sent` bytes of the connection."""
         if 0 <= self.end <= sent:
             return []
         whole = self.count_before(sent) if self.count_before else 0
+        if self._only < 0:
+            return self._after(whole)
+        return [] if whole else [self._after(self._only)[0].part(0, 1)]
+
+    def _after(self, count: int) -> list[Extent]:
         for at, extent in enumerate(self.extents):
             size = len(extent.payloads)
-            if whole < size:
-                return [extent.part(whole, size), *self.extents[at + 1 :]]
-            whole -= size
+            if count < size:
+                return [extent.part(count, size), *self.extents[at + 1 :]]
+            count -= size
         return []

@@ -80,9 +80,10 @@ class Mailbox:
         while call.reply is None:
             await WAKEUP
         self._asked = None
-        outcomes = call.value()
+        outcomes: Outcomes = call.reply.value  # type: ignore[assignment]
         for outcome in outcomes:
-            self._keep_taken(outcome)
+            if not isinstance(outcome, Counts):
+                self._keep_taken(outcome)
         if call.reply.pause_ms:
             await self.pause(call.reply.pause_ms)
         return outcomes
@@ -102,21 +103,21 @@ class Mailbox:
             request = PutBack(taken.table, taken.table_number, extents, taken.holds or [])
             await self.apply(route.table, Batch([request]))
 
-    def split_taken(self, taken: Taken | None) -> list[Taken]:
+    def split_taken(self, taken: Taken | None, count: int) -> list[Taken]:
         """For rows that were popped together, and will each be in a reply of its own."""
         if self.taken is None or taken is None or not taken.extents:
             return []
-        parts, at = taken.row_by_row(), self.taken.index(taken)
+        parts, at = [taken.only(each) for each in range(count)], self.taken.index(taken)
         self.taken[at : at + 1] = parts
         return parts
 
     def _keep_taken(self, outcome: object) -> None:
-        if self.taken is None or isinstance(outcome, Counts):
-            return
-        if isinstance(outcome, Popped) or type(outcome) is Rows or type(outcome) is Finished:
+        if isinstance(outcome, Popped):
             taken = outcome.taken
-            if taken is not None and taken.extents:
-                self.taken.append(taken)
+        else:
+            taken = outcome.taken if type(outcome) is Rows or type(outcome) is Finished else None
+        if taken is not None and taken.extents and self.taken is not None:
+            self.taken.append(taken)
 
     async def until_committed(self, record: int) -> None:
         journal = self._context.journal

@@ -99,7 +99,7 @@ def _as_alone(count: int | UniformError, is_push: bool, table: str) -> Outcome:
 
 
 def _each_pop(session: Session, popped: Popped) -> list[Outcome]:
-    parts = session.mailbox.split_taken(popped.taken)
+    parts = session.mailbox.split_taken(popped.taken, len(popped.rows))
     outcomes: list[Outcome] = [
         Rows([row], (), 0, parts[at] if parts else None) for at, row in enumerate(popped.rows)
     ]

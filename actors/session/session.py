@@ -69,9 +69,14 @@ class Session(SessionState):
         Only a table that `is_plain` can stop at a refusal."""
         self.warnings = ()
         self.depend_on_definitions()
-        if self.zone is not None or type(statements[0].table) is DottedName:
-            statements = self._bind_batch(statements)
-        route = self._routes.get(statements[0].table)
+        first = statements[0]
+        if isinstance(first, Run) and self.zone is None:
+            table = first.table
+        else:
+            if self.zone is not None or type(first.table) is DottedName:
+                statements = self._bind_batch(statements)
+            table = statements[0].table
+        route = self._routes.get(table)
         work: Awaitable[Outcomes]
         if not self.grant.is_admin and (refusal := self.cut_to_allowed(statements)):
             return _at_once([refusal] * commands_in(statements[0]))
@@ -81,8 +86,10 @@ class Session(SessionState):
             work = self.mailbox.apply(route.table, batch)
         else:
             work = self._start_routed(statements, route)
+        last = statements[-1]
+        may_warn = not isinstance(last, Run) and type(last) is Select and bool(last.needs_one_of)
         watched = self._has_target or self._log.level is _DEBUG
-        if watched or self.in_transaction or not self.autocommit or _may_warn(statements[-1]):
+        if watched or self.in_transaction or not self.autocommit or may_warn:
             return self.watch(statements, work)
         return work
 
@@ -233,10 +240,6 @@ class Session(SessionState):
 
 async def _at_once(outcomes: Outcomes) -> Outcomes:
     return outcomes
-
-
-def _may_warn(statement: Batchable) -> bool:
-    return type(statement) is Select and len(statement.needs_one_of) > 0
 
 
 def _is_push(statement: Batchable) -> bool:

@@ -70,8 +70,9 @@ def _outcomes_of(table: Table, outbox: Outbox, asked: list[Asked], now: int) -> 
 
 
 def _each_pop(popped: Popped) -> list[object]:
-    parts = popped.taken.row_by_row() if popped.taken else []
+    taken = popped.taken
     outcomes: list[object] = [
-        Popped([row], 1, parts[at] if parts else None) for at, row in enumerate(popped.rows)
+        Popped([row], 1, None if taken is None else taken.only(at))
+        for at, row in enumerate(popped.rows)
     ]
     return outcomes + [Popped([], 1, None)] * (popped.commands - len(popped.rows))

@@ -159,13 +159,13 @@ class Connection:
         """While the output is congested afterwards, await `drain` before making more replies."""
         if not data:
             return
-        asked_at = 0.0
+        asked_at, mailbox = 0.0, self.session.mailbox
         if self.input.unanswered:
             # Time that the client asked to wait or to sleep is no latency.
-            idled, self._idled = self._idled, self.session.mailbox.idle_seconds
+            idled, self._idled = self._idled, mailbox.idle_seconds
             asked_at = self.output.active_at + self._idled - idled
             self.input.note_answered()
-        self.output.write(data, self.session.record, asked_at)
+        self.output.write(data, mailbox.calls.record, asked_at)
 
     def reply(self, data: bytes) -> None:
         """Writes the end of a reply, after any that are gathered. Rows that were popped for it are

@@ -51,10 +51,13 @@ class Input:
 
     def take(self) -> bytes:
         data = self._first
-        self._backlog -= len(data)
-        self._first = self._later.pop(0) if self._backlog else b""
-        self.is_empty = self._backlog == 0
-        self.unanswered += len(data)
+        size = len(data)
+        self._backlog -= size
+        self.unanswered += size
+        if self._backlog:
+            self._first = self._later.pop(0)
+        else:
+            self._first, self.is_empty = b"", True
         if self.is_paused and self._backlog <= LIMITS.request_bytes and not self.has_ended:
             self.is_paused = False
             self._poller.watch(self.descriptor, self._when_readable)

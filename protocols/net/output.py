@@ -70,7 +70,7 @@ class Output:
             at -= 1
             self.taken[at].end = self.written + size
         if size == 0:
-            self._note_sent(0)
+            self._forget_sent()
 
     def write(self, data: bytes, record: int, asked_at: float) -> None:
         """`asked_at` is when the client began to wait for this, or 0 if it was not waiting."""
@@ -126,7 +126,9 @@ class Output:
         done = 0
         if self.tls is None and not self.is_blocked:
             done = self._write_some(data)
-            self._note_sent(done)
+            self.sent += done
+            if self.taken:
+                self._forget_sent()
         if done < len(data):
             self._unsent.append(memoryview(data)[done:])
             self._count_unsent(len(data) - done)
@@ -142,7 +144,8 @@ class Output:
             # A client can open none of a TLS record until it has all of it.
             covered = done if self.tls is None else 0 if self._piece else self._piece_covers
             self._count_unsent(-covered)
-            self._note_sent(covered)
+            self.sent += covered
+            self._forget_sent()
             if self._piece:
                 self.is_blocked = True
                 self._transport.startWriting()
@@ -171,14 +174,12 @@ class Output:
         self._unsent_bytes += size
         self._quota.unsent_bytes += size
 
-    def _note_sent(self, size: int) -> None:
-        self.sent += size
-        if not self.taken:
-            return
-        taken, count = self.taken, 0
-        while count < len(taken) and 0 <= taken[count].end <= self.sent:
-            count += 1
-        if count == len(taken):
-            taken.clear()
-        elif count:
-            del taken[:count]
+    def _forget_sent(self) -> None:
+        """The rows whose replies have wholly reached the socket."""
+        count = 0
+        for taken in self.taken:
+            if not 0 <= taken.end <= self.sent:
+                del self.taken[:count]
+                return
+            count += 1  # noqa: SIM113
+        self.taken.clear()

@@ -48,6 +48,8 @@ def integer(number: int) -> bytes:
 
 
 def integers(numbers: list[int | UniformError]) -> bytes:
+    if len(numbers) == 1 and isinstance(only := numbers[0], int):
+        return b":%d\r\n" % only
     replies = BytesWriter()
     for number in numbers:
         if isinstance(number, int):
@@ -62,6 +64,8 @@ def bulk(data: bytes) -> bytes:
 
 
 def bulks(values: list[bytes], before_each: bytes = b"") -> bytes:
+    if len(values) == 1:
+        return b"%b$%d\r\n%b\r\n" % (before_each, len(values[0]), values[0])
     replies = BytesWriter()
     for value in values:
         if before_each:

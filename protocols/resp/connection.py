@@ -7,10 +7,10 @@ from typing import Any, Final
 
 from uniform.actors.messages.results import Outcome, Rows
 from uniform.actors.messages.runs import (
+    Batchable,
     Counts,
     Popped,
     Run,
-    commands_answered,
     commands_in,
 )
 from uniform.actors.runtime.time_slice import TimeSlice, pieces_of
@@ -22,7 +22,7 @@ from uniform.grammar.values import Fields
 from uniform.protocols.net.connection import FLUSH_BYTES, Acceptor, Connection
 from uniform.protocols.resp import codec, steps
 from uniform.protocols.resp.commands import is_http, is_statement, translate
-from uniform.protocols.resp.parser import RequestParser, Requests, Words
+from uniform.protocols.resp.parser import RequestParser, Words
 from uniform.protocols.resp.runs import step_for_run
 from uniform.protocols.resp.steps import Block, Control, Execute, Step
 
@@ -56,6 +56,7 @@ class RespConnection(Connection):
     def __init__(self, owner: Acceptor) -> None:
         super().__init__(owner)
         self.version = 2
+        self._plans = owner.context.plans
         self.client_name = b""
         self._transaction: _Transaction | None = None
         self._batch: list[Execute[Any]] = []
@@ -69,14 +70,15 @@ class RespConnection(Connection):
         return codec.error("max number of clients reached" if is_full else refusal)
 
     async def serve(self) -> None:
-        parser = RequestParser(is_statement)
+        parser, session, plans = RequestParser(is_statement), self.session, self._plans
         while data := await self.read():
             if not self.commands and _OPENS_LIKE_HTTP(data):
                 return
             for requests in parser.feed(data):
                 self.commands += len(requests.lasts)
-                run = self._run_for(requests)
-                if run is None:
+                may_run = self._transaction is None and not session.grant.is_locked
+                run = step_for_run(requests, plans) if may_run else None
+                if run is None or not session.is_batchable(run.statement):
                     for words in requests.each():
                         await self._answer(words)
                 elif not self._join_batch(run):
@@ -93,19 +95,12 @@ class RespConnection(Connection):
             if self.output.is_congested:
                 await self.drain()
 
-    def _run_for(self, requests: Requests) -> Execute[Run] | None:
-        session = self.session
-        if self._transaction is not None or session.grant.is_locked:
-            return None
-        run = step_for_run(requests, session.context.plans)
-        return run if run is not None and session.is_batchable(run.statement) else None
-
     async def _answer(self, words: Words) -> None:
         session = self.session
         if session.grant.is_locked and words[0][:6].upper() not in _BEFORE_LOGIN:
             step: Step = Control.HANG_UP if is_http(words) else session.grant.login_error()
         else:
-            step = translate(words, session.context.plans)
+            step = translate(words, self._plans)
         if type(step) is Execute and not self._transaction and session.is_batchable(step.statement):
             if not self._join_batch(step):
                 await self._run_batch()
@@ -135,16 +130,25 @@ class RespConnection(Connection):
         while batch and not self.is_finishing:
             if self.gathered and self.session.may_keep_waiting(batch[0].statement.table):
                 await self.flush()
-            outcomes = await self.session.run_batch([step.statement for step in batch])
+            statements: list[Batchable] = []
+            for step in batch:
+                statements.append(step.statement)
+            outcomes = await self.session.run_batch(statements)
             # How many steps are answered, and how many commands of the next.
             done = commands = 0
             for outcome in outcomes:
                 step = batch[done]
-                if not self._add_outcome(step, outcome):
-                    await self._add_many(step, outcome)
-                if isinstance(outcome, Popped) or (self.output.taken and type(outcome) is Rows):
-                    self.note_end(outcome.taken)
-                commands += commands_answered(outcome)
+                if isinstance(outcome, Counts):
+                    self.gather(step.shape(outcome, self.version))
+                    commands += len(outcome.counts)
+                elif isinstance(outcome, Popped):
+                    self._add_popped(step, outcome)
+                    commands += outcome.commands
+                else:
+                    if not self._add_outcome(step, outcome):
+                        await self._add_many(step, outcome)
+                    self.note_end(outcome.taken if type(outcome) is Rows else None)
+                    commands += 1
                 if commands == commands_in(step.statement):
                     done, commands = done + 1, 0
             if done == len(batch) and self.gathered <= FLUSH_BYTES:
@@ -156,15 +160,18 @@ class RespConnection(Connection):
             if self.gathered > FLUSH_BYTES:
                 await self.flush()
 
+    def _add_popped(self, step: Execute[Any], popped: Popped) -> None:
+        replies, taken = step.shape(popped, self.version), popped.taken
+        if taken is not None:
+            start = self.output.written + self.gathered
+            taken.end = start + len(replies)
+            if len(popped.rows) > 1:
+                taken.count_before = partial(codec.count_before, replies, start)
+        self.gather(replies)
+
     def _add_outcome(self, step: Execute[Any], outcome: Outcome) -> bool:
         """Unless it has so many rows that it must be sent in pieces."""
-        if isinstance(outcome, (Counts, Popped)):
-            replies = step.shape(outcome, self.version)
-            if isinstance(outcome, Popped) and len(outcome.rows) > 1 and outcome.taken:
-                start = self.output.written + self.gathered
-                outcome.taken.count_before = partial(codec.count_before, replies, start)
-            self.gather(replies)
-        elif isinstance(outcome, UniformError):
+        if isinstance(outcome, UniformError):
             self._add_refusal(outcome)
         elif type(outcome) is Rows and len(outcome.rows) > _MANY_ROWS:
             return False

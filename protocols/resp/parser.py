@@ -64,8 +64,14 @@ class RequestParser:
         self._words: Words = []
         self._words_missing = self._request_bytes = 0
         self._request_start = -1
+        # A consumer sends the same bytes again and again: the last such, and what they were.
+        self._repeated, self._repeated_runs = b"", list[Requests]()
 
     def feed(self, data: bytes) -> list[Requests]:
+        """What it gives must not be changed."""
+        is_between = not (self._pieces or self._words_missing or self.failure)
+        if is_between and data == self._repeated:
+            return self._repeated_runs
         runs: list[Requests] = []
         if self._pieces:
             self._pieces.append(data)
@@ -83,6 +89,9 @@ class RequestParser:
                 at = after
         except UniformError as failure:
             self.failure = failure
+        is_brief = len(runs) == 1 and len(runs[0].head.words) < 2 and len(data) <= _LONGEST_HEAD
+        if is_brief and is_between and not (self._pieces or self._words_missing):
+            self._repeated, self._repeated_runs = data, runs
         return runs
 
     def _read_piece(self, data: bytes, at: int, runs: list[Requests]) -> int:
@@ -141,10 +150,11 @@ def _read_run(head: Head, data: bytes, at: i64, runs: list[Requests]) -> i64:
     """The whole, well-formed requests with this head. Anything else is left to be read by words."""
     opening = head.opening
     size: i64 = len(data)
+    opening_size: i64 = len(opening)
     most: i64 = LIMITS.request_bytes - _LONGEST_HEAD
     lasts: list[bytes] = []
-    while at < size and (data[at : at + len(opening)] if at else data).startswith(opening):
-        first: i64 = at + len(opening)
+    while at < size and (data[at : at + opening_size] if at else data).startswith(opening):
+        first: i64 = at + opening_size
         start = first
         length: i64 = 0
         while start < size and length <= most:
@@ -162,7 +172,7 @@ def _read_run(head: Head, data: bytes, at: i64, runs: list[Requests]) -> i64:
         lasts.append(data[start + 2 : end])
         request_size, at = end + 2 - at, end + 2
         # A consumer sends one pop over and over, and all of those are compared at once.
-        if len(lasts) == 1 and len(head.words) < 2 and at < size:
+        if at < size and len(lasts) == 1 and len(head.words) < 2:
             more = (size - at) // request_size
             if data[at : at + request_size] == data[at - request_size : at] and (
                 data[at : at + more * request_size] == data[at - request_size : at] * more

@@ -72,7 +72,7 @@ def number(scalar: Scalar, version: int) -> bytes:
 def one_value(popped: Popped | Rows, version: int) -> bytes:
     """For each pop of a run."""
     rows = popped.rows
-    empty = commands_answered(popped) - len(rows)
+    empty = (popped.commands if isinstance(popped, Popped) else 1) - len(rows)
     return codec.bulks(rows) + codec.null_bulk(version) * empty if empty else codec.bulks(rows)
 
 
