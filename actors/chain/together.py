@@ -92,8 +92,10 @@ async def _end(
     }
     addresses = buffers | transaction.locked
     kept: dict[str, list[int]] = {table: [] for table in addresses}
-    for table, at in sorted(_kept_by(outcomes or [])):
+    for table, at in _kept_by(outcomes or []):
         kept[table].append(at)
+    for numbers in kept.values():
+        numbers.sort()
     requests: list[tuple[ActorAddress, TableStatement]] = []
     if finish and outcomes and type(outcomes[0]) is Stored:
         requests.append((addresses[finish.table], finish))

@@ -23,7 +23,7 @@ BARE: Final = b" "
 BARE_OPENING: Final = b' {"u_body":"'
 
 # It begins with the rarest of its letters, which makes it quick.
-_has_lease_columns: Final = re.compile(rb'_(?<="u_)(?:receipt|attempt)"').search
+has_lease_columns: Final = re.compile(rb'_(?<="u_)(?:receipt|attempt)"').search
 _lease_columns: Final = re.compile(rb',"u_receipt":"([^"]+)","u_attempt":([0-9]+)\}').fullmatch
 split_columns: Final = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -59,8 +59,9 @@ def _rebuilt(document: bytes, columns: object) -> bytes:
     return (BARE if document.startswith(BARE) else b"") + to_json(columns)
 
 
-def as_leased(document: bytes, receipt: bytes, attempt: int) -> bytes:
-    if _has_lease_columns(document):
+def as_leased(document: bytes, receipt: bytes, attempt: int, may_clash: bool = True) -> bytes:
+    """`may_clash` is False if it is known to have neither of the lease's columns."""
+    if may_clash and has_lease_columns(document):
         return with_columns(document, {"u_receipt": receipt.decode(), "u_attempt": attempt})
     return b'%b,"u_receipt":"%b","u_attempt":%d}' % (document[:-1], receipt, attempt)
 

@@ -58,6 +58,7 @@ class Segment:
         self._traits = array("q")
         # The extent that was last looked at, since the next row wanted is mostly in it too.
         self._start = self._stop = self._id = self._seq = self._trait = 0
+        self._number = -1
         # What an extent must begin with to be joined to the last one.
         self._next_id = self._next_seq = self._last_trait = 0
         # No row before this one is ready.
@@ -297,11 +298,13 @@ class Segment:
         return ((self._trait & _FORM_MASK) >> 1) + IRREGULAR
 
     def _look_around(self, index: int) -> None:
-        if not self._start <= index < self._stop:
+        if index == self._stop < self.size:
+            self._look_at(self._number + 1)
+        elif not self._start <= index < self._stop:
             self._look_at(bisect_right(self._starts, index) - 1)
 
     def _look_at(self, number: int) -> None:
-        is_last = number + 1 == len(self._starts)
+        self._number, is_last = number, number + 1 == len(self._starts)
         self._start = self._starts[number]
         self._stop = self.size if is_last else self._starts[number + 1]
         self._id, self._trait = self._ids[number], self._traits[number]

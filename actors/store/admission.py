@@ -10,14 +10,16 @@ from uniform.actors.rows.documents import with_columns, with_patch
 from uniform.actors.rows.fifo_ids import CONTENT_ID, content_id_of, identifier_in
 from uniform.actors.rows.ids import USUAL_PRIORITY
 from uniform.actors.rows.row import USUAL, Placement, Row
+from uniform.actors.rows.stamps import OBJECT
 from uniform.actors.rows.states import DELAYED
+from uniform.actors.runtime.ids import spell_uuids
 from uniform.actors.runtime.memory import draining
 from uniform.actors.store.dedup import DEDUP_WINDOW_MS, DedupWindow
 from uniform.actors.store.leases import Leases
 from uniform.actors.store.store import Store
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.options.attributes import Settings
-from uniform.grammar.values import Fields, from_json, to_text
+from uniform.grammar.values import Fields, to_text
 
 _NUMBER_SHIFT: Final = 20
 _CHUNKS_FORGOTTEN_AT_ONCE: Final = 16
@@ -88,13 +90,12 @@ class FifoAdmission:
             if placement.priority != USUAL_PRIORITY or placement.due(now, wall) > now:
                 cause = "a row in a FIFO table cannot have a priority or a delay of its own"
                 raise UniformError(Code.BAD_VALUE, cause)
-            document = row.document()
-            fields: Fields = from_json(document)
-            group, dedup_id = (
-                identifier_in(fields, "MessageGroupId"),
-                self._dedup_id(document, fields),
-            )
-            key, u_id = dedup_key(dedup_id, group), to_text(fields.get("u_id"))
+            # Most rows can be numbered without splicing their stamps in and taking them out again.
+            is_apart = row.form == OBJECT
+            fields = row.fields(with_stamp=not is_apart)
+            group, dedup_id = identifier_in(fields, "MessageGroupId"), self._dedup_id(row, fields)
+            u_id = spell_uuids(row.uuid).decode() if is_apart else to_text(fields.get("u_id"))
+            key = dedup_key(dedup_id, group)
             first = entry = DedupEntry(key, self._next_number(now), now + DEDUP_WINDOW_MS, u_id)
             # A dead letter from a remote table has left that table, and so would be lost.
             if not ("u_error" in fields and "u_source" in fields):
@@ -103,8 +104,7 @@ class FifoAdmission:
                 first = earlier or fresh.setdefault(compared, entry)
             outcomes.append(FifoOutcome(first.u_id, first.number, first is not entry))
             if first is entry:
-                ids = {"MessageDeduplicationId": dedup_id, "SequenceNumber": str(entry.number)}
-                numbered.append(row.changed_to(with_patch(document, {**ids, CONTENT_ID: None})))
+                numbered.append(_numbered(row, fields, dedup_id, entry.number))
         return outcomes, numbered, fresh
 
     def accept(self, numbered: list[Row], entries: Iterable[DedupEntry], now: int) -> None:
@@ -141,12 +141,24 @@ class FifoAdmission:
         store.add(rows, [USUAL] * len(rows), [due] * len(rows), now)
         self._last_due = due if due > now else 0
 
-    def _dedup_id(self, document: bytes, fields: Fields) -> str:
+    def _dedup_id(self, row: Row, fields: Fields) -> str:
         if fields.get("MessageDeduplicationId") is None and self._settings.dedups_by_content:
-            return to_text(fields.get(CONTENT_ID) or content_id_of(document, fields))
+            return to_text(fields.get(CONTENT_ID) or content_id_of(row.document(), fields))
         return identifier_in(fields, "MessageDeduplicationId")
 
     def _next_number(self, now: int) -> int:
         """Drawn from the time, so that numbers go on rising after a restart."""
         self._number = max(self._number + 1, now << _NUMBER_SHIFT)
         return self._number
+
+
+def _numbered(row: Row, fields: Fields, dedup_id: str, number: int) -> Row:
+    ids: Fields = {"MessageDeduplicationId": dedup_id}
+    is_new = "SequenceNumber" not in fields and CONTENT_ID not in fields
+    if not (row.form == OBJECT and is_new and "MessageDeduplicationId" in fields):
+        patch = {**ids, "SequenceNumber": str(number), CONTENT_ID: None}
+        return row.changed_to(with_patch(row.document(), patch))
+    # The same document: the number follows the stamp.
+    ending = b',"SequenceNumber":"%d"}' % number
+    payload = with_columns(row.payload, ids)[:-1] + ending
+    return Row(payload, len(ending), row.uuid, row.created_at, None, row.origin)

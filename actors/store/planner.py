@@ -27,11 +27,14 @@ class Lookup:
         self.index, self.keys = index, keys
 
     def estimate(self) -> int:
-        return sum(self.index.count(Span(family, key, key)) for family, key in self.keys)
+        return sum(self.index.count(Span(family, key, key)) for family, key in self._held_keys())
 
     def candidates(self, lane: Lane, start: RowId) -> Iterable[RowId]:
-        runs = [self.index.with_key(key, start, lane.last()) for key in self.keys]
+        runs = [self.index.with_key(key, start, lane.last_id) for key in self._held_keys()]
         return runs[0] if len(runs) == 1 else _merged(runs)
+
+    def _held_keys(self) -> list[Key]:
+        return [key for key in self.keys if self.index.holds(key[0])]
 
 
 class RangeSearch:
@@ -66,10 +69,16 @@ Path: TypeAlias = Lookup | RangeSearch
 
 def choose_path(where: ex.Condition | None, indexes: Iterable[Index]) -> Path | None:
     """The path with the fewest candidates, or None for a scan."""
-    if where is None:
-        return None
+    return None if where is None else best_of(paths_for(where, indexes))
+
+
+def paths_for(where: ex.Condition, indexes: Iterable[Index]) -> list[Path]:
+    """They do not depend on what the indexes hold."""
     terms = list(_conjuncts(where))
-    paths = [path for index in indexes for path in _paths(index, terms)]
+    return [path for index in indexes for path in _paths(index, terms)]
+
+
+def best_of(paths: list[Path]) -> Path | None:
     return paths[0] if len(paths) == 1 else min(paths, key=lambda p: p.estimate(), default=None)
 
 
@@ -92,7 +101,7 @@ def _paths(index: Index, terms: list[ex.Condition]) -> Iterator[Path]:
     for term in terms:
         if (values := _allowed_values(column, term)) is not None:
             keys = chain.from_iterable(map(keys_to_search, map(index.as_filed, values)))
-            yield Lookup(index, [key for key in keys if index.holds(key[0])])
+            yield Lookup(index, list(keys))
         match term:
             case ex.Compare("<" | "<=" | ">" | ">=" as symbol, left, ex.Constant(value)):
                 if left == column and _has_plain_order(value):

@@ -15,7 +15,7 @@ from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.expressions import And, Condition, HasAny
 from uniform.grammar.formats.receipts import LeaseKind
-from uniform.grammar.predicates import compile_condition, has_any, reads_stamp
+from uniform.grammar.predicates import has_any, reads_stamp
 from uniform.grammar.values import Fields
 
 
@@ -31,7 +31,7 @@ def takeable(
 ) -> Iterable[RowId]:
     """Those that match, as far as message groups let them leave."""
     if store.fifo:
-        return store.fifo.takeable(_fifo_test(_test_for(store.lanes, query, wall, tally), offset))
+        return store.fifo.takeable(_fifo_test(_test_for(store, query, wall, tally), offset))
     is_receive = isinstance(query, st.Select) and query.lease_kind is LeaseKind.RECEIVE
     if isinstance(store.groups, FairGroups) and is_receive and not offset:
         # Priorities count for more than fairness.
@@ -43,7 +43,7 @@ def matches(
     store: Store, query: st.Query, offset: int, now: int, wall: int, tally: Tally | None = None
 ) -> Iterable[RowId]:
     row_ids = store.candidates(query.where, offset, now)
-    test = _test_for(store.lanes, query, wall, tally)
+    test = _test_for(store, query, wall, tally)
     return row_ids if test is None else _tested(row_ids, test)
 
 
@@ -60,15 +60,16 @@ def fields_of(lanes: Lanes, row_id: RowId, with_stamp: bool = True) -> Fields:
 
 
 def _test_for(
-    lanes: Lanes, query: st.Query, wall: int, tally: Tally | None
+    store: Store, query: st.Query, wall: int, tally: Tally | None
 ) -> Callable[[RowId], bool] | None:
     """None if every row would pass."""
-    condition = whole_condition(query)
-    if condition is None:
+    where, needed = query.where, query.needs_one_of if isinstance(query, st.Select) else ()
+    if where is None and not needed:
         return None
-    holds = None if query.where is None else compile_condition(query.where, wall)
-    needed = query.needs_one_of if isinstance(query, st.Select) else ()
-    with_stamp = reads_stamp(condition)
+    lanes, holds, with_stamp = store.lanes, None, False
+    if where is not None:
+        holds, with_stamp = store.conditions.test_for(where, wall)
+    with_stamp = with_stamp or (len(needed) > 0 and reads_stamp(HasAny(needed)))
 
     def test(row_id: RowId) -> bool:
         fields = fields_of(lanes, row_id, with_stamp)

@@ -4,8 +4,10 @@ A dictionary would take a hundred bytes for each key, and this takes sixteen. It
 table: it grows by one bucket at a time, and so never makes the process pause.
 """
 
-from array import array
 from typing import Final
+
+from librt.vecs import append, vec
+from mypy_extensions import i32, i64
 
 NO_SLOT: Final = 0
 
@@ -16,25 +18,26 @@ class Slots:
     def __init__(self) -> None:
         self.count = 0
         # By slot: its key, and the next slot of its bucket or else of the free ones.
-        self._keys, self._next = array("q", [0]), array("i", [NO_SLOT])
-        self._buckets = array("i", [NO_SLOT])
-        self._mask, self._free = 0, NO_SLOT
+        self._keys, self._next = vec[i64]([0]), vec[i32]([NO_SLOT])
+        self._buckets = vec[i32]([NO_SLOT])
+        self._mask: i64 = 0
+        self._free = NO_SLOT
 
-    def find(self, key: int) -> int:
-        slot = self._buckets[self._bucket_of(key)]
+    def find(self, key: i64) -> int:
+        slot: int = self._buckets[self._bucket_of(key)]
         while slot and self._keys[slot] != key:
             slot = self._next[slot]
         return slot
 
-    def add(self, key: int) -> int:
+    def add(self, key: i64) -> int:
         """For a key that has no slot."""
         if self._free:
             slot, self._free = self._free, self._next[self._free]
             self._keys[slot] = key
         else:
             slot = len(self._keys)
-            self._keys.append(key)
-            self._next.append(NO_SLOT)
+            self._keys = append(self._keys, key)
+            self._next = append(self._next, NO_SLOT)
             self._split_bucket()
         self._link(slot)
         self.count += 1
@@ -42,7 +45,7 @@ class Slots:
 
     def remove(self, slot: int) -> None:
         bucket = self._bucket_of(self._keys[slot])
-        before = self._buckets[bucket]
+        before: int = self._buckets[bucket]
         if before == slot:
             self._buckets[bucket] = self._next[slot]
         else:
@@ -52,7 +55,7 @@ class Slots:
         self._next[slot], self._free = self._free, slot
         self.count -= 1
 
-    def _bucket_of(self, key: int) -> int:
+    def _bucket_of(self, key: i64) -> i64:
         bucket = key & self._mask
         return bucket if bucket < len(self._buckets) else bucket & (self._mask >> 1)
 
@@ -65,8 +68,9 @@ class Slots:
         if new > self._mask:
             self._mask = 2 * self._mask + 1
         old = new & (self._mask >> 1)
-        slot, self._buckets[old] = self._buckets[old], NO_SLOT
-        self._buckets.append(NO_SLOT)
+        slot: int = self._buckets[old]
+        self._buckets[old] = NO_SLOT
+        self._buckets = append(self._buckets, NO_SLOT)
         while slot:
             following = self._next[slot]
             self._link(slot)

@@ -40,7 +40,7 @@ from uniform.actors.runtime.time_slice import TimeSlice
 from uniform.actors.store.deadlines import Deadlines
 from uniform.actors.store.groups import FairGroups, FifoGroups, Groups
 from uniform.actors.store.indexes import Index, Indexes
-from uniform.actors.store.planner import choose_path
+from uniform.actors.store.known_conditions import KnownConditions
 from uniform.actors.store.ranks import lane_with_first_rank, ranking, skipped_in_each
 from uniform.grammar.expressions import Condition
 from uniform.grammar.options.attributes import Settings
@@ -57,6 +57,7 @@ class Store:
         """`lanes` may come from the journal, and then `Leases.restore` must follow."""
         self.lanes, self._time_slice = lanes, time_slice
         self.indexes, self.deadlines = Indexes(), Deadlines(lanes)
+        self.conditions = KnownConditions()
         self.fifo = FifoGroups(settings, lanes) if settings.is_fifo else None
         self.groups: Groups | None = self.fifo
         self.buffer: Store | None = None
@@ -162,7 +163,7 @@ class Store:
         if lane >= DELAYED_LANES:
             return
         if self.is_watched or self.indexes.every or self.groups is not None:
-            for row_id in extent.ids():
+            for row_id in range(extent.first_id, extent.first_id + len(extent.payloads)):
                 self._note_ready(row_id, GONE)
         elif self._retention_ms:
             self.wake_at(ready_since(extent.first_id) + self._retention_ms)
@@ -237,11 +238,11 @@ class Store:
 
     def remove(self, extent: Extent) -> None:
         """Rows that are ready."""
+        count = len(extent.payloads)
         if self.indexes.every or self.key_owner.indexes.unique or self.groups is not None:
-            for row_id in extent.ids():
+            for row_id in range(extent.first_id, extent.first_id + count):
                 self.set_state(row_id, GONE)
             return
-        count = len(extent.payloads)
         self.lanes.remove(extent.first_id, count)
         if self.is_journalled:
             self.changes.append(extent.first_id if count == 1 else Removed(extent.first_id, count))
@@ -326,8 +327,10 @@ class Store:
         if index.name in self.indexes.by_name:
             await self.remove_index(index.name)
         self.indexes.put(index)
+        self.conditions.forget()
 
     async def remove_index(self, name: str) -> None:
+        self.conditions.forget()
         for pairs in self.indexes.pop(name).families:
             while pairs.size:
                 pairs.drop_some()
@@ -356,7 +359,14 @@ class Store:
 
     def candidates(self, where: Condition | None, offset: int, now: int) -> Iterable[RowId]:
         """From position `offset` on and in the order of leaving, at least the rows that match."""
-        path = choose_path(where, self.indexes.every) if self.indexes.every else None
+        path = None
+        if where is not None and self.indexes.every:
+            path = self.conditions.path_for(where, self.indexes.every)
+        if offset == 0 and self.has_one_priority and self.lanes.ready:
+            usual = self._usual_lane
+            return (
+                path.candidates(usual, usual.first()) if path else usual.onward_from(usual.first())
+            )
         lanes = [lane for lane in self._queues if lane.ready]
         rank = ranking(now, self._aging_ms)
         runs: list[Iterable[RowId]] = []

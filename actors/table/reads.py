@@ -10,7 +10,7 @@ from uniform.actors.messages.limits import NO_LIMITS, QueryLimits, least
 from uniform.actors.messages.requests import PutBack, Retract
 from uniform.actors.messages.results import Affected, Done, Rows, Scalar
 from uniform.actors.messages.runs import Popped, Pops, wants_head
-from uniform.actors.rows.documents import as_leased, project
+from uniform.actors.rows.documents import as_leased, has_lease_columns, project
 from uniform.actors.rows.extent import Extent
 from uniform.actors.rows.holds import Hold, unpacked
 from uniform.actors.rows.ids import RowId
@@ -73,13 +73,12 @@ def _take_head(
     rows: list[bytes] = []
     while table.lanes.ready and len(rows) < most and most_bytes >= 0:
         extent = store.head(most - len(rows), most_bytes, now)
+        leases: list[Hold] = []
+        made = _made(table, select, extent, leases, now)
         if taken is None:
-            leases: list[Hold] = []
-            made = _leased(table, select, extent, leases, now)
             for lease in leases:
                 table.leases.grant(lease, now + lease_ms)
         else:
-            made = _made(select, extent)
             store.keep_in(taken, extent)
             store.remove(extent)
             table.counters.popped += len(made)
@@ -91,18 +90,20 @@ def _take_head(
     return rows, taken
 
 
-def _made(select: st.Select, extent: Extent) -> list[bytes]:
-    return extent.as_pushed() if select.as_pushed else extent.documents()
-
-
-def _leased(
+def _made(
     table: Table, select: st.Select, extent: Extent, leases: list[Hold], now: int
 ) -> list[bytes]:
-    """The rows with their next leases, which are added to `leases` and are yet to be granted."""
-    minted = mint(table, list(extent.ids()), select, now)
+    """The rows as the client wants them. Any leases are added to `leases`, yet to be granted."""
+    rows = extent.as_pushed() if select.as_pushed else extent.documents()
+    if not select.lease_ms:
+        return rows
+    first, count = extent.first_id, len(extent.payloads)
+    minted = mint(table, [first + at for at in range(count)], select, now)
     leases += minted
-    rows = _made(select, extent)
-    return [as_leased(row, each.receipt, each.attempts) for row, each in zip(rows, minted)]
+    may_clash = has_lease_columns(b"".join(extent.payloads)) is not None
+    return [
+        as_leased(row, each.receipt, each.attempts, may_clash) for row, each in zip(rows, minted)
+    ]
 
 
 async def select(table: Table, select: st.Select, limits: QueryLimits, now: int) -> Rows:
@@ -165,10 +166,7 @@ async def take(
         if rows and time_slice.is_over():
             await WAKEUP
         extent = table.lanes.extent_from(found, len(rows))
-        if select.lease_ms:
-            made = _leased(table, select, extent, leases, now)
-        else:
-            made = _made(select, extent)
+        made = _made(table, select, extent, leases, now)
         rows += [project(row, select.columns) for row in made] if select.columns else made
         if is_pop:
             table.store.keep_in(taken, extent)

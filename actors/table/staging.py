@@ -4,9 +4,6 @@ Stage makes every check that can refuse a push. The table serves nobody else unt
 therefore cannot fail.
 """
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-
 from uniform.actors.messages.limits import QueryLimits
 from uniform.actors.messages.requests import Commit, Lock, Stage
 from uniform.actors.messages.results import Appended, Done, FifoOutcome, Stored, Written
@@ -16,8 +13,6 @@ from uniform.actors.table import writes
 from uniform.actors.table.staged import Staged, StagedPush
 from uniform.actors.table.table import Table
 from uniform.grammar.errors import UniformError
-
-_NOTHING_LENT = nullcontext()
 
 
 async def lock(table: Table, lock: Lock, limits: QueryLimits, now: int) -> Done:
@@ -41,7 +36,7 @@ def _stage(table: Table, rows: list[Row], now: int, is_transient: bool) -> Store
     staged, count = table.staged, len(rows)
     placements = writes.placements_of(table, rows)
     marks: list[FifoOutcome] | None = None
-    fresh: dict[bytes, DedupEntry] = {}
+    fresh: dict[bytes, DedupEntry] | None = None
     if table.admission:
         wall = table.clock.wall_at(now)
         marks, rows, fresh = table.admission.examine(
@@ -49,12 +44,18 @@ def _stage(table: Table, rows: list[Row], now: int, is_transient: bool) -> Store
         )
     if rows and table.lanes.held + staged.rows + len(rows) > table.size:
         raise writes.full(table, len(rows))
-    writes.claim_room(table, [row.payload for row in rows], any(row.origin for row in rows[:1]))
-    with _former_keys_lent(table, rows):
+    is_a_move = len(rows) > 0 and rows[0].origin is not None
+    writes.claim_room(table, [row.payload for row in rows], is_a_move)
+    former = writes.lend_former_keys(table, rows) if is_a_move else None
+    try:
         table.store.hold_keys(rows)
+    finally:
+        writes.return_former_keys(table, former)
     staged.rows += len(rows)
-    staged.dedup_entries.update(fresh)
-    staged.pushes.append(StagedPush(rows, count, placements, [*fresh.values()], is_transient))
+    if fresh:
+        staged.dedup_entries.update(fresh)
+    entries = [*fresh.values()] if fresh else []
+    staged.pushes.append(StagedPush(rows, count, placements, entries, is_transient))
     return Stored(count, 0, table.name, marks, [(table.name, len(staged.pushes) - 1)])
 
 
@@ -74,23 +75,11 @@ def _store(table: Table, push: StagedPush, now: int) -> Stored:
     if table.admission:
         table.admission.accept(push.rows, push.dedup_entries, now)
     else:
-        with _former_keys_lent(table, push.rows):
+        former = writes.lend_former_keys(table, push.rows) if push.rows else None
+        try:
             writes.place(table, push.rows, push.placements, now, push.is_transient)
+        finally:
+            writes.return_former_keys(table, former)
     table.counters.inserted += len(push.rows)
     table.counters.deduplicated += push.count - len(push.rows)
     return Stored(push.count, table.lanes.ready, table.name)
-
-
-def _former_keys_lent(table: Table, rows: list[Row]) -> AbstractContextManager[None]:
-    """Only a row that comes out of the table's buffer has a former self that holds its keys."""
-    return _lending(table, rows) if rows and rows[0].origin else _NOTHING_LENT
-
-
-@contextmanager
-def _lending(table: Table, rows: list[Row]) -> Iterator[None]:
-    former = writes.lend_former_keys(table, rows)
-    try:
-        yield
-    finally:
-        if former:
-            table.store.lend_keys(former, False)

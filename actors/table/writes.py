@@ -78,8 +78,7 @@ def append(table: Table, append: Append, limits: QueryLimits, now: int) -> Appen
             table.counters.refused += len(rows)
             outcomes.append(refusal.with_traceback(None))
         finally:
-            if former:
-                table.store.lend_keys(former, False)
+            return_former_keys(table, former)
     return Appended(outcomes)
 
 
@@ -91,6 +90,11 @@ def lend_former_keys(table: Table, rows: list[Row]) -> Row | None:
     former = buffer.lanes.row(origin.row_id)
     table.store.lend_keys(former, True)
     return former
+
+
+def return_former_keys(table: Table, former: Row | None) -> None:
+    if former is not None:
+        table.store.lend_keys(former, False)
 
 
 def expect_columns(table: Table, expect: ExpectColumns, limits: QueryLimits, now: int) -> Done:

@@ -196,3 +196,13 @@ def test_describe_reads_columns_off_the_rows(db):
     db.push("t", {"id": 1, "x": 1, "tags": []}, {"id": 2, "x": 1.5})
     described = [(row["Field"], row["Type"], row["Key"]) for row in db.run("DESCRIBE t")]
     assert described[:3] == [("id", "bigint", "UNI"), ("x", "double", ""), ("tags", "json", "")]
+
+
+def test_a_repeated_condition_follows_the_indexes_and_what_they_hold(db):
+    pop, index = "SELECT m FROM t WHERE n = 7 LIMIT 1", "CREATE INDEX i ({Table: 't', Key: 'n'})"
+    for change in (index, "TRUNCATE t", "DROP INDEX i", index):
+        db.run(change)
+        for m, n in enumerate((7, "7", "007")):
+            assert db.run(pop) == []
+            db.push("t", {"n": 8}, {"n": n, "m": m})
+            assert db.run(pop) == [{"m": m}]

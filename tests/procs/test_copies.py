@@ -174,6 +174,7 @@ def test_a_row_and_its_copy_are_in_one_record_wherever_a_turn_ends(db, kind):
     db.run("CREATE TABLE b", "INSERT INTO t (n) VALUES (1)", proc(kind, "m", "t", Dest="b"))
     journal, log = db.context.journal, []
     journal.log = SimpleNamespace(append=log.append, claim=lambda *wanted: None)
+    journal.is_recording = True
     for table in "tb":
         db.actor_of(table).table.store.is_journalled = True
     db.begin("RPOP t" if kind == "MIRROR_ON_READ" else "RPUSH t 'x'", db.new_session())
