@@ -11,6 +11,7 @@ from uniform.actors.catalog.host import Host
 from uniform.actors.journal.folder_log import FolderLog, Storage
 from uniform.actors.journal.journal import Journal
 from uniform.actors.journal.replay import Replay
+from uniform.actors.journal.secret_store import SecretStore
 from uniform.actors.messages.notices import Stop
 from uniform.actors.runtime.clock import Clock
 from uniform.actors.runtime.notes import Level
@@ -26,16 +27,20 @@ class Database:
         storage: Storage | None = None,
         max_memory: int | None = None,
         replay: Replay | None = None,
-        awaits_playbook: bool = False,
+        secrets: SecretStore | None = None,
     ) -> None:
-        """`timers` must be monotonic. `replay` is for a start with tables but no storage."""
+        """`timers` must be monotonic. `replay` and `secrets` are for a start without storage.
+
+        Only the tables are restored, and no row expires, until a Declare and a ResumeExpiry."""
         replay = storage.replay if storage else replay or Replay()
         if replay.time:
             clock.resume(replay.time, replay.skew)
-        self.context = context = Context(timers, clock, host.write_log, host.halt, max_memory)
+        secrets = storage.secrets if storage else secrets or SecretStore()
+        self.context = context = Context(
+            timers, clock, host.write_log, host.halt, max_memory, replay.specs, secrets
+        )
         directory = context.directory
         directory.restored = {definition.name for definition in replay.definitions()}
-        directory.awaiting_options = set(directory.restored if awaits_playbook else ())
         self.log: FolderLog | None = None
         self.compactor: Compactor | None = None
         if storage:

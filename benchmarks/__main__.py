@@ -13,6 +13,7 @@ from functools import partial
 from benchmarks import (
     backup,
     cpu,
+    definitions,
     journal,
     leases,
     memory,
@@ -48,6 +49,7 @@ PARTS = {
     "restore": journal.restore,
     "backup": backup.tools,
     "watching": watching.watching,
+    "definitions": definitions.definitions,
 }
 # Only if asked for.
 OTHER_PARTS = {

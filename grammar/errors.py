@@ -49,6 +49,8 @@ class UniformError(Exception):
         self.cause = cause
         self.about = about
         self.position: tuple[int, int] | None = None
+        # The kind and name of the definition at fault, where several were applied together.
+        self.definition: tuple[str, str] | None = None
 
     def at(self, text: str, offset: int) -> "UniformError":
         self.position = text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset)

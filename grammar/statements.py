@@ -1,18 +1,13 @@
 """Every statement, as plain picklable data. A statement's base class says who runs it."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 from msgspec import Struct
 
+from uniform.grammar.definitions import Key, Kind, Spec
 from uniform.grammar.expressions import Column, Condition, Operand
 from uniform.grammar.formats.receipts import LeaseKind
-from uniform.grammar.options.base import SecretReader
-from uniform.grammar.options.procs import ProcOptions
-from uniform.grammar.options.servers import ServerOptions
-from uniform.grammar.options.tables import IndexOptions, TableOptions
-from uniform.grammar.options.users import UserOptions
-from uniform.grammar.options.workers import WorkerOptions
+from uniform.grammar.options.tables import TableOptions
 from uniform.grammar.values import Fields
 
 
@@ -125,115 +120,50 @@ class CatalogStatement(Statement, frozen=True):
     pass
 
 
-class Create(CatalogStatement, frozen=True):
+class DefinitionStatement(CatalogStatement, frozen=True):
+    kind: Kind
     name: str
-    if_absent: bool
+
+    @property
+    def key(self) -> Key:
+        return Key(self.kind, self.name)
 
 
-class CreateTable(Create, frozen=True):
-    options: TableOptions
+class Create(DefinitionStatement, frozen=True):
+    """Also START WORKER, whose metadata the session fills in."""
+
+    spec: Spec
+    if_absent: bool = False
 
 
-class CreateIndex(Create, frozen=True):
-    options: IndexOptions
+class Alter(DefinitionStatement, frozen=True):
+    """Also PAUSE and RESUME WORKER, and SET for the whole service."""
 
-
-class CreateServer(Create, frozen=True):
-    protocol: str
-    options: ServerOptions
-
-
-class CreateProc(Create, frozen=True):
-    kind: str
-    options: ProcOptions
-
-
-class StartWorker(Create, frozen=True):
-    kind: str
-    options: WorkerOptions
-    # Filled in by the session that runs it.
-    metadata: Fields | None = None
-
-
-class Adopt(CatalogStatement, frozen=True):
-    """A playbook's CREATE, which takes over whatever of that name the journal brought back."""
-
-    create: Create
-
-
-class CreateUser(Create, frozen=True):
-    options: UserOptions
-
-
-class AlterUser(CatalogStatement, frozen=True):
-    name: str
     changes: Fields
 
 
-class PauseWorker(CatalogStatement, frozen=True):
-    name: str
-    is_paused: bool
+class Revise(DefinitionStatement, frozen=True):
+    """An ALTER TABLE whose changes depend on the options as they are when its turn comes."""
 
-
-class AlterProc(CatalogStatement, frozen=True):
-    name: str
-    changes: Fields
-
-
-class AlterTable(CatalogStatement, frozen=True):
-    name: str
-    changes: Fields
-
-
-class ReviseTable(CatalogStatement, frozen=True):
-    """An ALTER whose changes depend on the options as they are when its turn comes."""
-
-    name: str
     changes_for: Callable[[TableOptions], Fields]
 
 
-class AlterServer(CatalogStatement, frozen=True):
-    name: str
-    changes: Fields
-
-
-class Drop(CatalogStatement, frozen=True):
-    name: str
+class Drop(DefinitionStatement, frozen=True):
     if_present: bool = False
-
-
-class DropTable(Drop, frozen=True):
     # Tables that send it their dead letters stop doing so, and do not stand in the way.
     frees_sources: bool = False
 
 
-class DropIndex(Drop, frozen=True):
-    pass
+class Adopt(CatalogStatement, frozen=True):
+    """A CREATE on standard input, which takes over what the journal has of that name."""
 
-
-class DropProc(Drop, frozen=True):
-    pass
-
-
-class DropWorker(Drop, frozen=True):
-    pass
-
-
-class DropUser(Drop, frozen=True):
-    pass
-
-
-class DropServer(Drop, frozen=True):
-    pass
-
-
-QueueChange: TypeAlias = CreateTable | AlterTable | ReviseTable | DropTable
+    create: Create
 
 
 class ForSqs(CatalogStatement, frozen=True):
     """Made through SQS, where it counts as data and needs no admin."""
 
-    change: QueueChange
+    change: DefinitionStatement
 
 
 class Kill(CatalogStatement, frozen=True):
@@ -281,10 +211,9 @@ class WithMetadata(Statement, frozen=True):
     statement: Statement
 
 
-class WithSecrets(Statement, frozen=True):
-    """A definition that refers to secrets. They are read only if it is run, and allowed."""
-
-    build: Callable[[SecretReader], Statement]
+class Reload(Statement, frozen=True):
+    # EXPLAIN RELOAD, which changes nothing.
+    is_dry: bool = False
 
 
 class InspectActor(Statement, frozen=True):

@@ -26,6 +26,11 @@ def main() -> None:
 
         with attached(arguments) as client:
             sys.exit(run_shell(client, arguments.execute))
+    elif arguments.command in ("reload", "diff"):
+        from uniform.tools.reload import reload
+
+        with attached(arguments) as client:
+            reload(client, is_dry=arguments.command == "diff")
     elif arguments.command in copying.COMMANDS:
         copying.run(arguments)
     elif arguments.command == "repair":
@@ -56,6 +61,8 @@ def _parser() -> ArgumentParser:
     mender.add_argument("folder", type=Path, metavar="FOLDER")
     mender.add_argument("new_folder", type=Path, metavar="NEW_FOLDER")
     copying.add_commands(commands.add_parser)
+    add_target_flags(commands.add_parser("reload", help="apply what was edited in the playbook"))
+    add_target_flags(commands.add_parser("diff", help="show what a reload would do"))
     shell = commands.add_parser("shell", help="talk to a running service")
     add_target_flags(shell)
     shell.add_argument(

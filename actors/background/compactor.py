@@ -53,6 +53,7 @@ class Compactor:
     def _is_due(self) -> bool:
         """Whether over half of the folder is dead, and there is room for the rest."""
         live, log = self._context.sizes.snapshot_bytes(), self._log
+        live += self._context.specs.weight
         live += sum(queue.weight for queue in self._context.directory.queues.values())
         slack = _SLACK_BYTES // 16 if log.reserve.size < _SLACK_BYTES else _SLACK_BYTES
         is_mostly_dead = log.disk_bytes > 2 * live + slack
@@ -77,6 +78,9 @@ class Compactor:
     async def _replace_files(self) -> None:
         log, journal, until = self._log, self._context.journal, self._mailbox.task.until
         number, last = log.begin_snapshot(), journal.empty_record()
+        # In a folder that was put in place of a lost one, the file of secrets is missing too.
+        if self._context.secrets.texts:
+            self._context.secrets.save()
         # A move may be waiting for a commit, which a log that fails makes only by this snapshot.
         tables = await gather_snapshot(self._session, cannot_wait=lambda: bool(journal.refusal))
         await until(self._thread.call(partial(self._folder.write_snapshot, number, last, tables)))

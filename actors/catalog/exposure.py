@@ -4,18 +4,19 @@ ENCRYPT_WRITE protects a column in storage, so only what takes rows before that 
 ENCRYPT_ON_READ protects it from readers, so any way into another table does.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from msgspec import Struct
 
-from uniform.actors.catalog.procs import read_sources
-from uniform.actors.journal.changes import Defined
-from uniform.grammar.errors import Code, UniformError, brief
+from uniform.actors.catalog.definitions import Definitions, Draft, Link
+from uniform.grammar.definitions import Key, Kind
+from uniform.grammar.errors import brief
 from uniform.grammar.formats.buffers import table_in
 from uniform.grammar.formats.patches import read_patch
 from uniform.grammar.options import procs
 from uniform.grammar.options.procs import ProcSpec
+from uniform.grammar.options.tables import IndexOptions, TableOptions
 from uniform.grammar.options.worker_classes import TransferOptions
 from uniform.grammar.options.workers import WorkerOptions
 
@@ -23,40 +24,48 @@ from uniform.grammar.options.workers import WorkerOptions
 Columns: TypeAlias = set[str]
 
 _ON_WRITE, _ON_READ = "ENCRYPT_WRITE", "ENCRYPT_ON_READ"
-
-
-class Definitions(Struct, frozen=True):
-    tables: Mapping[str, Defined]
-    procs: Mapping[str, ProcSpec]
-    workers: Mapping[str, WorkerOptions]
+# The procs on which the exposures of other definitions depend.
+_DECISIVE = ("ENCRYPT_", "DECRYPT_", "DEFLECT_READ")
 
 
 class Exposure(Struct, frozen=True):
     cause: str
-    # The table, if it is one's own index or option that is at fault. The journal keeps those.
+    # The table, if it is one's own index or option that is at fault.
     table: str = ""
 
-    def refusal(self) -> UniformError:
-        return UniformError(Code.BAD_OPTION, self.cause)
 
-
-def exposures_in(definitions: Definitions) -> list[Exposure]:
-    graph = _Graph(definitions.procs.values())
-    found = [each for proc in graph.enabled for each in graph.by_proc(proc)]
-    for name in graph.procs_of:
-        if table := definitions.tables.get(name):
-            found += graph.by_table(table)
-    for name, options in definitions.workers.items():
-        found += graph.by_worker(name, options)
-    return found
+def new_exposures(draft: Draft) -> Iterator[tuple[Key, Exposure]]:
+    """Each with the definition that would expose a column."""
+    tables = [
+        each.options.src
+        for _, *versions in draft.changed(Kind.PROC)
+        for each in filter(None, versions)
+        if each.spec.type.startswith(_DECISIVE)
+    ]
+    suspects = dict.fromkeys(draft.changes)
+    for table in draft.with_readers(tables):
+        suspects[Key(Kind.TABLE, table)] = None
+        suspects |= dict.fromkeys(each.key for each in draft.linked(Link.USES, table))
+    before, after = _Graph(draft.before), _Graph(draft)
+    for key in suspects:
+        yield from ((key, each) for each in after.by(key) if each not in before.by(key))
 
 
 class _Graph:
-    def __init__(self, specs: Iterable[ProcSpec]) -> None:
-        self.enabled = [proc for proc in specs if proc.options.enabled]
-        self.procs_of: dict[str, list[ProcSpec]] = {}
-        for proc in self.enabled:
-            self.procs_of.setdefault(proc.options.src, []).append(proc)
+    def __init__(self, definitions: Definitions) -> None:
+        self._definitions = definitions
+        self._enabled: dict[str, list[ProcSpec]] = {}
+
+    def by(self, key: Key) -> Iterable[Exposure]:
+        if (found := self._definitions.get(key)) is None:
+            return ()
+        if found.proc:
+            return self.by_proc(found.proc) if found.options.enabled else ()
+        if key.kind is Kind.TABLE:
+            return self.by_table(key.name, found.options)
+        if key.kind is Kind.INDEX:
+            return self.by_index(key.name, found.options)
+        return self.by_worker(key.name, found.options) if key.kind is Kind.WORKER else ()
 
     def by_proc(self, proc: ProcSpec) -> Iterator[Exposure]:
         options, table = proc.options, proc.options.src
@@ -77,18 +86,16 @@ class _Graph:
         exposed = self._once_pushed(written, read, options.destination()) - (replaced - {"*"})
         yield from _each(exposed, f"proc {proc.name}", options.destination())
 
-    def by_table(self, table: Defined) -> Iterator[Exposure]:
-        name, dest = table.name, table.options.dead_letter_table
-        if dest and not table.options.plaintext:
+    def by_table(self, name: str, options: TableOptions) -> Iterator[Exposure]:
+        if (dest := options.dead_letter_table) and not options.plaintext:
             exposed = _less(self._stored_in_the_clear(name), self._always(dest, _ON_READ))
             yield from _each(exposed, f"the DeadLetterTable option of '{name}'", dest, name)
-        sealed = self._named(name, _ON_WRITE, _ON_READ)
-        for index, options in table.indexes.items():
-            if options.unique and procs.is_among(options.key, sealed):
-                cause = (
-                    f"index {index} cannot be unique on {brief(options.key)}, which is encrypted"
-                )
-                yield Exposure(cause, name)
+
+    def by_index(self, name: str, options: IndexOptions) -> Iterator[Exposure]:
+        sealed = self._named(options.table, _ON_WRITE, _ON_READ)
+        if options.unique and procs.is_among(options.key, sealed):
+            cause = f"index {name} cannot be unique on {brief(options.key)}, which is encrypted"
+            yield Exposure(cause, options.table)
 
     def by_worker(self, name: str, options: WorkerOptions) -> Iterator[Exposure]:
         if options.plaintext or not (dest := options.dest_table):
@@ -103,7 +110,7 @@ class _Graph:
             self._named(pushed_to, _ON_WRITE), self._named(pushed_to, _ON_READ), dest
         )
         exposed |= _less(self._stored_in_the_clear(local), self._always(dest, _ON_READ))
-        for source in read_sources(local, self.procs_of):
+        for source in self._definitions.read_sources(local, are_enabled=True):
             exposed |= _less(self._stored_in_the_clear(source), self._always(dest, _ON_READ))
         yield from _each(exposed, f"worker {name}", dest)
 
@@ -118,19 +125,25 @@ class _Graph:
     def _decrypted_behind(self, table: str) -> Columns:
         """The rows of a table that a read falls back on have passed that table's read procs."""
         sealed, opened = set[str](), set[str]()
-        for source in read_sources(table, self.procs_of):
+        for source in self._definitions.read_sources(table, are_enabled=True):
             sealed |= self._named(source, _ON_WRITE)
             opened |= self._named(source, "DECRYPT_ON_READ")
         if "*" in sealed:
             return opened
         return sealed if "*" in opened else sealed & opened
 
+    def _procs_of(self, table: str) -> list[ProcSpec]:
+        if table not in self._enabled:
+            own = self._definitions.procs_of(table)
+            self._enabled[table] = [proc for proc in own if proc.options.enabled]
+        return self._enabled[table]
+
     def _named(self, table: str, *kinds: str) -> Columns:
-        return _columns_of(self.procs_of.get(table, ()), kinds)
+        return _columns_of(self._procs_of(table), kinds)
 
     def _always(self, table: str, *kinds: str) -> Columns:
         """Named by a proc that has no condition and no window."""
-        own = self.procs_of.get(table, ())
+        own = self._procs_of(table)
         return _columns_of(
             [p for p in own if not (p.options.case_query or p.options.window())], kinds
         )

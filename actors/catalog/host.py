@@ -1,11 +1,12 @@
 """What the database needs from the program around it. See uniform/server/service.py."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from uniform.actors.runtime.notes import Note
 from uniform.actors.worker.context import WorkerContext
 from uniform.actors.worker.pipeline import Pipeline
+from uniform.grammar.errors import UniformError
 from uniform.grammar.options.servers import ServerOptions
 from uniform.grammar.values import Fields
 
@@ -25,25 +26,48 @@ class Client(Protocol):
         """Answer the command in hand, then close."""
 
 
+class AddressInUse(UniformError):
+    pass
+
+
+class Binding(Protocol):
+    """The sockets of one Bind. No client is accepted before the reactor's next turn."""
+
+    def close(self) -> None: ...
+
+
 class Listener(Protocol):
-    def clients(self) -> Iterable[Client]: ...
+    name: str
+    # The Bind that it listens on, with the port that it got; or nothing.
+    bound: str
+
+    def listen(self, binding: Any) -> None: ...
+
+    def unbind(self) -> None:
+        """Its ports are free at once. Its clients stay."""
+
+    def clients(self) -> Sequence[Client]: ...
 
     def status(self) -> Fields: ...
 
-    def configure(self, options: ServerOptions) -> None: ...
+    def configure_like(self, other: Any) -> None:
+        """Takes the options and the certificate of another, which has never listened."""
 
-    def close(self, when_port_is_free: Callable[[], None]) -> None: ...
+    def close(self, keeps_clients: bool = False) -> None: ...
 
 
 class Host(Protocol):
-    def listen(self, name: str, protocol: str, options: ServerOptions) -> Listener:
+    def new_server(self, name: str, protocol: str, options: ServerOptions) -> Listener:
+        """It does nothing until it listens. Raises UniformError if its certificate is at fault."""
+
+    def bind(self, listener: Any, bind: str) -> Binding:
         """Raises UniformError if the address cannot be had."""
 
     def build_pipelines(self, worker: WorkerContext[Any]) -> list[Pipeline]:
         """A worker's sources and sinks. Raises UniformError if they cannot be had."""
 
-    def note_finished_worker(self) -> None:
-        """Called once for each worker whose pipelines were built."""
+    def note_workers(self, count: int) -> None:
+        """How many have yet to finish."""
 
     def write_log(self, note: Note) -> None: ...
 

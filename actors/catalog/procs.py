@@ -1,117 +1,85 @@
-"""The catalog's record of procs, and the chains and routes that follow from it."""
-
-from collections.abc import Iterator
+"""The chains and routes that follow from the procs."""
 
 from thespian.actors import Actor, ActorAddress
 
+from uniform.actors.catalog.definitions import Draft, Link
+from uniform.actors.catalog.resolving import home_of
 from uniform.actors.chain.actor import ChainActor
 from uniform.actors.chain.proc import column_reader_among
 from uniform.actors.messages.envelopes import Batch
 from uniform.actors.messages.notices import ConfigureChain, Stop
 from uniform.actors.messages.requests import ExpectColumns
 from uniform.actors.messages.route import Route
-from uniform.actors.rows.intake import admit
 from uniform.actors.shared.context import Context
-from uniform.grammar.errors import Code, UniformError
-from uniform.grammar.formats.buffers import buffer_of, names_a_buffer
-from uniform.grammar.formats.patches import read_patch
-from uniform.grammar.formats.table_names import table_meant
-from uniform.grammar.options import procs
-from uniform.grammar.options.procs import READ_KINDS, WRITE_KINDS, ProcSpec
-from uniform.grammar.parsing.cases import read_case
-from uniform.grammar.values import to_json
-
-# PING_OFFLINE is about no table, so its procs share the chain of this name.
-_NO_TABLE = ""
+from uniform.grammar.definitions import Kind
+from uniform.grammar.options.procs import READ_KINDS, WRITE_KINDS
 
 
-class ProcRegistry:
+class Chains:
     def __init__(self, catalog: Actor, context: Context) -> None:
-        self.procs: dict[str, ProcSpec] = {}
-        self._named: dict[str, list[str]] = {}
-        # A chain outlives its last proc, to finish what it has begun.
-        self.chains: dict[str, ActorAddress] = {}
-        self._catalog, self._base, self._directory = catalog, context.base, context.directory
-        self._clock, self._log, self._uuids = context.clock, context.log.address, context.uuids
-        self._journal, self._busy_tables = context.journal, context.activity.busy_tables
+        # By table. A chain outlives its last proc, to finish what it has begun.
+        self.addresses: dict[str, ActorAddress] = {}
+        self._catalog, self._context, self._routes = catalog, context, context.directory.routes
         # What each table was last sent in an ExpectColumns.
         self._column_readers: dict[str, str] = {}
 
-    def check(self, proc: ProcSpec) -> None:
-        """Raises UniformError if the proc could not run."""
-        for option in ("Src", "Dest"):
-            if names_a_buffer(str(proc.options.shown().get(option))):
-                raise UniformError(Code.BAD_OPTION, f"option {option} cannot be a buffer", option)
-        for table in self._tables_meant(proc):
-            self._directory.route(table)
-        if isinstance(proc.options, procs.Patching):
-            admit([to_json(read_patch(proc.options.patch))], self._uuids, 0)
+    def commit(self, draft: Draft) -> None:
+        """Chains hear first, so none is ever sent a request under rules that it has yet to get."""
+        procs = [d.proc for _, *pair in draft.changed(Kind.PROC) for d in pair if d and d.proc]
+        homes = dict.fromkeys(map(home_of, procs))
+        for home in homes.keys() - self.addresses.keys():
+            self.addresses[home] = self._catalog.createActor(ChainActor)
+            self._context.base.set_name(self.addresses[home], "chain", home or "PING")
+        rerouted = draft.with_readers(filter(None, homes))
+        for table in rerouted:
+            self._routes[table] = self._route(table, draft)
+        users = (user.proc for table in rerouted for user in draft.linked(Link.USES, table))
+        for home in dict.fromkeys((*homes, *rerouted, *map(home_of, filter(None, users)))):
+            self._configure(home, draft)
+        for table in {each for t in rerouted for each in (t, *self._routes[t].read_sources)}:
+            self._name_column_reader(table, draft)
+        if "" in homes:
+            self._context.directory.ping = self.addresses[""] if draft.procs_of("") else None
+        self._context.directory.announce_change(rerouted)
+        for name, _, new in draft.changed(Kind.TABLE):
+            if new is None:
+                self._forget(name)
 
-    def put(self, proc: ProcSpec) -> None:
-        """Creates or alters a proc that has been checked."""
-        self.procs[proc.name], self._named[proc.name] = proc, self._tables_meant(proc)
-        if _home(proc) not in self.chains:
-            self.chains[_home(proc)] = self._catalog.createActor(ChainActor)
-            self._base.set_name(self.chains[_home(proc)], "chain", _home(proc) or "PING")
-        self.publish()
-
-    def _tables_meant(self, proc: ProcSpec) -> list[str]:
-        return [table_meant(name, self._directory.routes) for name in _tables_named(proc)]
-
-    def drop(self, name: str) -> None:
-        del self.procs[name], self._named[name]
-        self.publish()
-
-    def users_of(self, table: str) -> Iterator[str]:
-        for proc in self.procs.values():
-            if not {table, buffer_of(table)}.isdisjoint(self._named[proc.name]):
-                yield f"by proc {proc.name}"
-
-    def forget(self, table: str) -> None:
-        if chain := self.chains.pop(table, None):
+    def _forget(self, table: str) -> None:
+        self._column_readers.pop(table, None)
+        if chain := self.addresses.pop(table, None):
             self._catalog.send(chain, Stop())
 
-    def publish(self) -> None:
-        """Chains hear first, so none is ever sent a request under rules that it has yet to get."""
-        by_home: dict[str, list[ProcSpec]] = {home: [] for home in self.chains}
-        for proc in self.procs.values():
-            by_home[_home(proc)].append(proc)
-        routes = self._directory.routes
-        for table in by_home.keys() - {_NO_TABLE}:
-            routes[table] = self._route(table, by_home)
-        for home, specs in by_home.items():
-            names = {home, *(name for proc in specs for name in self._named[proc.name])}
-            known = {name: routes[name] for name in names - {_NO_TABLE}}
-            configure = ConfigureChain(
-                home, specs, known, self._clock, self._journal, self._busy_tables, self._log
-            )
-            self._catalog.send(self.chains[home], configure)
-        self._name_column_readers(by_home)
-        self._directory.ping = self.chains[_NO_TABLE] if by_home.get(_NO_TABLE) else None
-        self._directory.announce_change()
+    def _configure(self, home: str, draft: Draft) -> None:
+        context, own = self._context, draft.linked(Link.BELONGS, home)
+        names = {home, *(name for each in own for name in each.uses)} - {""}
+        configure = ConfigureChain(
+            home,
+            draft.procs_of(home),
+            {name: self._routes[name] for name in names},
+            context.clock,
+            context.journal,
+            context.activity.busy_tables,
+            context.log.address,
+        )
+        self._catalog.send(self.addresses[home], configure)
 
-    def _name_column_readers(self, by_home: dict[str, list[ProcSpec]]) -> None:
+    def _name_column_reader(self, table: str, draft: Draft) -> None:
         """Writes need not pass a chain that has only read procs, so the table checks for those."""
-        readers: dict[str, str] = {}
-        for home, specs in by_home.items():
-            if reader := column_reader_among(each for each in specs if each.kind in READ_KINDS):
-                readers |= dict.fromkeys((home, *read_sources(home, by_home)), reader)
-        for table in readers | self._column_readers:
-            if readers.get(table) != self._column_readers.get(table):
-                expect = Batch([ExpectColumns(table, readers.get(table, ""))])
-                self._catalog.send(self._directory.routes[table].table, expect)
-        self._column_readers = readers
+        procs = (proc for home in draft.with_readers([table]) for proc in draft.procs_of(home))
+        reader = column_reader_among(proc for proc in procs if proc.kind in READ_KINDS)
+        if reader != self._column_readers.get(table, ""):
+            self._column_readers[table] = reader
+            self._catalog.send(self._routes[table].table, Batch([ExpectColumns(table, reader)]))
 
-    def _route(self, table: str, by_home: dict[str, list[ProcSpec]]) -> Route:
-        address, chain = self._directory.routes[table].table, self.chains[table]
-        enabled = tuple(proc for proc in by_home[table] if proc.options.enabled)
+    def _route(self, table: str, draft: Draft) -> Route:
+        address, chain = self._routes[table].table, self.addresses[table]
+        enabled = tuple(proc for proc in draft.procs_of(table) if proc.options.enabled)
         reads = any(proc.kind in READ_KINDS for proc in enabled)
         writes = any(proc.kind in WRITE_KINDS or proc.kind == "FRONTEND_IO_MIX" for proc in enabled)
         # Former sources stay on the list, since leases from them may still be out.
-        former = filter(
-            self._directory.routes.__contains__, self._directory.routes[table].read_sources
-        )
-        sources = tuple(dict.fromkeys((*read_sources(table, by_home), *former)))
+        former = filter(self._routes.__contains__, self._routes[table].read_sources)
+        sources = tuple(dict.fromkeys((*draft.read_sources(table), *former)))
         return Route(
             address,
             writes=chain if writes else address,
@@ -121,24 +89,3 @@ class ProcRegistry:
             procs=enabled,
             read_sources=sources,
         )
-
-
-def _home(proc: ProcSpec) -> str:
-    return _NO_TABLE if proc.kind == "PING_OFFLINE" else proc.options.src
-
-
-def _tables_named(proc: ProcSpec) -> list[str]:
-    case = read_case(proc)
-    asked = case.table if case and not case.table.startswith("$") else ""
-    return list(filter(None, (proc.options.src, proc.options.destination(), asked)))
-
-
-def read_sources(table: str, by_home: dict[str, list[ProcSpec]]) -> tuple[str, ...]:
-    """The other tables to which procs can lead a read of this one."""
-    reached = [table]
-    for name in reached:
-        for proc in by_home.get(name, ()):
-            dest = proc.options.destination()
-            if proc.kind.startswith("DEFLECT_READ") and dest not in reached:
-                reached.append(dest)
-    return tuple(reached[1:])

@@ -62,7 +62,7 @@ class ChainActor(Actor):
         known, self._procs = self._procs, {}
         for spec in configure.procs:
             proc = known.get(spec.name)
-            if proc is None or proc.spec != spec:
+            if proc is None or proc.spec is not spec:
                 proc = Proc(spec, proc.stats if proc else ProcStats())
             self._procs[spec.name] = proc
         enabled = [proc for proc in self._procs.values() if proc.options.enabled]

@@ -8,6 +8,9 @@ from functools import lru_cache
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.padding import PKCS7
 
+from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.options.base import Missing
+
 _VERSION = b"\x01"
 _SALT = b"uniform-envelope-v1"
 _IV_BYTES, _TAG_BYTES = 16, 32
@@ -19,6 +22,10 @@ class Envelope:
         # Stretched once for each proc, because keys in playbooks tend to be passphrases.
         keys = hashlib.scrypt(key.encode(), salt=_SALT, n=2**14, r=8, p=1, dklen=64)
         self._aes, self._mac_key = algorithms.AES256(keys[:32]), keys[32:]
+
+    def fingerprint(self) -> bytes:
+        """Tells keys apart, and is no quicker to guess from than an envelope."""
+        return hmac.digest(self._mac_key, b"fingerprint", "sha256")
 
     def seal(self, plain: bytes) -> bytes:
         iv, padder = os.urandom(_IV_BYTES), _PADDING.padder()
@@ -39,4 +46,15 @@ class Envelope:
         return unpadder.update(decryptor.update(body) + decryptor.finalize()) + unpadder.finalize()
 
 
-envelope_for = lru_cache(maxsize=64)(Envelope)
+_envelope_for = lru_cache(maxsize=64)(Envelope)
+
+
+def envelope_for(key: str) -> Envelope:
+    if isinstance(key, Missing):
+        raise key_is_missing()
+    return _envelope_for(key)
+
+
+def key_is_missing(proc: str = "") -> UniformError:
+    cause = "the key was not kept over a restart, or cannot be read; give it with ALTER PROC"
+    return UniformError(Code.OFFLINE, f"proc {proc}: {cause}" if proc else cause)

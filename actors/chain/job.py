@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from thespian.actors import ActorAddress
 
 from uniform.actors.chain.proc import ActiveProc, Proc, column_reader_among
+from uniform.actors.chain.transforms import lacks_key
 from uniform.actors.journal.journal import Journal
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.correlator import Call, Correlator
@@ -26,7 +27,7 @@ from uniform.grammar.errors import Code, UniformError, internal_error
 from uniform.grammar.formats.buffers import table_in
 from uniform.grammar.formats.table_names import table_meant
 from uniform.grammar.limits import MAX_HOPS
-from uniform.grammar.options.procs import KINDS, WRITE_KINDS, EncryptOptions
+from uniform.grammar.options.procs import KINDS, READ_KINDS, WRITE_KINDS, EncryptOptions
 from uniform.grammar.parsing.cases import CONNECTION, METADATA
 from uniform.grammar.predicates import compile_condition
 
@@ -53,6 +54,9 @@ class Setup:
             for proc in self.procs.get("ENCRYPT_WRITE", ())
             if isinstance(proc.options, EncryptOptions)
         ]
+        # While a read proc lacks its key, no row is read: each would be taken for a damaged one.
+        keyless = [p.name for p in procs if p.kind in READ_KINDS and lacks_key(p.options)]
+        self.keyless_reader = keyless[0] if keyless else ""
         self.column_reader = column_reader_among([proc.spec for proc in procs])
         # The tables that its transactions have been found to reach.
         self.to_lock = {table: routes[table].table} if table in routes else {}

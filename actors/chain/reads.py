@@ -6,6 +6,7 @@ it, once it has them in their final form and its client is still there.
 
 from msgspec.structs import replace
 
+from uniform.actors.chain.envelope import key_is_missing
 from uniform.actors.chain.job import Job
 from uniform.actors.chain.proc import Proc, columns_in
 from uniform.actors.chain.read_copies import note_copies
@@ -19,7 +20,7 @@ from uniform.actors.rows.row import Row
 from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.limits import LIMITS
 from uniform.grammar.options.procs import EncryptOptions, LongPollOptions, ReduceOptions, is_among
-from uniform.grammar.statements import Query, TableStatement
+from uniform.grammar.statements import Count, Query, TableStatement
 from uniform.grammar.values import Fields
 
 _TRANSFORMS = ("GUNZIP_ON_READ", "GZIP_ON_READ", "DECRYPT_ON_READ", "ENCRYPT_ON_READ")
@@ -40,6 +41,8 @@ async def _find(job: Job, request: msg.Read) -> Outcome:
         return offline(job.table, "reads", proc)
     if refusal := await probing(job, request.query):
         return refusal
+    if job.setup.keyless_reader and not isinstance(request.query, Count):
+        return key_is_missing(job.setup.keyless_reader)
     is_pop = request.takes
     if read_only := await job.first("READ_ONLY"):
         request = replace(request, takes=False)

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from functools import partial
 from io import BytesIO
 
-from uniform.actors.chain.envelope import Envelope, envelope_for
+from uniform.actors.chain.envelope import Envelope, envelope_for, key_is_missing
 from uniform.actors.rows.checks import parse_object
 from uniform.actors.rows.documents import with_columns
 from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.limits import LIMITS
 from uniform.grammar.options import procs
+from uniform.grammar.options.base import Missing
 from uniform.grammar.values import (
     UNREADABLE_JSON,
     Fields,
@@ -35,6 +36,8 @@ _JSON, _BYTES = b"J", b"B"
 def transform_for(options: procs.Transforming) -> Transform:
     change: Callable[[Fields], Fields]
     match options:
+        case _ if lacks_key(options):
+            return _refuse
         case procs.EncryptOptions():
             change = _each(partial(encrypted, envelope_for(options.encrypt_key)), "encrypt")
         case procs.DecryptOptions():
@@ -50,6 +53,14 @@ def transform_for(options: procs.Transforming) -> Transform:
         return with_columns(row, change(chosen)) if chosen else row
 
     return transform
+
+
+def lacks_key(options: procs.ProcOptions) -> bool:
+    return any(isinstance(key, Missing) for key in options.secrets())
+
+
+def _refuse(row: bytes) -> bytes:
+    raise key_is_missing()
 
 
 def chosen_in(fields: Fields, columns: list[str]) -> Fields:

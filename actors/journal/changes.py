@@ -9,6 +9,7 @@ from typing import TypeAlias
 from msgspec import Raw, Struct
 
 from uniform.actors.rows.ids import RowId
+from uniform.grammar.definitions import Kind
 from uniform.grammar.formats.receipts import LeaseKind
 from uniform.grammar.options.tables import IndexOptions, TableOptions
 
@@ -16,7 +17,7 @@ from uniform.grammar.options.tables import IndexOptions, TableOptions
 class Defined(Struct, tag=0, array_like=True):
     name: str
     options: TableOptions
-    # As its CREATE gave them, so that an edit of the playbook can be told from an ALTER.
+    # As its last CREATE gave them, to tell an edit from an ALTER where no playbook is on record.
     declared: TableOptions
     indexes: dict[str, IndexOptions]
     created_at: float
@@ -92,9 +93,19 @@ class Returned(Struct, tag=9, array_like=True, gc=False):
     extents: list[Added]
 
 
+class Specified(Struct, tag=10, array_like=True):
+    """Of table 0: a definition as it now is, or as the playbook had it when it was last applied."""
+
+    is_of_playbook: bool
+    kind: Kind
+    name: str
+    # A Spec as JSON, which keeps numbers exact. Empty if there is none any more.
+    spec: bytes
+
+
 # A bare id says that the row has gone.
 _OfRows: TypeAlias = int | Added | Held | Removed | MovedIn | Returned | Cleared
-Change: TypeAlias = _OfRows | Defined | Dropped | Deduplicated | ReplyKey
+Change: TypeAlias = _OfRows | Defined | Dropped | Deduplicated | ReplyKey | Specified
 # Changes may have been encoded already, by a long job between its slices.
 Changes: TypeAlias = list[Change] | Raw
 
@@ -110,8 +121,7 @@ class Record(Struct, array_like=True, gc=False):
     skew: int
     # How many records, up to and including this one, were not known to be on the disk.
     unsynced: int
-    # By table number. A buffer has the negative of its table's, and 0 is kept for definitions
-    # that belong to no table.
+    # By table number. A buffer has the negative of its table's, and 0 has the definitions.
     changes: list[tuple[int, Changes]]
 
 

@@ -19,6 +19,7 @@ from uniform.actors.journal import frames
 from uniform.actors.journal.changes import Change, Record
 from uniform.actors.journal.reader import Reader
 from uniform.actors.journal.replay import Replay
+from uniform.actors.journal.secret_store import SECRETS_NAME, SecretStore
 from uniform.actors.journal.unsynced import is_unsynced_end
 from uniform.actors.runtime.files import make_folder, sync_folder
 
@@ -26,7 +27,7 @@ _NUMBERED = re.compile(r"([0-9]{8,})\.(journal|snapshot|unfinished)")
 # It is there from before a backup's first byte until after its last.
 UNFINISHED_BACKUP = "unfinished-backup"
 PLAYBOOK_NOTE = "owner"
-_OTHERS = ("lock", "reserve", "admin.sock", PLAYBOOK_NOTE, f"{PLAYBOOK_NOTE}.new")
+_OTHERS = ("lock", "reserve", "admin.sock", PLAYBOOK_NOTE, SECRETS_NAME)
 
 
 # For each table, by its number, lists of the changes that would make it.
@@ -57,7 +58,10 @@ class Folder:
 
     def _take_lock(self) -> None:
         # A folder that has other things in it, or another owner, is not ours to close to others.
-        if all(_NUMBERED.fullmatch(p.name) or p.name in _OTHERS for p in self.path.iterdir()):
+        if all(
+            _NUMBERED.fullmatch(p.name) or p.name.removesuffix(".new") in _OTHERS
+            for p in self.path.iterdir()
+        ):
             with suppress(PermissionError):
                 self.path.chmod(0o700)
         descriptor = self.open("lock")
@@ -128,8 +132,18 @@ class Folder:
                 break
         for path in unused:
             path.unlink()
-        self.has_old_files = reader.has_old_files
-        return reader.replay()
+        self.has_old_files, replay = reader.has_old_files, reader.replay()
+        for table in replay.definitions():
+            replay.specs.complete_with(table)
+        return replay
+
+    def secrets(self) -> SecretStore:
+        path = self.path / SECRETS_NAME
+        try:
+            return SecretStore(self.path, path.read_bytes() if path.exists() else None)
+        except ValueError:
+            advice = "restore it, or delete it and give its secrets again"
+            raise FolderError(f"{path}: this file is damaged; {advice}") from None
 
     def _damaged(self, cause: str) -> FolderError:
         return FolderError(f"{cause}; to salvage the rest: uniform repair {self.path} NEW_FOLDER")

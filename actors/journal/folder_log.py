@@ -15,6 +15,7 @@ from uniform.actors.journal.disk_reserve import DiskReserve, disk_full
 from uniform.actors.journal.folder import Folder, FolderError, gone
 from uniform.actors.journal.log import LogListener
 from uniform.actors.journal.replay import Replay
+from uniform.actors.journal.secret_store import SecretStore
 from uniform.actors.journal.writer import NO_SPACE, Writer, sync_and_close
 from uniform.actors.runtime.files import sync_folder
 from uniform.actors.runtime.threads import Threads
@@ -27,6 +28,7 @@ class Storage(Struct, frozen=True):
 
     folder: Folder
     replay: Replay
+    secrets: SecretStore
     writer: Writer
     syncs_always: bool
 
@@ -36,7 +38,7 @@ class Storage(Struct, frozen=True):
         try:
             replay = folder.load()
             folder.tidy()
-            return cls(folder, replay, Writer(folder), syncs_always)
+            return cls(folder, replay, folder.secrets(), Writer(folder), syncs_always)
         except OSError as failure:
             raise FolderError(f"{failure.filename or folder.path}: {failure.strerror}") from None
 

@@ -3,6 +3,7 @@
 from typing import Final
 
 from uniform.actors.journal import changes as ch
+from uniform.actors.journal.definitions import StoredDefinitions
 from uniform.actors.journal.encoding import extent_in
 from uniform.actors.journal.snapshots import TableSnapshot
 from uniform.actors.rows.holds import Hold
@@ -77,6 +78,7 @@ class Replay:
     def __init__(self) -> None:
         # By table number; a buffer has the negative of its table's.
         self.tables: dict[int, ReplayedTable] = {}
+        self.specs = StoredDefinitions()
         self.last_table = 0
         # The highest number of a record, and the latest time in one, with its skew.
         self.last_record = self.time = self.skew = 0
@@ -92,6 +94,7 @@ class Replay:
     def copy(self, with_rows: bool) -> "Replay":
         """For a dry run. The rows in buffers are always copied."""
         twin = Replay()
+        twin.specs = self.specs.copy()
         twin.last_table, twin.time, twin.skew = self.last_table, self.time, self.skew
         for number, table in self.tables.items():
             has_rows = with_rows or number < 0
@@ -111,7 +114,9 @@ class Replay:
         # A table may answer a last statement or two after it has been dropped.
         if abs(number) in self._dropped:
             return
-        if type(change) is ch.Dropped:
+        if type(change) is ch.Specified:
+            self.specs.apply(change)
+        elif type(change) is ch.Dropped:
             self._dropped.add(number)
             self.tables.pop(number, None)
             self.tables.pop(-number, None)

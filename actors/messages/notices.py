@@ -51,3 +51,6 @@ class ConfigureChain(Struct, frozen=True):
 
 class Stop(Struct, frozen=True):
     """To a chain or a worker: exit once the work in hand is done."""
+
+    # A worker's deliveries may take as long as their TimeoutMs.
+    is_patient: bool = False

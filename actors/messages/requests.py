@@ -15,6 +15,7 @@ from uniform.actors.rows.extent import Extent
 from uniform.actors.rows.holds import PackedHold
 from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.row import Row
+from uniform.grammar.definitions import Edits
 from uniform.grammar.limits import MAX_COPIES
 from uniform.grammar.options.tables import IndexOptions, TableOptions
 from uniform.grammar.statements import (
@@ -279,6 +280,16 @@ class IndexStatus(TableRequest[out.Rows], frozen=True):
 
 
 class ResumeExpiry(CatalogStatement, frozen=True):
-    """From a playbook: these restored tables now have the options that it means them to have."""
+    """From a script: the restored tables now have the options that it means them to have."""
 
-    tables: list[str]
+
+class Declare(CatalogStatement, frozen=True):
+    """What a playbook now says of these definitions. The answer lists what that changes."""
+
+    edits: Edits
+    # All other definitions are looked at too: references are read, and what is not running starts.
+    is_whole: bool = False
+    is_reload: bool = False
+    is_dry: bool = False
+    # For a start without a playbook, which runs none of the journal's servers and workers.
+    leaves_idle: bool = False

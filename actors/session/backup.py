@@ -13,6 +13,7 @@ from uniform.actors.journal.changes import Record
 from uniform.actors.journal.folder import snapshot_file
 from uniform.actors.journal.journal import Journal
 from uniform.actors.journal.pieces import JOURNAL_NAME, SNAPSHOT_NAME, Piece, in_pieces
+from uniform.actors.journal.secret_store import SECRETS_NAME
 from uniform.actors.messages.results import Rows, report
 from uniform.actors.runtime.memory import draining
 from uniform.actors.session.snapshots import gather_snapshot
@@ -56,7 +57,7 @@ async def begin_backup(session: SessionState, tables: list[str]) -> Rows:
 
 
 async def _gather(session: SessionState, only: set[str] | None) -> Iterator[Piece]:
-    journal = session.context.journal
+    journal, secrets = session.context.journal, session.context.secrets
     first, follower = journal.empty_record(), _Follower(journal)
     try:
         tables = await gather_snapshot(session, only)
@@ -74,7 +75,7 @@ async def _gather(session: SessionState, only: set[str] | None) -> Iterator[Piec
         raise UniformError(Code.NO_ROOM, f"{cause}; try again")
     last = journal.empty_record()
     follower.frames.append(frames.frame(replace(last, number=last.number + 1)))
-    files = {} if only else session.context.backups.small_files()
+    files = {} if only or not secrets.texts else {SECRETS_NAME: secrets.as_file()}
     await session.mailbox.until_committed(last.number)
     return chain(
         files.items(),

@@ -11,8 +11,9 @@ from uniform.actors.session.binding import bound
 from uniform.actors.session.explain import explain
 from uniform.actors.session.moves import redrive
 from uniform.actors.session.session import Session
-from uniform.actors.shared.secrets import read_secret
 from uniform.grammar import statements as st
+from uniform.grammar.definitions import Kind
+from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.formats.like import like_matcher
 from uniform.grammar.values import Fields, from_json, to_text
 from uniform.grammar.version import VERSION
@@ -34,16 +35,20 @@ async def execute(session: Session, statement: st.Statement) -> Result:
         session.warnings = ()
     session.context.log.note(Level.DEBUG, session.name, type(statement).__name__.upper())
     match statement:
-        case st.StartWorker():
-            return await session.mailbox.ask_catalog(replace(statement, metadata=session.metadata))
-        case st.WithSecrets(build):
-            return await execute(session, build(read_secret))
-        case st.CreateUser() if not session.context.users.known:
+        case st.Create(Kind.WORKER):
+            return await session.mailbox.ask_catalog(_with_metadata(statement, session))
+        case st.Adopt(st.Create(Kind.WORKER) as create):
+            return await session.mailbox.ask_catalog(st.Adopt(_with_metadata(create, session)))
+        case st.Create(Kind.USER) if not session.context.users.known:
             # Whoever turns login on is not locked out by it, in the middle of a script.
             await session.mailbox.ask_catalog(statement)
             session.grant = session.context.users.trusted
         case st.CatalogStatement():
             return await session.mailbox.ask_catalog(statement)
+        case st.Reload(is_dry):
+            if session.context.reload is None:
+                raise UniformError(Code.UNSUPPORTED, "there is no playbook to reload from here")
+            return await session.mailbox.task.until(session.context.reload(is_dry))
         case st.Show():
             return _like(await _show(session, statement), statement.pattern)
         case st.Evaluate(items, empty):
@@ -85,6 +90,10 @@ async def execute(session: Session, statement: st.Statement) -> Result:
             if not to_savepoint:
                 session.in_transaction = session.changed_rows = False
     return Done()
+
+
+def _with_metadata(start: st.Create, session: Session) -> st.Create:
+    return replace(start, spec=replace(start.spec, metadata=session.metadata))
 
 
 async def _show(session: Session, show: st.Show) -> Result:

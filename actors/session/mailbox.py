@@ -54,6 +54,11 @@ class Mailbox:
             self._interrupted, self._open_waits = True, []
             self.task.wake()
 
+    def renew_wait(self) -> None:
+        """If it is waiting for rows, it asks again, and so under its session's new options."""
+        if self._open_waits:
+            self._ring()
+
     def cancel(self) -> None:
         """The client has gone, so a batch that a long job is holding up must take no rows."""
         if self._asked is not None and self._context.activity.busy_tables:
@@ -150,15 +155,18 @@ class Mailbox:
         await self._wait(seconds, [])
         self._raise_if_interrupted()
 
-    async def wait_for_rows(self, waits: list[Wait], seconds: float) -> tuple[str, Rows] | None:
-        """The table that had rows first, and those; or None, at the timeout or if procs change."""
+    async def wait_for_rows(
+        self, waits: list[Wait], seconds: float, topics: list[object]
+    ) -> tuple[str, Rows] | None:
+        """The table that had rows first, and those; or None, at the timeout or when one of the
+        directory's `topics` changes."""
         directory = self._context.directory
         addresses = [directory.route(wait.select.table).table for wait in waits]
         calls = [self.calls.send(to, wait, self.task) for to, wait in zip(addresses, waits)]
         self._open_waits, self._claimed = [call.tag for call in calls], 0
-        directory.watchers[self.number] = self._ring
+        directory.watch(topics, self.number, self._ring)
         await self._wait(seconds, calls)
-        del directory.watchers[self.number]
+        directory.unwatch(topics, self.number)
         self._open_waits = []
         for address, wait, call in zip(addresses, waits, calls):
             if call.reply is None:

@@ -57,7 +57,8 @@ async def take(
         # In step with the clock, since time windows open and close on the minute.
         period = (recheck_ms or 0) / 1000
         patience = min(left, period - context.clock.wall_seconds() % period) if period else left
-        if woken := await mailbox.wait_for_rows([wait for _, wait in waits.values()], patience):
+        topics: list[object] = [session.grant, *checks]
+        if woken := await mailbox.wait_for_rows([w for _, w in waits.values()], patience, topics):
             select, wait = waits[woken[0]]
             if wait.select is select:
                 rows = replace(woken[1], passed_over=rows.passed_over)

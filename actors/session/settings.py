@@ -3,16 +3,14 @@
 from uniform.actors.runtime.notes import Level
 from uniform.actors.session import variables as var
 from uniform.actors.session.session import Session
-from uniform.actors.shared.access import SERVER_VARIABLES
 from uniform.grammar import expressions as ex
 from uniform.grammar import statements as st
+from uniform.grammar.definitions import VARIABLES, Kind
 from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.formats.buffers import names_a_buffer
 from uniform.grammar.formats.times import format_in_zone, format_timestamp
 from uniform.grammar.limits import LIMITS, MAX_NAME_CHARS, MAX_VARIABLE_CHARS
 from uniform.grammar.values import Fields, Value, duration_ms, to_text
-
-_SERVER_DEFAULTS: Fields = dict(zip(SERVER_VARIABLES, ("info", "", "on", "")))
 
 
 def all_variables(session: Session) -> Fields:
@@ -35,13 +33,14 @@ async def assign(session: Session, statement: st.Set) -> None:
     for name, operand in statement.assignments:
         name = var.OLD_NAMES.get(name, name)
         if operand is None:
-            value = (var.DEFAULTS | _SERVER_DEFAULTS).get(name)
+            value = (var.DEFAULTS | VARIABLES).get(name)
         else:
             value = await evaluate(session, operand)
-        if name in _SERVER_DEFAULTS:
+        if name in VARIABLES:
             if len(statement.assignments) > 1:
                 raise UniformError(Code.UNSUPPORTED, f"set {name.upper()} on its own", name)
-            _set_for_server(session, name, value)
+            change = st.Alter(Kind.VARIABLE, name, {"Value": _for_the_service(name, value)})
+            await session.mailbox.ask_catalog(change)
         else:
             variables = var.assigned(variables, name, value)
             if operand is None:
@@ -49,23 +48,17 @@ async def assign(session: Session, statement: st.Set) -> None:
     session.set_variables(variables)
 
 
-def _set_for_server(session: Session, name: str, value: Value) -> None:
-    log, text = session.context.log, "" if value is None else to_text(value)
+def _for_the_service(name: str, value: Value) -> str:
+    text = "" if value is None else to_text(value)
     if name == "log_level":
-        names = [level.name.lower() for level in Level]
-        log.level = Level[var.one_of(value, "LOG_LEVEL", *names).upper()]
-    elif name == "select_cache":
-        session.context.plans.switch(bool(var.switch(value, "SELECT_CACHE")))
-    elif name == "log_dest":
-        if names_a_buffer(text):
-            raise UniformError(Code.BAD_VALUE, "LOG_DEST cannot be a buffer")
-        if text:
-            session.context.directory.route(text)
-        log.table = text
-    elif len(text) > MAX_NAME_CHARS or not text.isprintable():
+        return var.one_of(value, "LOG_LEVEL", *(level.name.lower() for level in Level))
+    if name == "select_cache":
+        return "on" if var.switch(value, "SELECT_CACHE") else "off"
+    if name == "log_dest" and names_a_buffer(text):
+        raise UniformError(Code.BAD_VALUE, "LOG_DEST cannot be a buffer")
+    if name == "role" and (len(text) > MAX_NAME_CHARS or not text.isprintable()):
         raise UniformError(Code.BAD_VALUE, f"ROLE has up to {MAX_NAME_CHARS} printable characters")
-    else:
-        log.role = text
+    return text
 
 
 async def evaluate(session: Session, operand: ex.Operand) -> Value:

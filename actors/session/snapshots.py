@@ -33,8 +33,10 @@ async def gather_snapshot(
     dropped meanwhile is in the records. Raises OSError, or UniformError if it is interrupted."""
     queues = list(session.directory.queues.values())
     gathered: list[tuple[int, Iterable[list[Change]]]] = [
-        (queue.number, [[queue.definition]]) for queue in queues
+        (0, session.context.specs.as_changes()),
     ]
+    for queue in queues:
+        gathered.append((queue.number, [[queue.definition]]))
     stores = [each for queue in _dead_letter_tables_first(queues) for each in _stores_of(queue)]
     if session.context.journal.log is None:
         for queue, _, name in stores:

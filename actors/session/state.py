@@ -55,6 +55,7 @@ class SessionState:
     def configure(self, options: ServerOptions) -> None:
         self.options = options
         self.set_variables(self.variables)
+        self.mailbox.renew_wait()
 
     def abandon(self) -> None:
         """The client has gone. What it sent is still stored, but its pops are refused."""

@@ -8,6 +8,7 @@ from fnmatch import translate
 from uniform.actors.messages import requests as msg
 from uniform.actors.shared.queue import Queue
 from uniform.grammar import statements as st
+from uniform.grammar.definitions import VARIABLES
 from uniform.grammar.errors import Code, UniformError, brief, no_such
 from uniform.grammar.formats.buffers import table_in
 
@@ -40,7 +41,6 @@ _ABOUT_THE_SESSION = (
     *(st.Evaluate, st.SetMetadata, st.WithMetadata, st.Use, st.Begin, st.Commit, st.Rollback),
     *(st.Pause, st.Ping, st.Version, st.Quit, st.Nothing),
 )
-SERVER_VARIABLES = ("log_level", "log_dest", "select_cache", "role")
 # For each topic that lists tables, the column that names one.
 _TABLE_COLUMNS = {"TABLES": "Name", "FULL TABLES": "Name", "INDEXES": "Table"}
 _OPEN_TOPICS = (
@@ -97,7 +97,7 @@ class Grant:
                 self._require_on(table, _NEEDS.get(type(statement), Right.ADMIN))
             case st.Show(topic, _, table) if topic in _OPEN_TOPICS:
                 self._require_on(table, Right.SEE) if table else self.require(Right.SEE)
-            case st.Set(assignments) if all(n not in SERVER_VARIABLES for n, _ in assignments):
+            case st.Set(assignments) if all(n not in VARIABLES for n, _ in assignments):
                 self.require(Right.SEE)
             case st.ForSqs(inner):
                 self._check_management(inner)
@@ -112,11 +112,11 @@ class Grant:
         if table_in(table) not in self._queues:
             raise no_such("Table", table, filter(self.sees, self._queues))
 
-    def _check_management(self, change: st.QueueChange) -> None:
+    def _check_management(self, change: st.DefinitionStatement) -> None:
         """A queue that SQS made is data, and a table that an admin made is not."""
         self.require(Right.BOTH, change.name)
-        touched = [] if isinstance(change, st.CreateTable) else [change.name]
-        if isinstance(change, st.DropTable):
+        touched = [] if isinstance(change, st.Create) else [change.name]
+        if isinstance(change, st.Drop):
             touched += [
                 n for n, q in self._queues.items() if q.options.dead_letter_table in touched
             ]

@@ -25,8 +25,6 @@ class Backups:
     """By the numbers of their sessions."""
 
     def __init__(self, timers: IReactorTime) -> None:
-        # The files that a backup has besides its snapshot and its journal, by name.
-        self.small_files: Callable[[], dict[str, bytes]] = dict
         self._timers = timers
         self._open: dict[int, _Backup] = {}
         self._timer: IDelayedCall | None = None

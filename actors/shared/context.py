@@ -4,9 +4,13 @@ from collections.abc import Callable
 from itertools import count
 
 from thespian.actors import ActorAddress
+from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IReactorTime
 
+from uniform.actors.journal.definitions import StoredDefinitions
 from uniform.actors.journal.journal import Journal
+from uniform.actors.journal.secret_store import SecretStore
+from uniform.actors.messages.results import Result
 from uniform.actors.runtime import system
 from uniform.actors.runtime.clock import Clock
 from uniform.actors.runtime.ids import UuidSupply, uuid_texts
@@ -19,6 +23,7 @@ from uniform.actors.shared.logger import Logger
 from uniform.actors.shared.quota import Quota
 from uniform.actors.shared.sizes import TableSizes
 from uniform.actors.shared.users import Users
+from uniform.grammar.definitions import Key
 from uniform.grammar.parsing.plans import PlanCache
 from uniform.grammar.values import Fields
 
@@ -34,7 +39,14 @@ class Context:
         write_log: Callable[[Note], None],
         halt: Callable[[str], None],
         max_memory: int | None,
+        specs: StoredDefinitions,
+        secrets: SecretStore,
     ) -> None:
+        self.specs, self.secrets = specs, secrets
+        # Told which definitions each change has touched.
+        self.watch_definitions: Callable[[list[Key]], None] = lambda keys: None
+        # Reloads the playbook or, if told that this is a dry run, only says what that would do.
+        self.reload: Callable[[bool], Deferred[Result]] | None = None
         self.timers, self.clock = timers, clock
         self.base = ReactorBase(
             timers, lambda trace: self.log.note(Level.CRIT, "actors", trace), halt

@@ -1,6 +1,6 @@
 """Where each table is, and what stands in front of it. The catalog writes; sessions only read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from thespian.actors import ActorAddress
 
@@ -19,17 +19,16 @@ class Directory:
         # The tables that came from the journal.
         self.restored: set[str] = set()
         self.has_opened_restored = False
-        # Restored tables whose options a playbook may yet change. Until then, no row expires.
-        self.awaiting_options: set[str] = set()
         # When tables were dropped, for as long as SQS may ask.
         self.dropped_at: dict[str, float] = {}
         # The chain of PING_OFFLINE procs, if there are any.
         self.ping: ActorAddress | None = None
         self.version = 0
-        # The journal's last record that defines a table or drops one.
+        # The journal's last record that changes a definition.
         self.record = 0
-        # Told when procs change, since a session may then be waiting at the wrong table.
-        self.watchers: dict[int, Callable[[], None]] = {}
+        # The sessions that are waiting for rows, by number, under their grant and under each table
+        # that they read. After a change there, one may be at the wrong table, or have no right.
+        self._watchers: dict[object, dict[int, Callable[[], None]]] = {}
 
     def route(self, table: str) -> Route:
         if (route := self.routes.get(table)) is None:
@@ -44,12 +43,24 @@ class Directory:
     def note_drop(self, table: str, now: float) -> None:
         del self.routes[table], self.queues[table]
         self.restored.discard(table)
-        self.awaiting_options.discard(table)
         self.routes.pop(buffer_of(table), None)
         recent = {name: at for name, at in self.dropped_at.items() if at > now - COOLDOWN_SECONDS}
         self.dropped_at = recent | {table: now}
 
-    def announce_change(self) -> None:
+    def watch(self, topics: list[object], session: int, wake: Callable[[], None]) -> None:
+        for topic in topics:
+            self._watchers.setdefault(topic, {})[session] = wake
+
+    def unwatch(self, topics: list[object], session: int) -> None:
+        for topic in topics:
+            watchers = self._watchers.get(topic)
+            if watchers is not None:
+                watchers.pop(session, None)
+                if not watchers:
+                    del self._watchers[topic]
+
+    def announce_change(self, topics: Iterable[object]) -> None:
         self.version += 1
-        for watcher in list(self.watchers.values()):
-            watcher()
+        for topic in topics:
+            for wake in list(self._watchers.get(topic, {}).values()):
+                wake()

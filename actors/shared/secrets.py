@@ -1,4 +1,4 @@
-"""Reads the secrets that options refer to. Only a statement that is allowed gets here."""
+"""Reads what options refer to. Only a statement that is allowed gets here."""
 
 import os
 from contextlib import suppress
@@ -11,7 +11,12 @@ _LONGEST = 64 * 1024
 _RENEWALS_KEPT = 4
 
 
-def read_secret(kind: str, where: str) -> str:
+class Unreadable(UniformError):
+    def __init__(self, cause: str, about: str | None) -> None:
+        super().__init__(Code.BAD_OPTION, cause, about)
+
+
+def read_reference(kind: str, where: str) -> str:
     try:
         if text := os.environ[where] if kind == "Env" else _read_file(Path(where)):
             text.encode()
@@ -24,7 +29,7 @@ def read_secret(kind: str, where: str) -> str:
     except ValueError:
         cause = "is not UTF-8"
     what = "environment variable" if kind == "Env" else "file"
-    raise UniformError(Code.BAD_OPTION, f"the {what} {brief(where)} {cause}", where)
+    raise Unreadable(f"the {what} {brief(where)} {cause}", where)
 
 
 def renewed(secret: str) -> str:
@@ -32,7 +37,7 @@ def renewed(secret: str) -> str:
     if not (isinstance(secret, Revealed) and "File" in secret.reference):
         return secret
     with suppress(UniformError):
-        text = read_secret("File", str(secret.reference["File"]))
+        text = read_reference("File", str(secret.reference["File"]))
         if text != versions_of(secret)[-1]:
             secret.renewals = (*secret.renewals, text)[-_RENEWALS_KEPT:]
     return versions_of(secret)[-1]

@@ -10,6 +10,7 @@ from msgspec import Struct
 from uniform.actors.shared.access import ROLES, Grant
 from uniform.actors.shared.queue import Queue
 from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.options.base import Missing
 from uniform.grammar.options.users import UserOptions
 
 _NO_STRANGERS = (
@@ -49,24 +50,32 @@ class Users:
         """What a client may do before it logs in."""
         return self._local if is_local else self._remote[anonymous]
 
-    def put(self, name: str, options: UserOptions) -> None:
-        grant = self.known[name].grant if name in self.known else None
-        self.known[name] = User(options, grant or Grant(self._queues, f"user {name}", None))
-        self.known[name].grant.change(options.role, options.tables)
+    def change(self, users: Mapping[str, UserOptions | None]) -> list[Grant]:
+        """None drops a user. Gives the grants that may have changed."""
+        had_users, grants = bool(self.known), []
+        for name, options in users.items():
+            old = self.known.pop(name, None)
+            grants.append(grant := old.grant if old else Grant(self._queues, f"user {name}", None))
+            if options:
+                self.known[name] = User(options, grant)
+                grant.change(options.role, options.tables)
+            else:
+                grant.change(None)
         self._review_guests()
-
-    def drop(self, name: str) -> None:
-        self.known.pop(name).grant.change(None)
-        self._review_guests()
+        return grants + (
+            [] if had_users == bool(self.known) else [self._local, *self._remote.values()]
+        )
 
     def log_in(self, name: str, proof: bytes, proof_for: Callable[[str], bytes]) -> Grant:
         """`proof_for` gives what the client must have sent, if it knows the password."""
         user = self.known.get(name)
-        # An unknown name takes as long, and gets the same answer.
-        expected = proof_for(user.options.password if user else os.urandom(16).hex())
-        if not (hmac.compare_digest(expected, proof) and user):
-            raise UniformError(Code.BAD_LOGIN, "Access denied: the name or the password is wrong")
-        return user.grant
+        for password in (user.options.password, user.options.second_password) if user else ("", ""):
+            # An unknown name takes as long, and gets the same answer.
+            is_usable = bool(password) and not isinstance(password, Missing)
+            expected = proof_for(password if is_usable else os.urandom(16).hex())
+            if hmac.compare_digest(expected, proof) and user:
+                return user.grant
+        raise UniformError(Code.BAD_LOGIN, "Access denied: the name or the password is wrong")
 
     def _review_guests(self) -> None:
         self._local.change(None if self.known else "admin")

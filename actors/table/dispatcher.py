@@ -211,6 +211,7 @@ class TableDispatcher:
             self._dead_letters.aim_at(statement.dead_letters, now)
             # New options can expire rows, or bring them into a waiter's view.
             store.due = self.waiters.due = now
+            self._announce_room()
         else:
             raise TypeError(f"a table cannot run {type(statement).__name__}")
         return Done()

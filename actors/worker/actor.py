@@ -18,6 +18,7 @@ from uniform.actors.worker.session_pool import SessionPool
 from uniform.actors.worker.stats import WorkerStats
 from uniform.grammar import statements as st
 from uniform.grammar.limits import GRACE_SECONDS, MIB
+from uniform.grammar.options.workers import WorkerSpec
 from uniform.grammar.values import Fields
 
 _RENEWALS_PER_LEASE = 3
@@ -31,10 +32,15 @@ class OpenWorker(Struct, frozen=True):
     """A worker's first message. It holds sockets, so a worker stays in the catalog's process."""
 
     context: Context
-    start: st.StartWorker
+    spec: WorkerSpec
     query: st.Select
     sessions: SessionPool
     pipelines: list[Pipeline]
+    stats: WorkerStats
+
+
+class SetPaused(Struct, frozen=True):
+    is_paused: bool
 
 
 class Finished(Struct, frozen=True):
@@ -48,23 +54,20 @@ class WorkerActor(Actor):
                 self._open(message, sender)
             case GetStats():
                 self.send(sender, Reply(message.tag, self._status()))
-            case st.PauseWorker(_, is_paused):
+            case SetPaused(is_paused):
                 self._schedule.pause(is_paused)
                 for take in list(self._takes) if is_paused else ():
                     take.cancel()
-            case Stop():
-                self._retire()
+            case Stop(is_patient):
+                self._retire(GRACE_SECONDS + is_patient * self._options.timeout_ms / 1000)
 
     def _open(self, opening: OpenWorker, catalog: ActorAddress) -> None:
-        context, options, name = opening.context, opening.start.options, opening.start.name
+        context, options = opening.context, opening.spec.options
         self._options, self._catalog = options, catalog
         self._clock, self._sessions = context.timers, opening.sessions
         self._schedule = Schedule(options, context.timers, context.clock.wall_seconds)
-        self._stats = WorkerStats(
-            options,
-            context.clock,
-            lambda level, text: context.log.note(level, f"worker {name}", text),
-        )
+        self._stats = opening.stats
+        self._stats.configure(options)
         shared = options, self._sessions, self._schedule, self._stats, self._clock
         # The Query is about the first pipeline; a second one carries replies.
         self._deliveries = [
@@ -85,7 +88,7 @@ class WorkerActor(Actor):
         shown: Fields = {"State": "finished" if self._is_finished else state, "InHand": leased}
         return shown | self._stats.status()
 
-    def _retire(self) -> None:
+    def _retire(self, grace_seconds: float) -> None:
         def cut_short() -> None:
             for delivery in list(self._in_flight):
                 delivery.cancel()
@@ -97,8 +100,8 @@ class WorkerActor(Actor):
             self.send(self.myAddress, ActorExitRequest())
 
         timers = [
-            self._clock.callLater(GRACE_SECONDS, cut_short),
-            self._clock.callLater(GRACE_SECONDS + 1, self._life.cancel),
+            self._clock.callLater(grace_seconds, cut_short),
+            self._clock.callLater(grace_seconds + 1, self._life.cancel),
         ]
         self._schedule.stop()
         self._life.addCallback(leave)

@@ -8,10 +8,9 @@ from twisted.internet.interfaces import IReactorTime
 from uniform.actors.worker.local import ExecSink, TableSource
 from uniform.actors.worker.pipeline import Pipeline, Sink
 from uniform.actors.worker.session_pool import SessionPool
-from uniform.grammar import statements as st
 from uniform.grammar.formats.buffers import names_a_buffer, table_in
 from uniform.grammar.options.attributes import FIFO_SUFFIX
-from uniform.grammar.options.workers import WorkerOptions
+from uniform.grammar.options.workers import WorkerOptions, WorkerSpec
 from uniform.grammar.parsing.exec_query import ExecQuery
 from uniform.grammar.parsing.worker_queries import read_query
 
@@ -21,24 +20,17 @@ Options = TypeVar("Options", bound=WorkerOptions)
 class WorkerContext(Generic[Options]):
     def __init__(
         self,
-        start: st.StartWorker,
+        spec: WorkerSpec,
         sessions: SessionPool,
         clock: IReactorTime,
         now: Callable[[], float],
     ) -> None:
         """Raises UniformError if the worker's statements cannot be used."""
-        self.name, self.kind, self.options = start.name, start.kind, cast(Options, start.options)
+        self.name, self.kind, self.options = spec.name, spec.kind, cast(Options, spec.options)
         self.sessions, self.clock, self.now = sessions, clock, now
         options = self.options
         self.exec_query = ExecQuery(options.statement()) if options.statement() else None
         self.query = read_query(options.selection(), options.source())
-        named = [options.table, *(table for _, table in options.outputs())]
-        if names_a_buffer(self.query.table):
-            named.append(self.query.table)
-        if self.exec_query and self.exec_query.table:
-            named.append(self.exec_query.table)
-        # The tables here that it needs.
-        self.tables = named
 
     def pipeline_to(self, sink: Sink) -> Pipeline:
         """From the worker's own table."""
@@ -50,3 +42,15 @@ class WorkerContext(Generic[Options]):
     def exec_sink(self) -> Sink:
         assert self.exec_query
         return ExecSink(self.sessions, self.exec_query)
+
+
+def tables_named_by(options: WorkerOptions) -> list[str]:
+    """Those here that the worker needs. Raises UniformError if its statements cannot be used."""
+    named = [options.table, *(table for _, table in options.outputs()), table_written_by(options)]
+    source = read_query(options.selection(), options.source()).table
+    return [*named, source] if names_a_buffer(source) else named
+
+
+def table_written_by(options: WorkerOptions) -> str:
+    """The one that its ExecQuery names, if any."""
+    return ExecQuery(options.statement()).table if options.statement() else ""

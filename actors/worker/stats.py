@@ -17,14 +17,14 @@ _LONGEST_CAUSE = 500
 
 
 class WorkerStats:
-    def __init__(
-        self, options: WorkerOptions, clock: Clock, log: Callable[[Level, str], None]
-    ) -> None:
+    def __init__(self, clock: Clock, log: Callable[[Level, str], None]) -> None:
         self.runs = self.delivered = self.failed = self.retried = self.diverted = 0
-        self._target_ms, self._secrets = options.latency_target_ms, options.secrets()
         self._clock, self._log, self._seconds = clock, log, 0.0
         self._last_error, self._last_error_at = "", 0
         self._quiet_until: dict[str, int] = {}
+
+    def configure(self, options: WorkerOptions) -> None:
+        self._target_ms, self._secrets = options.latency_target_ms, options.secrets()
 
     def status(self) -> Fields:
         return {

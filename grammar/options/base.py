@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import cache
-from typing import Annotated, Any, ClassVar, Self, TypeAlias
+from typing import Annotated, Any, ClassVar, Self, TypeAlias, get_args, get_origin
 
 import msgspec
 from msgspec import Meta, Struct
 
 from uniform.grammar.errors import Code, UniformError, brief, hint
 from uniform.grammar.limits import MAX_DURATION_MS, MAX_NAME_CHARS, MAX_NUMBER, MIB
-from uniform.grammar.values import Fields, Value, to_json
+from uniform.grammar.values import Fields, Value, from_json, to_json
 
 Positive = Annotated[int, Meta(ge=1, description="a whole number of 1 or more")]
 Natural = Annotated[int, Meta(ge=0, description="a whole number of 0 or more")]
@@ -24,19 +24,23 @@ Flag = Annotated[bool, Meta(description="true or false")]
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_CHARS, description="a name in quotes")]
 NameOrNone = Annotated[str, Meta(max_length=MAX_NAME_CHARS, description='a name in quotes, or ""')]
 Text = Annotated[str, Meta(description="text in quotes")]
-# Marks a type whose values are kept out of SHOW and errors.
+# Marks a type whose values are kept out of SHOW, errors and the journal.
 HIDDEN = {"hidden": True}
+_KEY = HIDDEN | {"key": True}
 _SECRET = 'text in quotes, {"Env": "NAME"} or {"File": "path"}'
-Secret = Annotated[str, Meta(min_length=1, description=f"{_SECRET}, and not empty", extra=HIDDEN)]
+_NOT_EMPTY = f"{_SECRET}, and not empty"
+Secret = Annotated[str, Meta(min_length=1, description=_NOT_EMPTY, extra=HIDDEN)]
 SecretOrNone = Annotated[str, Meta(description=_SECRET, extra=HIDDEN)]
+EncryptionKey = Annotated[str, Meta(min_length=1, description=_NOT_EMPTY, extra=_KEY)]
+EncryptionKeyOrNone = Annotated[str, Meta(description=_SECRET, extra=_KEY)]
 
+# The sources that a statement may refer to.
+SOURCES = ("Env", "File")
+# The source of a secret that was given as text, once the catalog has taken the text out.
+CONCEALED = "Secret"
 
-# Gives the secret that {"Env": name} or {"File": path} refers to.
-SecretReader: TypeAlias = Callable[[str, str], str]
-
-
-class NeedsSecrets(Exception):
-    """The block cannot be checked until someone who may do so reads its secrets."""
+# Gives the text that a reference such as {"Env": name} stands for, from those two words.
+Reader: TypeAlias = Callable[[str, str], str]
 
 
 class Revealed(str):
@@ -47,84 +51,157 @@ class Revealed(str):
     renewals: tuple[str, ...] = ()
 
 
+class Missing(str):
+    """Stands in for a secret that cannot be had. What needs that secret must refuse to work."""
+
+
+def reference_in(value: Value, sources: tuple[str, ...] = SOURCES) -> tuple[str, str] | None:
+    match list(value.items()) if isinstance(value, dict) else None:
+        case [(source, str(where))] if source.capitalize() in sources:
+            return source.capitalize(), where
+    return None
+
+
+class Option:
+    """One option of a schema."""
+
+    def __init__(self, field: msgspec.structs.FieldInfo) -> None:
+        self.name, self.attribute, self.is_required = field.encode_name, field.name, field.required
+        self._type, meta = field.type, field.type.__metadata__[0]
+        self.description: str = meta.description
+        self.is_hidden, self.is_encryption_key = meta.extra is not None, meta.extra is _KEY
+        self._origin = get_origin(field.type.__origin__)
+        # An object of names, each of whose values may be a reference.
+        self.is_map = self._origin is dict
+        # A Patch may be any object, so there one never stands for a reference.
+        self._takes_objects = dict[str, Any] in get_args(field.type.__origin__)
+        self.default: Any = {} if self.is_map else None if field.required else field.default
+
+    def checked(self, typed: str, value: Value, from_text: bool) -> Value:
+        """The value in its usual spelling. References stay as they are."""
+        if self.is_map and isinstance(value, dict):
+            references = {k: dict([found]) for k, v in value.items() if (found := reference_in(v))}
+            for name in value.keys() - references.keys() if self.is_hidden else ():
+                _convert(name, value[name], Secret, False)
+            plain = _convert(typed, value | dict.fromkeys(references, ""), self._type, False)
+            return from_json(to_json(plain | references))  # type: ignore[no-any-return]
+        if not self._takes_objects and (found := reference_in(value)):
+            return dict([found])
+        return from_json(to_json(_convert(typed, value, self._type, from_text)))  # type: ignore[no-any-return]
+
+    def parts_of(self, checked: Value) -> list[Value]:
+        """Those that may be references."""
+        if self.is_map and isinstance(checked, dict):
+            return list(checked.values())
+        return [] if self._takes_objects else [checked]
+
+    def converted(self, checked: Value) -> Any:
+        """For one that has no references."""
+        return _convert(self.name, checked, self._type, False)
+
+    def read(self, checked: Value, read: Reader) -> Any:
+        """With its references looked up."""
+        if self.is_map and isinstance(checked, dict):
+            texts = {name: self._text_of(each, read) for name, each in checked.items()}
+            _convert(self.name, texts, self._type, False, is_quoted=False)
+            return texts
+        text = checked if self._takes_objects else self._text_of(checked, read)
+        if text is checked:
+            return self.converted(checked)
+        if self.is_hidden:
+            return text
+        if self._origin is tuple:
+            text = [each.strip() for each in str(text).split(",")]
+        return _convert(self.name, text, self._type, True, is_quoted=False)
+
+    def _text_of(self, value: Value, read: Reader) -> Value:
+        found = reference_in(value, (*SOURCES, CONCEALED) if self.is_hidden else SOURCES)
+        if found is None:
+            return value
+        if found[0] == CONCEALED or not self.is_hidden:
+            return read(*found)
+        secret = Revealed(read(*found))
+        secret.reference = dict([found])
+        return secret
+
+
 class Options(Struct, frozen=True, kw_only=True, rename="pascal"):
+    """A schema, and its values. A block is the options as a statement gives them."""
+
+    # ALTER cannot change these, though an edit of the playbook can.
     FIXED: ClassVar[tuple[str, ...]] = ()
     ALIASES: ClassVar[Mapping[str, str]] = {}
 
     @classmethod
-    def create(cls, block: Fields, read: SecretReader | None = None) -> Self:
-        given = cls._check(block, False, read)
-        for field in msgspec.structs.fields(cls):
-            if field.required and field.name not in given:
-                raise UniformError(Code.BAD_OPTION, f"option {field.encode_name} is required")
-        return cls(**given)
-
-    def altered(self, block: Fields, read: SecretReader | None = None) -> Self:
-        """Apply a direct map, or `{"Key": ..., "Value": ...}`, whose value may be text."""
-        pair = {key.lower(): value for key, value in block.items()}
-        from_text = len(block) == 2 and pair.keys() == {"key", "value"}
-        given = self._check(
-            {str(pair["key"]): pair["value"]} if from_text else block, from_text, read
-        )
-        if not given:
-            raise UniformError(Code.BAD_OPTION, "ALTER needs an option to change")
-        for field in msgspec.structs.fields(self):
-            if field.name in given and field.encode_name in self.FIXED:
-                cause = f"option {field.encode_name} cannot be changed after creation"
-                raise UniformError(Code.BAD_OPTION, cause, field.encode_name)
-        return type(self)(**msgspec.structs.asdict(self) | given)
-
-    def shown(self) -> Fields:
-        values = zip(_names_and_secrecy(type(self)), msgspec.structs.astuple(self))
-        return {name: "***" if value and hidden else value for (name, hidden), value in values}
-
-    def secrets(self) -> list[str]:
-        values = zip(_names_and_secrecy(type(self)), msgspec.structs.astuple(self))
-        return [text for (_, hidden), text in values if hidden and text and isinstance(text, str)]
+    def checked(cls, block: Fields) -> Fields:
+        """A CREATE's block, in its usual spelling. Nothing that it refers to is read."""
+        given = cls._checked(block, from_text=False)
+        options = options_of(cls)
+        if any(reference_in(part) for n, v in given.items() for part in options[n].parts_of(v)):
+            cls._require(given)
+        else:
+            cls.of({name: options[name].converted(value) for name, value in given.items()})
+        return given
 
     @classmethod
-    def _check(cls, block: Fields, from_text: bool, read: SecretReader | None) -> dict[str, Any]:
-        fields = {field.encode_name.lower(): field for field in msgspec.structs.fields(cls)}
-        given = {}
+    def checked_changes(cls, block: Fields) -> Fields:
+        """An ALTER's block: a map, or `{"Key": ..., "Value": ...}`, whose value may be text."""
+        pair = {key.lower(): value for key, value in block.items()}
+        from_text = len(block) == 2 and pair.keys() == {"key", "value"}
+        given = cls._checked({str(pair["key"]): pair["value"]} if from_text else block, from_text)
+        if not given:
+            raise UniformError(Code.BAD_OPTION, "ALTER needs an option to change")
+        for name in filter(given.__contains__, cls.FIXED):
+            cause = f"option {name} cannot be changed after creation"
+            raise UniformError(Code.BAD_OPTION, cause, name)
+        return given
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """From values that have been checked and read, by the names of their options."""
+        cls._require(values)
+        return cls(**{options_of(cls)[name].attribute: value for name, value in values.items()})
+
+    def values(self) -> dict[str, Any]:
+        return dict(zip(options_of(type(self)), msgspec.structs.astuple(self)))
+
+    def shown(self) -> Fields:
+        values = zip(options_of(type(self)).values(), msgspec.structs.astuple(self))
+        return {each.name: "***" if value and each.is_hidden else value for each, value in values}
+
+    def secrets(self) -> list[str]:
+        values = zip(options_of(type(self)).values(), msgspec.structs.astuple(self))
+        return [text for each, text in values if each.is_hidden and text and isinstance(text, str)]
+
+    @classmethod
+    def _require(cls, given: Mapping[str, object]) -> None:
+        for name, option in options_of(cls).items():
+            if option.is_required and name not in given:
+                raise UniformError(Code.BAD_OPTION, f"option {name} is required")
+
+    @classmethod
+    def _checked(cls, block: Fields, from_text: bool) -> Fields:
+        options = {name.lower(): option for name, option in options_of(cls).items()}
+        given: Fields = {}
         for key, value in block.items():
-            field = fields.get(cls.ALIASES.get(key.lower(), key.lower()))
-            if field is None:
-                names = [field.encode_name for field in fields.values()]
+            option = options.get(cls.ALIASES.get(key.lower(), key.lower()))
+            if option is None:
+                names = list(options_of(cls))
                 advice = hint(key, names) or f"; the options are {', '.join(names)}"
                 raise UniformError(Code.BAD_OPTION, f"unknown option {brief(key)}{advice}", key)
-            if field.name in given:
-                cause = f"option {field.encode_name} is given twice"
-                raise UniformError(Code.BAD_OPTION, cause, key)
-            if is_hidden(field.type):
-                given[field.name] = _convert_secret(key, value, field.type, read)
-            else:
-                given[field.name] = _convert(key, value, field.type, from_text)
+            if option.name in given:
+                raise UniformError(Code.BAD_OPTION, f"option {option.name} is given twice", key)
+            given[option.name] = option.checked(key, value, from_text)
         return given
 
 
 @cache
-def _names_and_secrecy(schema: type[Options]) -> list[tuple[str, bool]]:
-    return [(field.encode_name, is_hidden(field.type)) for field in msgspec.structs.fields(schema)]
+def options_of(schema: type[Options]) -> dict[str, Option]:
+    return {field.encode_name: Option(field) for field in msgspec.structs.fields(schema)}
 
 
-def is_hidden(kind: Any) -> bool:
-    return kind.__metadata__[0].extra is HIDDEN
-
-
-def _convert_secret(key: str, value: Value, kind: Any, read: SecretReader | None) -> Any:
-    if isinstance(value, dict) and kind.__origin__ is not str:
-        return {name: _convert_secret(key, each, Secret, read) for name, each in value.items()}
-    match list(value.items()) if isinstance(value, dict) else None:
-        case [(source, str(where))] if source.capitalize() in ("Env", "File"):
-            if read is None:
-                raise NeedsSecrets
-            secret = Revealed(read(source.capitalize(), where))
-            secret.reference = {source.capitalize(): where}
-            return secret
-    return _convert(key, value, kind, from_text=False)
-
-
-def _convert(key: str, value: Value, kind: Any, from_text: bool) -> Any:
+def _convert(key: str, value: Value, kind: Any, from_text: bool, is_quoted: bool = True) -> Any:
+    meta = kind.__metadata__[0]
     try:
         plain: object = value
         if isinstance(value, Decimal):
@@ -132,10 +209,10 @@ def _convert(key: str, value: Value, kind: Any, from_text: bool) -> Any:
             plain = int(value) if value.as_tuple().exponent == 0 else float(value)
         converted = msgspec.convert(plain, kind, strict=not from_text)
     except msgspec.ValidationError:
-        wanted = kind.__metadata__[0].description
+        wanted = meta.description
     else:
         if not isinstance(converted, (int, float)) or converted <= MAX_NUMBER:
             return converted
         wanted = f"at most {MAX_NUMBER}"
-    shown = "" if is_hidden(kind) else f", not {brief(to_json(value).decode())}"
+    shown = f", not {brief(to_json(value).decode())}" if is_quoted and not meta.extra else ""
     raise UniformError(Code.BAD_OPTION, f"option {key} must be {wanted}{shown}", key)

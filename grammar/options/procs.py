@@ -10,7 +10,15 @@ from uniform.grammar.formats.buffers import buffer_of
 from uniform.grammar.formats.patches import read_patch
 from uniform.grammar.formats.statuses import read_status
 from uniform.grammar.formats.windows import Window
-from uniform.grammar.options.base import Duration, Flag, Name, NameOrNone, Options, Secret, Text
+from uniform.grammar.options.base import (
+    Duration,
+    EncryptionKey,
+    Flag,
+    Name,
+    NameOrNone,
+    Options,
+    Text,
+)
 from uniform.grammar.values import is_base64
 
 Patch = Annotated[dict[str, Any] | str, Meta(description="a JSON object, or its text")]
@@ -148,7 +156,7 @@ class GunzipOptions(Transforming, frozen=True, kw_only=True):
 
 class EncryptOptions(Transforming, frozen=True, kw_only=True):
     encrypt_fields: Columns
-    encrypt_key: Secret
+    encrypt_key: EncryptionKey
 
     def given_columns(self) -> list[str] | str:
         return self.encrypt_fields
@@ -156,7 +164,7 @@ class EncryptOptions(Transforming, frozen=True, kw_only=True):
 
 class DecryptOptions(Transforming, frozen=True, kw_only=True):
     decrypt_fields: Columns
-    decrypt_key: Secret
+    decrypt_key: EncryptionKey
 
     def given_columns(self) -> list[str] | str:
         return self.decrypt_fields

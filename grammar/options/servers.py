@@ -26,7 +26,7 @@ Address = Annotated[str, Meta(description='an address such as "127.0.0.1:6400"')
 
 
 class ServerOptions(Options, frozen=True, kw_only=True):
-    FIXED: ClassVar[tuple[str, ...]] = ("Bind", "BufferSize")
+    FIXED: ClassVar[tuple[str, ...]] = ("Bind",)
 
     bind: Address = "127.0.0.1:6400"
     timeout_ms: Duration = 60_000

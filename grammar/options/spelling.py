@@ -1,13 +1,12 @@
 """Definitions back to text, for SHOW PLAYBOOK."""
 
 import re
-from typing import Any
 from zlib import crc32
 
 import msgspec
 
-from uniform.grammar.options.base import Options, Revealed
-from uniform.grammar.values import to_json
+from uniform.grammar.options.base import Option, Options, options_of, reference_in
+from uniform.grammar.values import Fields, Value, to_json
 
 _is_plain = re.compile(r"(?!(?i:if|null|true|false)\Z)[A-Za-z_]\w*", re.ASCII).fullmatch
 
@@ -24,32 +23,34 @@ def spell_block(block: object) -> str:
     return f"({msgspec.json.format(to_json(block), indent=0).decode()})"
 
 
-def spell(opening: str, name: str, options: Options) -> str:
-    """With the options that differ from their defaults.
+def spell(opening: str, name: str, options: Options, given: Fields) -> str:
+    """With the options that differ from their defaults, and the references that were `given`.
 
     A secret that was given as text is replaced by the name of a variable, and not by stars, which
     would run and be taken for the secret.
     """
     shown, block = options.shown(), {}
     stem = f"UNIFORM_{opening.split()[1]}_{_in_a_variable(name)}"
-    for field, value in zip(msgspec.structs.fields(options), msgspec.structs.astuple(options)):
-        if value != ({} if field.default_factory is dict else field.default):
-            key = field.encode_name
-            block[key] = _without_secrets(value, shown[key], f"{stem}_{key.upper()}")
+    for key, option in options_of(type(options)).items():
+        value = given.get(key, option.default)
+        if to_json(value) != to_json(option.default):
+            block[key] = _without_secrets(value, shown[key], f"{stem}_{key.upper()}", option)
     return f"{opening} {spell_name(name)}{f' {spell_block(block)}' if block else ''};"
 
 
-def _without_secrets(value: Any, shown: Any, variable: str) -> object:
-    if isinstance(value, Revealed):
-        return value.reference
-    if value == shown:
+def _without_secrets(value: Value, shown: Value, variable: str, option: Option) -> Value:
+    if not option.is_hidden:
         return value
-    if isinstance(value, dict):
+    if option.is_map and isinstance(value, dict):
         return {
-            key: _without_secrets(each, shown[key], f"{variable}_{_in_a_variable(key.lower())}")
+            key: each
+            if reference_in(each)
+            else {"Env": f"{variable}_{_in_a_variable(key.lower())}"}
             for key, each in value.items()
         }
-    return {"Env": variable} if "***" in shown else value
+    if reference_in(value):
+        return value
+    return {"Env": variable} if "***" in str(shown) else shown
 
 
 def _in_a_variable(name: str) -> str:

@@ -1,7 +1,7 @@
 """The options of tables and indexes."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 from msgspec import Meta
@@ -27,11 +27,11 @@ TagMap = Annotated[
         description="an object of names of up to 128 characters and texts of 256",
     ),
 ]
+# These are set and cleared together.
+DEAD_LETTER_OPTIONS = ("MaxAttempts", "DeadLetterTable")
 
 
 class TableOptions(Options, frozen=True, kw_only=True):
-    FIXED = ("Size", "LongPollMaxClients", "BufferSize")
-
     size: Positive = 1000
     force_limit: Forced = -1
     force_offset: Forced = -1
@@ -54,21 +54,6 @@ class TableOptions(Options, frozen=True, kw_only=True):
             cause = "MaxAttempts and DeadLetterTable go together: set or clear both at once"
             about = "MaxAttempts" if self.max_attempts else "DeadLetterTable"
             raise UniformError(Code.BAD_OPTION, cause, about)
-
-    def following(self, before: Self, after: Self) -> Self:
-        """These options, but for those in which `after` differs from `before`."""
-        ours, old, new = map(msgspec.structs.asdict, (self, before, after))
-        merged = _following(ours, old, new)
-        for name in ("attributes", "tags"):
-            merged[name] = _following(ours[name], old[name], new[name])
-        if bool(merged["max_attempts"]) != bool(merged["dead_letter_table"]):
-            merged |= {name: new[name] for name in ("max_attempts", "dead_letter_table")}
-        return type(self)(**merged)
-
-
-def _following(ours: dict[str, Any], old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    kept = {name: value for name, value in ours.items() if name in new or name not in old}
-    return kept | {name: value for name, value in new.items() if value != old.get(name)}
 
 
 class IndexOptions(Options, frozen=True, kw_only=True):

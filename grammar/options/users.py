@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from uniform.grammar.errors import Code, UniformError
-from uniform.grammar.options.base import Options, Secret
+from uniform.grammar.options.base import Options, Secret, SecretOrNone
 
 Role = Annotated[
     Literal["admin", "readwrite", "write", "read"],
@@ -22,6 +22,8 @@ Globs = Annotated[
 
 class UserOptions(Options, frozen=True, kw_only=True):
     password: Secret
+    # Also accepted, while clients move from one password to the other.
+    second_password: SecretOrNone = ""
     role: Role
     tables: Globs = "*"
 

@@ -9,7 +9,16 @@ from msgspec import Meta, field
 
 from uniform.grammar.formats.buffers import buffer_of, names_a_buffer, table_in
 from uniform.grammar.options.addresses import Account, read_dsn, shown_url, split_host, split_url
-from uniform.grammar.options.base import HIDDEN, Flag, Name, NameOrNone, Secret, SecretOrNone, Text
+from uniform.grammar.options.base import (
+    HIDDEN,
+    EncryptionKeyOrNone,
+    Flag,
+    Name,
+    NameOrNone,
+    Secret,
+    SecretOrNone,
+    Text,
+)
 from uniform.grammar.options.workers import WorkerOptions, bad_option
 from uniform.grammar.values import Fields
 
@@ -81,7 +90,7 @@ class BufferOptions(WorkerOptions, frozen=True, kw_only=True):
 class Packing(WorkerOptions, frozen=True, kw_only=True):
     gzip_enabled: Flag = False
     encrypt_enabled: Flag = False
-    encrypt_key: SecretOrNone = ""
+    encrypt_key: EncryptionKeyOrNone = ""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.formats.buffers import names_a_buffer
@@ -19,6 +19,7 @@ from uniform.grammar.options.base import (
     Text,
     Threshold,
 )
+from uniform.grammar.values import Fields
 
 Burst = Annotated[int, Meta(ge=1, le=MAX_BURST, description=f"from 1 to {MAX_BURST}")]
 Concurrency = Annotated[
@@ -74,6 +75,14 @@ class WorkerOptions(Options, frozen=True, kw_only=True):
         """Its other tables here, each with the option that names it."""
         if self.dest_table:
             yield "DestTable", self.dest_table
+
+
+class WorkerSpec(Struct, frozen=True):
+    name: str
+    kind: str
+    options: WorkerOptions
+    # That of the session which started it.
+    metadata: Fields
 
 
 def bad_option(option: str, complaint: str) -> UniformError:

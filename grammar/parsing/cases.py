@@ -1,6 +1,7 @@
 """A proc's CaseQuery: a SELECT that is true when it finds a row, or a bare condition."""
 
 import re
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -17,8 +18,12 @@ _IS_QUERY = re.compile(r"\s*(?:SELECT|PEEK)\s", re.IGNORECASE)
 def read_case(proc: ProcSpec) -> Select | None:
     """As a peek at one row."""
     text = proc.options.case_query
-    if not text.strip():
-        return None
+    return _read(text, proc.kind) if text.strip() else None
+
+
+# The catalog and the proc's chain each ask several times.
+@lru_cache(maxsize=4096)
+def _read(text: str, kind: str) -> Select:
     try:
         query = parse(text if _IS_QUERY.match(text) else f"PEEK * FROM {RECORD} WHERE {text}")
     except UniformError as error:
@@ -30,8 +35,8 @@ def read_case(proc: ProcSpec) -> Select | None:
             raise _refusal(f"there is no {query.table}{hint(query.table, VIRTUAL_TABLES)}")
         if query.offset or query.limit == 0:
             raise _refusal(f"{query.table} has one row, which this LIMIT leaves out")
-        if query.table == RECORD and not KINDS[proc.kind].has_record:
-            raise _refusal(f"{proc.kind} runs before any row is read, so it has no {RECORD}")
+        if query.table == RECORD and not KINDS[kind].has_record:
+            raise _refusal(f"{kind} runs before any row is read, so it has no {RECORD}")
     return replace(
         query, peek=True, columns=(), needs_one_of=(), limit=0 if query.limit == 0 else 1
     )

@@ -40,11 +40,13 @@ class ControlServer(Server):
         super().__init__("admin socket", "REDIS", RespConnection, options, context, poller)
         self.is_owners_only = True
 
-    def listen(self, reactor: Any, *sockets: socket.socket) -> None:
-        for listening in sockets:
-            with listening:
-                # adoptStreamPort does the same, but opens the file to everyone.
-                port = unix.Port._fromListeningDescriptor(reactor, listening.fileno(), self)
-                port.mode = _OWNER_ONLY
-                port.startListening()
-                self._ports.append(port)
+    def accept_from(self, reactor: Any, listening: socket.socket) -> None:
+        with listening:
+            # adoptStreamPort does the same, but opens the file to everyone.
+            self._port = unix.Port._fromListeningDescriptor(reactor, listening.fileno(), self)
+            self._port.mode = _OWNER_ONLY
+            self._port.startListening()
+
+    def close(self, keeps_clients: bool = False) -> None:
+        self._port.stopListening()
+        super().close(keeps_clients)

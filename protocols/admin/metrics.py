@@ -163,7 +163,7 @@ async def _add_queue(page: _Page, session: Session, table: Record, label: str) -
 def _latencies(servers: list[Record]) -> Metric:
     meaning = "From a request's arrival to its answer, without the waits that it asked for"
     family = HistogramMetricFamily("uniform_server_latency_seconds", meaning, labels=["server"])
-    for server in servers:
+    for server in [each for each in servers if each["Address"]]:
         buckets = zip([*map(str, BOUNDS), "+Inf"], accumulate(server["Latencies"]))
         family.add_metric([server["Name"]], list(buckets), server["LatencyMs"] / 1000)
     return family

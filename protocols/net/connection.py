@@ -271,6 +271,7 @@ class Connection:
                 session.grant = guest
             self.guest = guest
         session.configure(options)
+        self.input.read_size = options.buffer_size
         self._watch_idleness()
 
     # For Twisted

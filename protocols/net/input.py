@@ -25,7 +25,7 @@ class Input:
         self.unanswered = 0
         self.descriptor = descriptor
         self._poller, self._when_readable = poller, when_readable
-        self._read_size = read_size
+        self.read_size = read_size
         # The first piece is kept apart, since there is seldom a second.
         self._first = b""
         self._later: list[bytes] = []
@@ -35,7 +35,7 @@ class Input:
     def receive(self) -> bytes | None:
         """From the socket. Empty if the client has finished sending; None if nothing has come."""
         try:
-            return _read(self.descriptor, self._read_size)
+            return _read(self.descriptor, self.read_size)
         except BlockingIOError:
             return None
         except OSError:

@@ -3,13 +3,15 @@
 import errno
 import os
 import socket
-from collections.abc import Callable, Iterable
 from typing import Any
 
 from twisted.internet import protocol
-from twisted.internet.defer import Deferred, DeferredList
+from twisted.internet.defer import Deferred
+from twisted.internet.error import ConnectionDone
 from twisted.internet.interfaces import IAddress
+from twisted.python.failure import Failure
 
+from uniform.actors.catalog.host import AddressInUse
 from uniform.actors.runtime.notes import Level
 from uniform.actors.shared.context import Context
 from uniform.grammar.errors import Code, UniformError
@@ -51,6 +53,15 @@ def open_sockets(bind: str, reserved: Sockets) -> Sockets:
     return opened
 
 
+def reserve(bind: str, reserved: Sockets) -> None:
+    """Binds the addresses now, for `open_sockets` to take later. Port 0 is only tried."""
+    for address, listening in open_sockets(bind, reserved).items():
+        if address[1]:
+            reserved[address] = listening
+        else:
+            listening.close()
+
+
 def _open_socket(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     listening = socket.create_server((host, port), family=family, backlog=socket.SOMAXCONN)
@@ -59,7 +70,35 @@ def _open_socket(host: str, port: int) -> socket.socket:
 
 
 def cannot_listen(bind: str, number: int) -> UniformError:
-    return UniformError(Code.CANNOT_LISTEN, f"cannot listen on {bind}: {os.strerror(number)}", bind)
+    kind = AddressInUse if number == errno.EADDRINUSE else UniformError
+    return kind(Code.CANNOT_LISTEN, f"cannot listen on {bind}: {os.strerror(number)}", bind)
+
+
+class Ports:
+    """A server's listening sockets, in the reactor."""
+
+    def __init__(self, reactor: Any, server: "Server", bind: str, sockets: Sockets) -> None:
+        self.addresses = [join_address(*each.getsockname()[:2]) for each in sockets.values()]
+        self.bound = f"{bind.rpartition(':')[0]}:{self.addresses[0].rpartition(':')[2]}"
+        self._ports: list[Any] = []
+        try:
+            for each in sockets.values():
+                self._ports.append(reactor.adoptStreamPort(each.fileno(), each.family, server))
+        except OSError as failure:
+            self.close()
+            raise cannot_listen(bind, failure.errno or 0) from None
+        finally:
+            for each in sockets.values():
+                each.close()
+
+    def accept_waiting(self) -> None:
+        for port in self._ports:
+            port.doRead()
+
+    def close(self) -> None:
+        # stopListening would free the port only in the reactor's next turn.
+        while self._ports:
+            self._ports.pop().connectionLost(Failure(ConnectionDone()))
 
 
 class Server(protocol.ServerFactory):
@@ -82,23 +121,27 @@ class Server(protocol.ServerFactory):
         self.tls = context_for(options)
         self.latencies = Latencies()
         self.is_owners_only = False
+        # These fire when it first listens, and when it is closed and has no more clients.
+        self.opening: Deferred[None] = Deferred()
         self.emptied: Deferred[None] = Deferred()
         self.kind = kind
         self._connections: dict[int, Connection] = {}
-        self._ports: list[Any] = []
+        self._ports: Ports | None = None
+        self.address = self.bound = ""
         self._accepted = 0
         self.is_open = True
 
-    def listen(self, reactor: Any, *sockets: socket.socket) -> None:
-        addresses = [join_address(*each.getsockname()[:2]) for each in sockets]
-        self.address = addresses[0]
-        for listening in sockets:
-            with listening:
-                self._ports.append(
-                    reactor.adoptStreamPort(listening.fileno(), listening.family, self)
-                )
-        text = f"{self.kind} listening on {' and '.join(addresses)}"
+    def listen(self, ports: Ports) -> None:
+        self._ports, self.address, self.bound = ports, ports.addresses[0], ports.bound
+        if not self.opening.called:
+            self.opening.callback(None)
+        text = f"{self.kind} listening on {' and '.join(ports.addresses)}"
         self.context.log.note(Level.INFO, f"server {self.name}", text)
+
+    def unbind(self) -> None:
+        if self._ports:
+            self._ports.accept_waiting()
+        self._close_ports()
 
     @property
     def is_web(self) -> bool:
@@ -115,7 +158,7 @@ class Server(protocol.ServerFactory):
         del self._connections[connection.number]
         self._tell_if_emptied()
 
-    def clients(self) -> Iterable[Connection]:
+    def clients(self) -> list[Connection]:
         return list(self._connections.values())
 
     def status(self) -> Fields:
@@ -128,30 +171,32 @@ class Server(protocol.ServerFactory):
             "Latencies": [*self.latencies.counts],
         }
 
-    def configure(self, options: ServerOptions) -> None:
-        """The certificate is read again, which is how a renewed one is taken up."""
-        self.tls, self.options = context_for(options), options
+    def configure_like(self, other: "Server") -> None:
+        self.tls, self.options = other.tls, other.options
         for connection in self.clients():
-            connection.configure(options)
+            connection.configure(self.options)
 
-    def close(self, when_port_is_free: Callable[[], None] = lambda: None) -> None:
-        self._stop_listening(when_port_is_free)
-        for connection in self.clients():
+    def close(self, keeps_clients: bool = False) -> None:
+        if keeps_clients:
+            self.unbind()
+        self._stop_listening()
+        for connection in [] if keeps_clients else self.clients():
             connection.finish()
 
     def wind_down(self) -> None:
-        self._stop_listening(lambda: None)
+        self._stop_listening()
         for connection in self.clients():
             connection.wind_down()
 
-    def _stop_listening(self, when_port_is_free: Callable[[], None]) -> None:
-        if self.is_open:
-            self.is_open = False
-            stops = [port.stopListening() for port in self._ports]
-            DeferredList(stops, consumeErrors=True).addCallback(lambda _: when_port_is_free())
-            self._tell_if_emptied()
-        else:
-            when_port_is_free()
+    def _stop_listening(self) -> None:
+        self.is_open = False
+        self._close_ports()
+        self._tell_if_emptied()
+
+    def _close_ports(self) -> None:
+        if self._ports:
+            self._ports.close()
+        self._ports, self.bound = None, ""
 
     def _tell_if_emptied(self) -> None:
         if not (self.is_open or self._connections or self.emptied.called):

@@ -8,9 +8,9 @@ from typing import Final
 from uniform.actors.messages.requests import BeginBackup, Import, ReadBackup
 from uniform.actors.messages.results import Scalar
 from uniform.actors.session import variables
-from uniform.actors.shared.access import SERVER_VARIABLES
 from uniform.grammar import expressions as ex
 from uniform.grammar import statements as st
+from uniform.grammar.definitions import VARIABLES
 from uniform.grammar.errors import Code, UniformError, brief, hint
 from uniform.grammar.formats.receipts import checked_receipt
 from uniform.grammar.limits import MAX_DURATION_MS, MAX_NAME_CHARS
@@ -48,7 +48,7 @@ _DATABASE_SWITCH: Final = re.compile(r"\s*SELECT\s+\d+\s*", re.IGNORECASE)
 # A key and a value, where Uniform's own SET would have an = or a name that it knows.
 _SETS_A_KEY: Final = re.compile(r"SET ++([^\s=@]++) ++(?!:?=)", re.IGNORECASE)
 _SET_WORDS: Final = {
-    *(*variables.DEFAULTS, *variables.OLD_NAMES, *SERVER_VARIABLES),
+    *(*variables.DEFAULTS, *variables.OLD_NAMES, *VARIABLES),
     *("names", "character", "session", "local", "global", "transaction"),
 }
 _SHUTDOWN_OPTIONS: Final = {b"NOSAVE", b"SAVE", b"NOW", b"FORCE"}
@@ -398,7 +398,7 @@ def _statement(words: Words, plans: PlanCache) -> Step:
         return UniformError(Code.UNSUPPORTED, f"unknown command '{brief(name)}'{advice}")
     text = text_of(b" ".join(words))
     if (sets := _SETS_A_KEY.match(text)) and sets[1].lower() not in _SET_WORDS:
-        return _lacked("SET", hint(sets[1], [name.upper() for name in SERVER_VARIABLES]))
+        return _lacked("SET", hint(sets[1], [name.upper() for name in VARIABLES]))
     try:
         statement = plans.parse(text)
         if len(words) > 1:

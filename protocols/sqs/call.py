@@ -9,7 +9,7 @@ from uniform.actors.shared.queue import Queue
 from uniform.grammar.errors import brief
 from uniform.grammar.options.servers import SqsOptions
 from uniform.grammar.sqs_faults import Fault, missing
-from uniform.grammar.statements import ForSqs, QueueChange
+from uniform.grammar.statements import DefinitionStatement, ForSqs
 from uniform.protocols.sqs.shapes import OnQueue
 
 
@@ -54,7 +54,7 @@ class SqsCall:
             raise no_queue(name)
         return queue
 
-    async def manage(self, change: QueueChange) -> None:
+    async def manage(self, change: DefinitionStatement) -> None:
         await execute(self.session, ForSqs(change))
 
     def url_of(self, name: str) -> str:

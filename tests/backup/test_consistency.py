@@ -9,7 +9,6 @@ from tests.backup.conftest import documents_in
 from tests.backup.local import LocalClient, exported, lines_in
 from tests.journal.test_folder import compact, open_db
 from tests.support.local import Job, Local
-from uniform.actors.journal.folder import Folder
 from uniform.actors.messages import requests as msg
 from uniform.actors.session import backup as gathering
 from uniform.actors.session.execute import execute
@@ -255,13 +254,14 @@ def test_without_a_journal_changes_are_recorded_only_for_a_backup(tmp_path):
     )
 
 
-def test_small_files_travel_with_it_but_names_cannot_leave_the_folder(db, tmp_path):
-    db.context.backups.small_files = lambda: {"secrets.json": b"{}"}
+def test_definitions_and_secrets_travel_with_it_but_names_cannot_leave_the_folder(
+    db, tmp_path, monkeypatch
+):
+    db.run("CREATE USER a ({Password: 'sesame', Role: 'admin'})")
     backup(LocalClient(db), tmp_path / "copy")
-    path = tmp_path / "copy/secrets.json"
-    assert (path.read_bytes(), path.stat().st_mode & 0o777) == (b"{}", 0o600)
-    Folder(tmp_path / "copy").load()
-    db.context.backups.small_files = lambda: {"../outside": b""}
+    assert (tmp_path / "copy/secrets").stat().st_mode & 0o777 == 0o600
+    assert open_db(tmp_path / "copy").context.users.log_in("a", b"sesame", str.encode).is_admin
+    monkeypatch.setattr(gathering, "SECRETS_NAME", "../outside")
     with pytest.raises(Refused, match="no place in a data folder"):
         backup(LocalClient(db), tmp_path / "other")
     assert {"outside", "other"}.isdisjoint(path.name for path in tmp_path.iterdir())

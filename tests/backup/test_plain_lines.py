@@ -62,7 +62,9 @@ def test_a_bad_line_is_named_and_only_those_before_it_go_in(tmp_path, line, caus
     assert db.column("SELECT n FROM t") == list(range(2500))
 
 
-@pytest.mark.parametrize("data", [lines([1]).decode().encode("utf-16"), gzip.compress(lines([1]))])
+@pytest.mark.parametrize(
+    "data", [lines([1]).decode().encode("utf-16"), gzip.compress(lines([1]), mtime=0)]
+)
 def test_a_file_that_is_not_utf_8_is_refused(db, tmp_path, data):
     cause = "1: this is not UTF-8; save the file as UTF-8, uncompressed\n0 rows went in"
     assert imported(db, tmp_path, data, "t") == cause

@@ -4,6 +4,7 @@ import pytest
 
 from uniform.grammar.errors import UniformError
 from uniform.grammar.limits import MAX_TOKENS, MAX_VALUES
+from uniform.grammar.options.tables import TableOptions
 from uniform.grammar.parsing.parser import parse
 from uniform.grammar.parsing.plans import PlanCache
 
@@ -99,7 +100,8 @@ def test_it_is_refused_with_the_reason(text, reason):
     ],
 )
 def test_options_may_be_spelt_loosely(variant):
-    assert parse(variant) == parse('CREATE TABLE t ({"Size": 5})')
+    create = parse(variant)
+    assert (create.name, TableOptions.of(create.spec.block)) == ("t", TableOptions(size=5))
 
 
 def test_an_index_takes_column_for_key():

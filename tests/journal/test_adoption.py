@@ -42,7 +42,7 @@ def lengths(folder, playbook, tables="t", by_stdin=False):
     [
         ("CREATE TABLE u; SLEEP 20; CREATE TABLE t ({RetentionMs: 0});", 1),
         ("CREATE TABLE t ({RetentionMs: 3000}); ALTER TABLE t ({RetentionMs: 0});", 1),
-        ("CREATE TABLE t ({RetentionMs: 3000}); SLEEP 1; ALTER TABLE t ({RetentionMs: 0});", 0),
+        ("CREATE TABLE t ({RetentionMs: 3000}); SLEEP 1; ALTER TABLE t ({RetentionMs: 0});", 1),
         ("CREATE TABLE t ({RetentionMs: 3000});", 0),
     ],
 )

@@ -53,7 +53,7 @@ def start(monkeypatch):
         with chdir(working_folder):
             settings = apply_flags(parser, parser.parse_args(flags))
             texts = [(working_folder / each).read_text() for each in playbooks]
-            owner = FolderOwner(settings, map(parse, texts))
+            owner = FolderOwner(settings, {each.key: each.spec for each in map(parse, texts)})
             try:
                 owner.check()
             except FolderError as refusal:

@@ -65,7 +65,8 @@ def test_zeros_in_what_had_been_synced_stop_the_start(unsynced, proof):
 
 @pytest.mark.parametrize("harm", [shutil.rmtree, lambda path: path.rename(f"{path}.old")])
 def test_nothing_is_acknowledged_while_the_folder_is_gone(launch, tmp_path, harm):
-    server = launch("CREATE TABLE t;", "--data-dir", folder := tmp_path / "data")
+    # Or a sync that is still to come could find the folder gone before the push does.
+    server = launch("CREATE TABLE t;", "--fsync=always", "--data-dir", folder := tmp_path / "data")
     server.push("t", {"n": 1})
     harm(folder)
     (client := server.socket()).sendall(resp("RPUSH", "t", '{"n":2}'))

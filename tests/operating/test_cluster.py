@@ -88,6 +88,7 @@ def test_draining_and_killing_nodes_under_load_loses_no_acknowledged_row(cluster
             eventually(lambda: is_left_alone(drained))
             assert drained.stop() == 0
             drained.start()
+            drained.run("ALTER PROC drain ({Enabled: false})")
             await_traffic(drained)
             await_traffic(killed)
             killed.crash_and_restart()

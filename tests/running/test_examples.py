@@ -13,7 +13,7 @@ from tests.sqs.sdk import client_for
 from tests.support.process import ROOT, Server, eventually
 from tests.workers.stand_ins import WebService
 from uniform.protocols.sinks.registry import Streams
-from uniform.server import playbooks
+from uniform.server.dry_run import DryRun
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_no_playbook_goes_untested():
 @pytest.mark.parametrize("path", sorted(ROOT.glob("playbooks/**/*.uniform")), ids=lambda p: p.stem)
 def test_each_runs_in_the_order_written_and_so_can_be_piped(path, monkeypatch):
     monkeypatch.setenv("CARD_KEY", "a key for a test")
-    lines = [step.passage.line for step in playbooks.load([path], Streams(None, None))]
+    lines = [step.passage.line for step in DryRun(Streams(None, None)).load([path]).steps]
     assert lines == sorted(lines)
 
 

@@ -6,7 +6,7 @@ from threading import Event
 
 import pytest
 
-from tests.support.process import eventually, is_listening, read_to_end
+from tests.support.process import SERVERS, eventually, is_listening, read_to_end
 from tests.workers.stand_ins import WebService
 
 SITE = """
@@ -74,7 +74,7 @@ def test_a_worker_finishes_its_delivery_and_leaves_the_rest(launch, keep):
     may_answer.set()
     assert server.process.wait(20) == 0
     assert "dropped" not in server.stderr
-    server.crash_and_restart()
+    server.crash_and_restart(f"{SERVERS}{SITE}; DROP WORKER IF EXISTS t")
     assert server.run("SELECT n FROM t") == [{"n": 1}, {"n": 2}]
 
 

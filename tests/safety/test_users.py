@@ -66,11 +66,14 @@ OTHERS = {
     **dict.fromkeys(("CREATE TABLE ours", "CREATE INDEX i ({Table: 'no', Key: 'n'})"), ADMINS),
     "CREATE PROC READ_ONLY p ({Src: 'no'})": ADMINS,
     **dict.fromkeys(("PAUSE WORKER no", "INSPECT ACTOR ours", "TRACE ACTOR ours 1"), ADMINS),
-    "CREATE SERVER REDIS r": ADMINS,
+    **dict.fromkeys(("CREATE SERVER REDIS r", "RELOAD", "EXPLAIN RELOAD"), ADMINS),
     "CREATE USER read ({Password: 'x', Role: 'admin'})": ADMINS,
     "CREATE USER x ({Password: {File: '/nowhere'}, Role: 'admin'})": ADMINS,
     "START WORKER PUSH_TO_STDOUT w ({Table: 'no'})": ADMINS,
-    **{f"ALTER {kind} no ({{a: 1}})": ADMINS for kind in ("TABLE", "PROC", "SERVER", "USER")},
+    **{
+        f"ALTER {kind} no ({{a: 1}})": ADMINS
+        for kind in ("TABLE", "PROC", "SERVER", "USER", "WORKER")
+    },
     **{
         f"DROP {kind} no": ADMINS for kind in ("TABLE", "INDEX", "PROC", "SERVER", "USER", "WORKER")
     },
@@ -115,7 +118,7 @@ def test_the_table_of_statements_is_whole():
         st.Range,
         st.ShowLanes,
         st.ShowPartitions,
-        st.ReviseTable,
+        st.Revise,
         st.Adopt,
         st.ForSqs,
     }
@@ -362,7 +365,7 @@ def test_changes_to_users_reach_connections_that_are_open(launch):
         server.run("DROP USER a")
         assert "Authentication required" in str(waiting.exception(20))
     assert server.run("SHOW USERS") == [
-        {"Name": "b", "Password": "***", "Role": "admin", "Tables": "*"}
+        {"Name": "b", "Password": "***", "SecondPassword": "", "Role": "admin", "Tables": "*"}
     ]
 
 

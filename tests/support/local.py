@@ -8,6 +8,7 @@ from queue import SimpleQueue
 from twisted.internet import task
 
 from uniform.actors.database import Database
+from uniform.actors.messages.requests import Declare, ResumeExpiry
 from uniform.actors.messages.results import Done, Rows, Scalar
 from uniform.actors.runtime.clock import Clock
 from uniform.actors.runtime.time_slice import TimeSlice
@@ -88,7 +89,7 @@ class _Clock(task.Clock):
 
 
 class Local:
-    def __init__(self, storage=None, ms=0, wall_step=0):
+    def __init__(self, storage=None, ms=0, wall_step=0, restores=True):
         self.clock = _Clock()
         self.clock.advance(ms / 1000)
         self.notes = []
@@ -99,6 +100,9 @@ class Local:
         self.database = Database(self.clock, Clock(self.clock.seconds, self._wall), self, storage)
         self.context = self.database.context
         self.session = self.new_session()
+        if storage and restores:
+            self.execute(Declare({}, is_whole=True, leaves_idle=True))
+            self.execute(ResumeExpiry())
 
     def _wall(self):
         """Half a millisecond in, so that rounding never decides a test."""
@@ -122,7 +126,7 @@ class Local:
             return [worker.pipeline_to(self.sinks[worker.name])]
         return pipelines_for(worker, Streams(None, None))
 
-    def note_finished_worker(self):
+    def note_workers(self, count):
         pass
 
     def write_log(self, note):
@@ -165,6 +169,12 @@ class Local:
     def begin(self, text, session):
         """Sends the statement off, but lets no message be handled."""
         return Job(session, execute(session, self.context.plans.parse(text)))
+
+    def execute(self, statement):
+        job = Job(session := self.new_session(), execute(session, statement))
+        self.advance()
+        session.mailbox.close()
+        return job.value
 
     def start(self, text, session=None):
         job = self.begin(text, session or self.new_session())

@@ -32,7 +32,7 @@ def test_every_regions_default_endpoint_is_the_one_that_boto3_has():
         for region in session.get_available_regions("s3", partition)
         if region != "us-east-1"
     ]
-    ours = [StorageOptions.create({"Table": "t", "Region": r, **KEYS}).url() for r in regions]
+    ours = [StorageOptions.of({"Table": "t", "Region": r, **KEYS}).url() for r in regions]
     assert {"cn-north-1", "eusc-de-east-1"} <= {*regions}
     assert ours == [session.client("s3", region).meta.endpoint_url for region in regions]
 

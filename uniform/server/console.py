@@ -1,20 +1,24 @@
 """Runs a playbook's statements, or those on standard input, and prints what they give."""
 
 import codecs
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from io import IncrementalNewlineDecoder
 
+from uniform.actors.messages.requests import Declare
 from uniform.actors.messages.results import Done, Stored
+from uniform.actors.runtime.notes import Level
 from uniform.actors.session.session import Session
 from uniform.actors.shared.context import Context
 from uniform.client import display
 from uniform.grammar import statements as st
+from uniform.grammar.definitions import Kind
 from uniform.grammar.errors import UniformError
 from uniform.grammar.parsing.scripts import Passage, ScriptSplitter
 from uniform.protocols.net.streams import Stream
 from uniform.server.playbooks import PlaybookError, Step
-from uniform.server.runner import PlaybookRunner
+from uniform.server.runner import InputRunner, run_planned
+from uniform.server.start_plan import Playbook
 
 
 class Console:
@@ -29,19 +33,22 @@ class Console:
         self.session.quit = True
         self.session.mailbox.interrupt()
 
-    async def play(self, steps: list[Step]) -> None:
+    async def play(
+        self, playbook: Playbook, plan: list[Step], when_defined: Callable[[], None]
+    ) -> None:
         """Holds its rows back until it must pause, so that no client meets a half-run playbook."""
         output: list[bytes] = []
-        runner = PlaybookRunner(self.session, is_playbook=True)
-        await runner.expect(step.statement for step in steps)
+        last_definition = [each for each in plan if isinstance(each.statement, Declare)][-1]
         try:
-            for step in steps:
+            for step in plan:
                 if isinstance(step.statement, st.Pause):
                     await self._print(b"".join(output))
                     output.clear()
                 if self.session.quit:
                     break
-                result = await runner.run(step.statement)
+                result = await run_planned(self.session, step.statement)
+                if step is last_definition:
+                    when_defined()
                 if not isinstance(result, (Done, Stored)):
                     output.append(self._render(result))
         except UniformError as refusal:
@@ -49,14 +56,15 @@ class Console:
                 # Not awaited, so that the fault is known before a daemon is said to have started.
                 if output:
                     self._stdout.write(b"".join(output)).addErrback(lambda _: None)
-                raise PlaybookError(step.passage.blame(refusal)) from None
+                raise playbook.blame(refusal, step.passage) from None
         await self._print(b"".join(output))
 
     async def serve(self, stdin: Stream) -> None:
         splitter = ScriptSplitter("<stdin>")
         utf8 = codecs.getincrementaldecoder("utf-8-sig")("surrogateescape")
         decoder = IncrementalNewlineDecoder(utf8, translate=True)
-        runner, has_begun = PlaybookRunner(self.session, is_playbook=False), False
+        runner, has_begun = InputRunner(self.session), False
+        await self._restore()
         while not self.session.quit:
             if stdin.is_terminal:
                 prompt = b"      -> " if splitter.mid_statement else b"uniform> "
@@ -72,12 +80,23 @@ class Console:
             if not data:
                 return
 
+    async def _restore(self) -> None:
+        """The folder may be a copy that someone looks into, whose workers must deliver nothing."""
+        context = self.session.context
+        try:
+            await self.session.mailbox.ask_catalog(Declare({}, is_whole=True, leaves_idle=True))
+        except UniformError as refusal:
+            raise PlaybookError(f"{' '.join(refusal.definition or ())}: {refusal.cause}") from None
+        if any(key.kind in (Kind.SERVER, Kind.WORKER) for key in context.specs.live):
+            text = "the journal's servers and workers are not started, as there is no playbook"
+            context.log.note(Level.CRIT, "uniform", text)
+
     def _well_formed(self, passages: Iterable[Passage]) -> Iterator[st.Statement]:
-        for passage in passages if self.session.context.directory.awaiting_options else ():
+        for passage in passages if self.session.context.directory.restored else ():
             with suppress(UniformError):
                 yield self.session.context.plans.parse(passage.checked_text())
 
-    async def _run_all(self, runner: PlaybookRunner, passages: Iterable[Passage]) -> None:
+    async def _run_all(self, runner: InputRunner, passages: Iterable[Passage]) -> None:
         for passage in passages:
             if self.session.quit:
                 return

@@ -6,7 +6,6 @@ database, and two playbooks of one name the same. So each folder has a note of i
 
 import os
 import shlex
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -15,9 +14,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from uniform.actors.journal.folder import PLAYBOOK_NOTE, Folder, FolderError
-from uniform.actors.runtime.files import sync_folder
+from uniform.actors.runtime.files import replace_file
 from uniform.client.attach import DATA_ROOT
-from uniform.grammar import statements as st
+from uniform.grammar.definitions import DROPPED, Edits, Kind
 from uniform.server.settings import Settings
 
 
@@ -37,14 +36,17 @@ class _Note(Struct):
 
 
 class FolderOwner:
-    def __init__(self, settings: Settings, statements: Iterable[st.Statement]) -> None:
+    def __init__(self, settings: Settings, definitions: Edits) -> None:
         assert settings.data_dir
         self._folder, self._settings = settings.data_dir, settings
         self._project = self._folder.parent.parent
         self._paths = [Path(os.path.abspath(each)) for each in settings.playbooks]  # noqa: PTH100
-        creates = [each for each in statements if isinstance(each, st.Create)]
-        tables = [each for each in creates if isinstance(each, st.CreateTable)]
-        self._names = {each.name for each in tables or creates}
+        made = [
+            key
+            for key, spec in definitions.items()
+            if spec != DROPPED and key.kind is not Kind.VARIABLE
+        ]
+        self._names = {key.name for key in [key for key in made if key.kind is Kind.TABLE] or made}
 
     def check(self) -> None:
         """Raises FolderError if the default folder is another playbook's, or if it would be new
@@ -77,16 +79,9 @@ class FolderOwner:
             _Place(bytes(path), os.fsencode(os.path.relpath(path, self._project)))
             for path in self._paths
         ]
-        note, fresh = _Note(places, sorted(self._names)), f"{PLAYBOOK_NOTE}.new"
-        if note != _note_in(self._folder):
+        if (note := _Note(places, sorted(self._names))) != _note_in(self._folder):
             with suppress(OSError):
-                with os.fdopen(Folder(self._folder).open(fresh), "wb") as file:
-                    file.truncate()
-                    file.write(msgspec.msgpack.encode(note))
-                    file.flush()
-                    os.fsync(file.fileno())
-                (self._folder / fresh).rename(self._folder / PLAYBOOK_NOTE)
-                sync_folder(self._folder)
+                replace_file(self._folder / PLAYBOOK_NOTE, msgspec.msgpack.encode(note))
 
     def _paths_of(self, place: _Place) -> list[Path]:
         within = os.path.normpath(self._project / os.fsdecode(place.relative))

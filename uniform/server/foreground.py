@@ -6,7 +6,7 @@ from twisted.internet import reactor
 
 from uniform.protocols.net.streams import Stream
 from uniform.protocols.sinks.registry import Streams
-from uniform.server import playbooks
+from uniform.server.dry_run import DryRun
 from uniform.server.service import START_FAILURES, UniformService
 from uniform.server.settings import Settings
 
@@ -15,7 +15,7 @@ _reactor: Any = reactor
 
 def check(paths: list[str]) -> int | str:
     try:
-        steps = playbooks.load(paths, Streams(Stream(_reactor, 1), Stream(_reactor, 2)))
+        steps = DryRun(Streams(Stream(_reactor, 1), Stream(_reactor, 2))).load(paths).steps
     except START_FAILURES as failure:
         return str(failure)
     print(f"OK: {len(steps)} statements")

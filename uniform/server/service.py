@@ -7,6 +7,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from traceback import format_exc
 from typing import Any
@@ -15,14 +16,18 @@ from twisted.application.service import Service
 from twisted.internet.defer import Deferred, DeferredList, gatherResults
 from twisted.internet.task import LoopingCall, deferLater
 
-from uniform.actors.catalog.host import Listener
+from uniform.actors.catalog.definitions import blaming
+from uniform.actors.catalog.host import Binding, Listener
 from uniform.actors.database import Database
+from uniform.actors.journal.definitions import StoredDefinitions
 from uniform.actors.journal.folder import Folder, FolderError
 from uniform.actors.journal.folder_log import Storage
 from uniform.actors.runtime.clock import Clock, use_monotonic_timers
 from uniform.actors.runtime.notes import Level, Note
+from uniform.actors.runtime.threads import Threads
 from uniform.actors.worker.context import WorkerContext
 from uniform.actors.worker.pipeline import Pipeline
+from uniform.grammar.definitions import Key, Kind
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.formats.times import format_timestamp
 from uniform.grammar.limits import GRACE_SECONDS, LIMITS, MIB
@@ -30,17 +35,20 @@ from uniform.grammar.options.servers import ServerOptions
 from uniform.grammar.version import VERSION
 from uniform.protocols.admin.control import ControlServer, open_control_socket
 from uniform.protocols.net.poller import ReadPoller
-from uniform.protocols.net.server import Server, Sockets, open_sockets
+from uniform.protocols.net.server import Ports, Server, Sockets, open_sockets, reserve
 from uniform.protocols.net.streams import Stream
 from uniform.protocols.registry import new_server
 from uniform.protocols.sinks.registry import Streams, pipelines_for
-from uniform.server import playbooks
 from uniform.server.console import Console
+from uniform.server.dry_run import DryRun
 from uniform.server.folder_owner import FolderOwner
+from uniform.server.playbooks import PlaybookError, Step
+from uniform.server.reloader import Reloader
 from uniform.server.service_user import ServiceUser
 from uniform.server.settings import Settings
+from uniform.server.start_plan import Playbook, plan_start
 
-START_FAILURES = (playbooks.PlaybookError, FolderError)
+START_FAILURES = (PlaybookError, FolderError)
 # For workers, files, and clients that are being turned away.
 _SPARE_DESCRIPTORS = 4096
 
@@ -65,39 +73,64 @@ class UniformService(Service):
         self.exit_status = 0
         self._reactor, self._settings = reactor, settings
         self._log_line, self._is_daemon = log_line, is_daemon
-        self._start_failure: playbooks.PlaybookError | None = None
+        self._start_failure: PlaybookError | None = None
         self._reservations: Sockets = {}
         self._stdout, self._stderr = Stream(reactor, 1), Stream(reactor, 2)
         self._streams = Streams(None, None) if is_daemon else Streams(self._stdout, self._stderr)
-        paths = settings.playbooks
-        self._steps = playbooks.load(paths, self._streams, self._reservations) if paths else None
-        self._storage = None
+        self._reloader: Reloader | None = None
+        # twistd changes its working folder before a reload would read the playbook again.
+        self._load = partial(self._load_playbook, Path.cwd())
+        dry_run, self._playbook, self._storage = DryRun(self._streams), None, None
+        if settings.playbooks:
+            signal.signal(signal.SIGHUP, lambda *_: reactor.callFromThread(self._reload_on_signal))
+            self._playbook = dry_run.load(settings.playbooks)
         if settings.data_dir:
-            owner = FolderOwner(settings, [step.statement for step in self._steps or ()])
+            owner = FolderOwner(settings, self._playbook.definitions if self._playbook else {})
             owner.check()
             user.make_folder(settings.data_dir)
             with user.acting():
                 (folder := Folder(settings.data_dir)).lock()
                 self._storage = Storage.open(folder, settings.syncs_always)
                 owner.leave_note()
-            if self._steps and self._storage.replay.tables:
-                self._steps = playbooks.dry_run(self._steps, self._streams, self._storage.replay)
-                # Or its copy of the rows would be frozen along with all else, and never freed.
-                gc.collect()
+        if self._playbook:
+            self._plan = self._plan_start(self._playbook, dry_run)
         path = settings.admin_socket
         self._control_socket = _bound(path, user) if path else None
-        self._control: list[Server] = []
+        self._control: list[ControlServer] = []
         self._servers: set[Server] = set()
         self._workers = 0
         self._workers_finished: Deferred[None] = Deferred()
         self._input_has_ended = False
 
+    def _plan_start(self, playbook: Playbook, dry_run: DryRun) -> list[Step]:
+        """Also binds the ports, so that one in use is reported while there is still a terminal."""
+        storage = self._storage
+        stored = storage.replay.specs if storage else StoredDefinitions()
+        plan = plan_start(playbook, stored)
+        if storage and (stored.live or stored.playbook):
+            dry_run = DryRun(self._streams)
+            dry_run.rehearse(playbook, plan, storage.replay, storage.secrets)
+            # Or its copy of the rows would be frozen along with all else, and never freed.
+            gc.collect()
+        for name, bind in dry_run.binds:
+            try:
+                with blaming(Key(Kind.SERVER, name)):
+                    reserve(bind, self._reservations)
+            except UniformError as refusal:
+                raise playbook.blame(refusal) from None
+        return plan
+
+    def _load_playbook(self, folder: Path) -> Playbook:
+        return DryRun(self._streams).load(self._settings.playbooks, folder)
+
+    def _reload_on_signal(self) -> None:
+        if self._reloader and self.running:
+            self._reloader.reload_on_signal()
+
     def startService(self) -> None:
         self.running = True
         storage, self._storage, memory = self._storage, None, self._settings.max_memory
-        self.database = Database(
-            self._reactor, Clock(), self, storage=storage, max_memory=memory, awaits_playbook=True
-        )
+        self.database = Database(self._reactor, Clock(), self, storage=storage, max_memory=memory)
         self.context = self.database.context
         self._clock_watch = LoopingCall(self.context.journal.record_clock_step)
         self._clock_watch.clock = self._reactor
@@ -106,7 +139,7 @@ class UniformService(Service):
         self._console = Console(self.context, "console", self._stdout, self._stderr)
         if self._control_socket:
             self._control.append(ControlServer(self.context, self._poller))
-            self._control[0].listen(self._reactor, self._control_socket)
+            self._control[0].accept_from(self._reactor, self._control_socket)
         self._announce(storage)
         _allow_descriptors(LIMITS.connections + _SPARE_DESCRIPTORS)
         # Requests in flight outnumber the default threshold, yet almost none of them is a cycle.
@@ -144,11 +177,14 @@ class UniformService(Service):
     async def _run(self) -> None:
         console = self._console
         try:
-            if self._steps is None:
+            if self._playbook is None:
                 await console.serve(Stream(self._reactor, 0))
             else:
-                await console.play(self._steps)
-        except playbooks.PlaybookError as failure:
+                loads = partial(Threads(self._reactor).call, self._load)
+                self._reloader = reloader = Reloader(self.context, loads)
+                self.context.reload = reloader.reload
+                await console.play(self._playbook, self._plan, reloader.allow)
+        except PlaybookError as failure:
             self._fail(str(failure))
             self.exit_status, self._start_failure = 1, failure
             self.shut_down()
@@ -202,27 +238,27 @@ class UniformService(Service):
 
     # The database's host
 
-    def listen(self, name: str, protocol: str, options: ServerOptions) -> Listener:
+    def new_server(self, name: str, protocol: str, options: ServerOptions) -> Listener:
         self._refuse_if_stopping()
         server = new_server(name, protocol, options, self.context, self._poller)
-        server.listen(self._reactor, *open_sockets(options.bind, self._reservations).values())
-        self._servers.add(server)
+        server.opening.addCallback(lambda _: self._servers.add(server))
         server.emptied.addCallback(lambda _: self._servers.discard(server))
         return server
 
+    def bind(self, listener: Server, bind: str) -> Binding:
+        return Ports(self._reactor, listener, bind, open_sockets(bind, self._reservations))
+
     def build_pipelines(self, worker: WorkerContext[Any]) -> list[Pipeline]:
         self._refuse_if_stopping()
-        pipelines = pipelines_for(worker, self._streams)
-        self._workers += 1
-        return pipelines
+        return pipelines_for(worker, self._streams)
 
     def _refuse_if_stopping(self) -> None:
         if not self.running:
             raise UniformError(Code.INTERRUPTED, "Uniform is shutting down")
 
-    def note_finished_worker(self) -> None:
-        self._workers -= 1
-        if not self._workers:
+    def note_workers(self, count: int) -> None:
+        had_workers, self._workers = self._workers > 0, count
+        if had_workers and not count:
             finished, self._workers_finished = self._workers_finished, Deferred()
             self._reactor.callLater(0, finished.callback, None)
             self._exit_if_idle()

@@ -3,36 +3,27 @@
 import re
 from collections.abc import Iterator
 
-import msgspec
-
+from uniform.grammar import definitions
+from uniform.grammar.definitions import Kind
 from uniform.grammar.errors import UniformError, hint
-from uniform.grammar.options.base import Options, is_hidden
-from uniform.grammar.options.procs import KINDS
-from uniform.grammar.options.servers import SERVER_OPTIONS
-from uniform.grammar.options.tables import IndexOptions, TableOptions
-from uniform.grammar.options.users import UserOptions
-from uniform.grammar.options.worker_classes import CLASSES
+from uniform.grammar.options.base import options_of
 from uniform.grammar.parsing.parser import parse
 from uniform.grammar.parsing.scripts import ScriptSplitter
-from uniform.grammar.statements import AlterUser, without_metadata
+from uniform.grammar.statements import Alter, without_metadata
 from uniform.grammar.values import to_json
 
-KINDS_OF: dict[str, dict[str, type[Options]]] = {
-    "PROC": {name: kind.options for name, kind in KINDS.items()},
-    "WORKER": {**CLASSES},
-    "SERVER": {**SERVER_OPTIONS},
-}
-SCHEMAS: dict[str, type[Options]] = {
-    "TABLE": TableOptions,
-    "INDEX": IndexOptions,
-    "USER": UserOptions,
-    **{name: schema for kinds in KINDS_OF.values() for name, schema in kinds.items()},
+KINDS_OF = {kind.upper(): types for kind, types in definitions.SCHEMAS.items() if "" not in types}
+SCHEMAS = {
+    name or kind.upper(): schema
+    for kind, types in definitions.SCHEMAS.items()
+    for name, schema in types.items()
+    if kind is not Kind.VARIABLE
 }
 _SECRET_OPTIONS = "|".join(
-    field.encode_name
+    name
     for schema in SCHEMAS.values()
-    for field in msgspec.structs.fields(schema)
-    if is_hidden(field.type)
+    for name, each in options_of(schema).items()
+    if each.is_hidden
 )
 _REFERENCE = r"""\{\s*["']?(?:Env|File)\b"""
 _SECRET_AS_TEXT = re.compile(rf"""(?i)\b(?:{_SECRET_OPTIONS})["']?\s*:(?!\s*{_REFERENCE})""")
@@ -56,7 +47,10 @@ In this shell, top is a live view, and trace name follows an actor's messages.""
     "INDEX": "CREATE INDEX i (options)    DROP INDEX i",
     "USER": "CREATE USER u (options)    ALTER USER u (options)    DROP USER u",
     "PROC": "CREATE PROC kind p (options)    ALTER PROC p (options)    DROP PROC p",
-    "WORKER": "START WORKER class w (options)    PAUSE | RESUME | DROP WORKER w",
+    "WORKER": """START WORKER class w (options)    ALTER WORKER w (options)
+PAUSE | RESUME | DROP WORKER w""",
+    "RELOAD": """RELOAD    EXPLAIN RELOAD
+Applies what was edited in the playbook, or only lists it. Other live changes stay.""",
     "SERVER": "CREATE SERVER protocol s (options)    ALTER SERVER s (options)    DROP SERVER s",
 }
 _SAME_AS = {
@@ -75,11 +69,18 @@ def may_hold_a_secret(text: str) -> bool:
     try:
         for passage in (*splitter.feed(text), *splitter.finish()):
             # An ALTER's names are checked only when it runs.
-            if isinstance(without_metadata(parse(passage.text)), AlterUser):
+            statement = without_metadata(parse(passage.text))
+            if isinstance(statement, Alter) and _may_alter_a_secret(statement):
                 return True
     except UniformError:
         return True
     return bool(_SECRET_AS_TEXT.search(text))
+
+
+def _may_alter_a_secret(alter: Alter) -> bool:
+    return alter.kind is Kind.USER or (
+        alter.kind is Kind.WORKER and alter.changes.keys() != {"Paused"}
+    )
 
 
 def help_on(words: str) -> str:
@@ -99,7 +100,6 @@ def _lines_on(topic: str) -> Iterator[str]:
     yield TOPICS.get(topic) or next(TOPICS[what] for what in KINDS_OF if topic in KINDS_OF[what])
     if topic in KINDS_OF:
         yield f"For options, HELP {' | '.join(KINDS_OF[topic])}"
-    for field in msgspec.structs.fields(SCHEMAS[topic]) if topic in SCHEMAS else ():
-        default = {} if field.default_factory is dict else field.default
-        shown = "required" if field.required else to_json(default).decode()
-        yield f"  {field.encode_name:22} {shown:12} {field.type.__metadata__[0].description}"
+    for name, option in options_of(SCHEMAS[topic]).items() if topic in SCHEMAS else ():
+        shown = "required" if option.is_required else to_json(option.default).decode()
+        yield f"  {name:22} {shown:12} {option.description}"

@@ -1,6 +1,7 @@
 """`uniform repair`: copies what can still be read of a data folder into a new one."""
 
 import mmap
+import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,7 +13,9 @@ from uniform.actors.journal.changes import Change, Defined, Record
 from uniform.actors.journal.folder import Folder, FolderError
 from uniform.actors.journal.reader import Reader
 from uniform.actors.journal.replay import Replay, ReplayedTable
+from uniform.actors.journal.secret_store import SECRETS_NAME
 from uniform.actors.journal.writer import Writer
+from uniform.grammar.definitions import Key, Kind
 from uniform.grammar.options.tables import TableOptions
 
 
@@ -27,7 +30,7 @@ def repair(source: Path, target: Path) -> None:
         for loss in (loss for path in files for loss in _salvage(path, reader)):
             print(loss)
         _mend_definitions(replay := reader.replay())
-        _write(Folder(target), replay)
+        _write(Folder(target), replay, source / SECRETS_NAME)
     except (FolderError, frames.NewerFormat) as failure:
         sys.exit(str(failure))
     except OSError as failure:
@@ -37,6 +40,7 @@ def repair(source: Path, target: Path) -> None:
             rows = table.lanes.held + replay.tables.get(-number, ReplayedTable()).lanes.held
             print(f"table {table.definition.name}: {rows} rows")
     print(f"Start Uniform with --data-dir {target}. Rows that left in a lost record are back.")
+    print("So are definitions that were changed or dropped in one: look at SHOW PLAYBOOK.")
 
 
 def _salvage(path: Path, reader: Reader) -> Iterator[str]:
@@ -75,12 +79,16 @@ def _mend_definitions(replay: Replay) -> None:
             buffered = tables.get(-number, ReplayedTable()).lanes.held
             room = max(definition.options.buffer_size, buffered)
             definition.options = replace(definition.options, buffer_size=room)
+            # These are taken from the mended definition when the new folder is opened.
+            replay.specs.put(False, Key(Kind.TABLE, definition.name), None)
 
 
-def _write(folder: Folder, replay: Replay) -> None:
+def _write(folder: Folder, replay: Replay, secrets: Path) -> None:
     folder.lock()
+    if secrets.exists():
+        shutil.copy(secrets, folder.path)
     last = Record(replay.last_record, 0, replay.time, replay.skew, 0, [])
-    tables: list[tuple[int, Iterable[list[Change]]]] = []
+    tables: list[tuple[int, Iterable[list[Change]]]] = [(0, replay.specs.as_changes())]
     for number, table in replay.tables.items():
         if table.definition:
             tables.append((number, [[table.definition]]))

@@ -5,10 +5,11 @@ from functools import partial
 
 from uniform.actors.messages.requests import TableStatus
 from uniform.actors.shared.queue import Queue
+from uniform.grammar.definitions import Kind
 from uniform.grammar.errors import brief
 from uniform.grammar.options import attributes as known
 from uniform.grammar.sqs_faults import Fault, invalid, missing
-from uniform.grammar.statements import AlterTable
+from uniform.grammar.statements import Alter
 from uniform.grammar.values import Fields, from_json, to_json, to_text
 from uniform.protocols.sqs.call import SqsCall, name_in_arn
 from uniform.protocols.sqs.shapes import GetQueueAttributes, SetQueueAttributes, SqsReply, present
@@ -39,7 +40,9 @@ async def assign(call: SqsCall, request: SetQueueAttributes) -> None:
     queue = call.queue(request)
     if not request.attributes:
         raise missing("Attribute.Name")
-    await call.manage(AlterTable(queue.name, as_options(call, queue.name, request.attributes)))
+    await call.manage(
+        Alter(Kind.TABLE, queue.name, as_options(call, queue.name, request.attributes))
+    )
 
 
 def as_options(call: SqsCall, queue: str, attributes: Mapping[str, str]) -> Fields:

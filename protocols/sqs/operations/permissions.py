@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from uniform.grammar.definitions import Kind
 from uniform.grammar.errors import brief
 from uniform.grammar.options.tables import TableOptions
 from uniform.grammar.sqs_faults import Fault, invalid, missing
-from uniform.grammar.statements import ReviseTable
+from uniform.grammar.statements import Revise
 from uniform.grammar.values import Fields, from_json, to_json
 from uniform.protocols.sqs.call import SqsCall
 from uniform.protocols.sqs.operations.batches import is_label
@@ -57,7 +58,7 @@ async def _revise(call: SqsCall, queue: str, edit: Callable[[list[Any]], list[An
         text = to_json({**policy, "Statement": after}).decode() if after else ""
         return {"Attributes": {"Policy": text}}
 
-    await call.manage(ReviseTable(queue, changes_for))
+    await call.manage(Revise(Kind.TABLE, queue, changes_for))
 
 
 def _check(request: Permission) -> None:

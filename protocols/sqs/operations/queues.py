@@ -8,6 +8,7 @@ from uniform.actors.session.execute import execute
 from uniform.actors.shared.directory import COOLDOWN_SECONDS
 from uniform.actors.shared.queue import Queue
 from uniform.grammar import statements as st
+from uniform.grammar.definitions import Kind, Spec
 from uniform.grammar.formats.buffers import buffer_of
 from uniform.grammar.options.attributes import FIFO_SUFFIX, spelt, with_defaults
 from uniform.grammar.options.tables import TableOptions
@@ -38,14 +39,14 @@ async def create(call: SqsCall, request: shapes.CreateQueue) -> SqsReply:
         raise invalid(f"FifoQueue must be true exactly when the name ends in {FIFO_SUFFIX}")
     given = as_options(call, name, request.attributes)
     given |= {"Tags": {**_checked(request.tags)}} if request.tags else {}
-    options = TableOptions.create(_AS_ON_AWS | {"Size": call.options.queue_size} | given)
+    block = TableOptions.checked(_AS_ON_AWS | {"Size": call.options.queue_size} | given)
     if name not in call.queues and _is_cooling(
         call, call.session.context.directory.dropped_at.get(name)
     ):
         cause = f"a queue's name is free again {COOLDOWN_SECONDS} seconds after it was deleted"
         raise Fault("QueueDeletedRecently", cause)
-    await call.manage(st.CreateTable(name, True, options))
-    if differing := _differences(call.queue_named(name), given, options):
+    await call.manage(st.Create(Kind.TABLE, name, Spec("", block, is_made_by_sqs=True), True))
+    if differing := _differences(call.queue_named(name), given, TableOptions.of(block)):
         cause = f"queue {name} exists, with a different value for {', '.join(differing)}"
         raise Fault("QueueNameExists", cause)
     return {"QueueUrl": call.url_of(name)}
@@ -61,7 +62,7 @@ def _differences(queue: Queue, given: Fields, wanted: TableOptions) -> list[str]
 
 
 async def delete(call: SqsCall, request: shapes.OnQueue) -> None:
-    await call.manage(st.DropTable(call.queue(request).name, frees_sources=True))
+    await call.manage(st.Drop(Kind.TABLE, call.queue(request).name, frees_sources=True))
 
 
 async def purge(call: SqsCall, request: shapes.OnQueue) -> None:
@@ -120,7 +121,7 @@ async def tag(call: SqsCall, request: shapes.TagQueue) -> None:
     name = call.queue(request).name
     if not (tags := _checked(request.tags)):
         raise missing("Tags")
-    await call.manage(st.ReviseTable(name, lambda old: {"Tags": {**old.tags, **tags}}))
+    await call.manage(st.Revise(Kind.TABLE, name, lambda old: {"Tags": {**old.tags, **tags}}))
 
 
 async def untag(call: SqsCall, request: shapes.UntagQueue) -> None:
@@ -131,7 +132,7 @@ async def untag(call: SqsCall, request: shapes.UntagQueue) -> None:
     def without(old: TableOptions) -> Fields:
         return {"Tags": {key: value for key, value in old.tags.items() if key not in gone}}
 
-    await call.manage(st.ReviseTable(name, without))
+    await call.manage(st.Revise(Kind.TABLE, name, without))
 
 
 async def list_tags(call: SqsCall, request: shapes.OnQueue) -> SqsReply:

@@ -1,0 +1,70 @@
+"""The definitions that the journal has."""
+
+from collections.abc import Iterator
+
+from uniform.actors.journal.changes import Change, Defined, Specified
+from uniform.grammar.definitions import Key, Kind, Spec, Specs, is_same
+from uniform.grammar.options.base import Options, options_of
+from uniform.grammar.values import Fields, from_json, to_json
+
+_CHANGE_BYTES = 64
+
+
+class StoredDefinitions:
+    def __init__(self) -> None:
+        self.live: Specs = {}
+        # What the playbook said when it was last applied.
+        self.playbook: Specs = {}
+        # How many bytes they come to in a snapshot.
+        self.weight = 0
+
+    def copy(self) -> "StoredDefinitions":
+        twin = StoredDefinitions()
+        twin.live, twin.playbook, twin.weight = self.live.copy(), self.playbook.copy(), self.weight
+        return twin
+
+    def put(self, is_of_playbook: bool, key: Key, spec: Spec | None) -> Specified | None:
+        """The change to journal, if it is one."""
+        specs = self.playbook if is_of_playbook else self.live
+        if is_same(old := specs.get(key), spec):
+            return None
+        self.weight += _weight_of(key, spec) - _weight_of(key, old)
+        if spec is None:
+            del specs[key]
+        else:
+            specs[key] = spec
+        return _change_for(is_of_playbook, key, spec)
+
+    def apply(self, change: Specified) -> None:
+        spec = Spec(**from_json(change.spec)) if change.spec else None
+        self.put(change.is_of_playbook, Key(change.kind, change.name), spec)
+
+    def complete_with(self, table: Defined) -> None:
+        """Format 1 has only the options of tables and indexes, and so has a repaired folder."""
+        spec = Spec("", block_of(table.options), is_made_by_sqs=table.is_made_by_sqs)
+        found = {Key(Kind.INDEX, n): Spec("", block_of(each)) for n, each in table.indexes.items()}
+        for key, each in {Key(Kind.TABLE, table.name): spec, **found}.items():
+            self.put(False, key, self.live.get(key, each))
+
+    def as_changes(self) -> Iterator[list[Change]]:
+        """As they are at the call, so another thread can write them out."""
+        layers = (False, self.live.copy()), (True, self.playbook.copy())
+        return (
+            [_change_for(is_of_playbook, key, spec)]
+            for is_of_playbook, specs in layers
+            for key, spec in specs.items()
+        )
+
+
+def block_of(options: Options) -> Fields:
+    """Those that differ from their defaults. For options among which there is no secret."""
+    known = options_of(type(options))
+    return {name: value for name, value in options.values().items() if value != known[name].default}
+
+
+def _change_for(is_of_playbook: bool, key: Key, spec: Spec | None) -> Specified:
+    return Specified(is_of_playbook, key.kind, key.name, to_json(spec) if spec else b"")
+
+
+def _weight_of(key: Key, spec: Spec | None) -> int:
+    return _CHANGE_BYTES + len(key.name) + len(to_json(spec)) if spec else 0

@@ -1,0 +1,73 @@
+"""The secrets that were given as text, which the journal knows only by a token.
+
+A token is a keyed hash, so that the same text is known again, while the journal alone does not help
+to guess it. The hash's key is in the file `secrets`, with the texts that nothing else would have
+after a restart.
+"""
+
+import hmac
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from uniform.actors.runtime.files import replace_file
+
+SECRETS_NAME = "secrets"
+
+_PREFIX_CHARS = 8
+
+
+class _Saved(Struct):
+    key: bytes
+    texts: dict[str, str]
+
+
+class SecretStore:
+    def __init__(self, folder: Path | None = None, saved: bytes | None = None) -> None:
+        """Raises ValueError if what was saved is damaged."""
+        found = msgspec.json.decode(saved, type=_Saved) if saved else _Saved(os.urandom(32), {})
+        self._folder, self._key = folder, found.key
+        self.texts = found.texts
+        self._kept = set(found.texts)
+        self._in_file = saved
+
+    def copy(self) -> "SecretStore":
+        """One that writes nothing."""
+        return SecretStore(None, self.as_file())
+
+    def conceal(self, text: str, hashed: bytes, is_kept: bool) -> str:
+        """`hashed` stands for the text in the hash. If it `is_kept`, `save` will write it."""
+        prefix, digest = (hmac.digest(self._key, each, "sha256").hex() for each in (b"", hashed))
+        self.texts[token := prefix[:_PREFIX_CHARS] + digest[:32]] = text
+        if is_kept:
+            self._kept.add(token)
+        return token
+
+    def keep_only(self, tokens: Iterable[str]) -> None:
+        self.texts = {token: self.texts[token] for token in tokens if token in self.texts}
+        self._kept &= self.texts.keys()
+
+    @property
+    def has_kept_texts(self) -> bool:
+        return bool(self._kept)
+
+    def as_file(self) -> bytes:
+        texts = {token: self.texts[token] for token in sorted(self._kept)}
+        return msgspec.json.encode(_Saved(self._key, texts))
+
+    def save(self) -> None:
+        """Blocks until it is synced. Raises OSError."""
+        if self._folder is None:
+            return
+        path, data = self._folder / SECRETS_NAME, self.as_file()
+        if data != self._in_file or not path.exists():
+            replace_file(path, data)
+            self._in_file = data
+
+
+def are_comparable(token: str, other: str) -> bool:
+    """They are not if the file, and so the hash's key, was lost between the two."""
+    return token[:_PREFIX_CHARS] == other[:_PREFIX_CHARS]
