@@ -49,7 +49,8 @@ class SessionPool:
     def lease(self, select: st.Select) -> Deferred[list[bytes]]:
         async def lease(pooled: _PooledSession) -> list[bytes]:
             rows = (await pooled.session.select(select)).rows
-            # The wait was called off just as rows came.
+            await pooled.session.until_committed()
+            # The wait was called off just as rows came, or before their lease was committed.
             if rows and not pooled.is_wanted():
                 receipts = [split_lease(row)[1] for row in rows]
                 await pooled.session.run(st.Nack(select.table, receipts, is_untried=True))

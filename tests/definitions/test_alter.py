@@ -3,6 +3,7 @@
 import pytest
 from twisted.internet.task import deferLater
 
+from tests.journal.test_folder import open_db
 from uniform.actors.worker.pipeline import Sink
 from uniform.grammar.errors import UniformError
 
@@ -111,3 +112,18 @@ def test_a_change_sends_no_message_to_other_tables_procs_or_waiters(db, change):
     before = db.messages_handled
     db.run(change)
     assert db.messages_handled - before < 10
+
+
+@pytest.mark.parametrize("messages", range(12))
+def test_a_worker_that_is_stopped_just_as_rows_come_leaves_none_leased(tmp_path, messages):
+    (db := open_db(tmp_path)).run("CREATE TABLE t")
+    db.sinks["w"] = sink = SlowSink(db.clock, 0)
+    db.start_worker("PUSH_TO_STDOUT", FrequencyMs=0)
+    db.begin("INSERT INTO t (n) VALUES (1)", db.new_session())
+    # Nothing is committed meanwhile, as with a slow disk.
+    db.context.journal.begin_transaction()
+    db.deliver(messages)
+    db.start("DROP WORKER w")
+    db.context.journal.end_transaction()
+    db.advance()
+    assert (db.status("t")["Leased"], db.run("LLEN t") + len(sink.rows)) == (0, 1)
