@@ -27,6 +27,7 @@ class Code(Enum):
     NO_ROOM = auto()
     DUPLICATE_KEY = auto()
     OFFLINE = auto()
+    NOT_LEADER = auto()
     LOOP = auto()
     TOO_LARGE = auto()
     TOO_MANY_WAITERS = auto()

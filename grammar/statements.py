@@ -216,6 +216,10 @@ class Reload(Statement, frozen=True):
     is_dry: bool = False
 
 
+class StepDown(Statement, frozen=True):
+    pass
+
+
 class InspectActor(Statement, frozen=True):
     """`actor` is a name or an id."""
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from uniform.client.attach import add_target_flags, attached, parse_with_target
 from uniform.grammar.version import VERSION
+from uniform.server.cluster_flags import add_cluster_flags
 from uniform.server.settings import add_flags, apply_flags
 from uniform.tools import copying
 from uniform.tools.decrypt import KEY_VARIABLE, decrypt
@@ -33,6 +34,10 @@ def main() -> None:
             reload(client, is_dry=arguments.command == "diff")
     elif arguments.command in copying.COMMANDS:
         copying.run(arguments)
+    elif arguments.command == "seed":
+        from uniform.tools.seed import seed
+
+        seed(arguments.folder, settings.cluster or parser.error("seed needs --etcd"))
     elif arguments.command == "repair":
         repair(arguments.folder, arguments.new_folder)
     else:
@@ -60,6 +65,9 @@ def _parser() -> ArgumentParser:
     mender = commands.add_parser("repair", help="salvage a damaged data folder into a new one")
     mender.add_argument("folder", type=Path, metavar="FOLDER")
     mender.add_argument("new_folder", type=Path, metavar="NEW_FOLDER")
+    seeder = commands.add_parser("seed", help="give an empty cluster the rows of a data folder")
+    seeder.add_argument("folder", type=Path, metavar="FOLDER")
+    add_cluster_flags(seeder)
     copying.add_commands(commands.add_parser)
     add_target_flags(commands.add_parser("reload", help="apply what was edited in the playbook"))
     add_target_flags(commands.add_parser("diff", help="show what a reload would do"))

@@ -52,9 +52,7 @@ class Compactor:
 
     def _is_due(self) -> bool:
         """Whether over half of the folder is dead, and there is room for the rest."""
-        live, log = self._context.sizes.snapshot_bytes(), self._log
-        live += self._context.specs.weight
-        live += sum(queue.weight for queue in self._context.directory.queues.values())
+        live, log = self._context.stored_bytes(), self._log
         slack = _SLACK_BYTES // 16 if log.reserve.size < _SLACK_BYTES else _SLACK_BYTES
         is_mostly_dead = log.disk_bytes > 2 * live + slack
         if not (log.needs_snapshot or is_mostly_dead or self._folder.has_old_files):

@@ -136,6 +136,8 @@ class Catalog(Actor):
         return Done()
 
     async def _edit(self, statement: st.DefinitionStatement, may_adopt: bool) -> None:
+        if self._context.directory.refusal:
+            raise self._context.directory.refusal()
         editor = Editor(self._context, self._applier.definitions)
         old = self._applier.definitions.get(statement.key)
         if may_adopt and old and old.key in self._unadopted and isinstance(statement, st.Create):
@@ -152,13 +154,13 @@ class Catalog(Actor):
         context, tables = self._context, self._applier.tables
         declarer = Declarer(context, self._applier.definitions, request)
         declarer.merge()
-        draft, is_first = declarer.draft, not (context.specs.live or context.specs.playbook)
+        draft = declarer.draft
         # Only a table that seems to be empty is fenced, since one that is fenced refuses rows.
         for is_fenced in (False,) if request.is_dry else (False, True):
             await declarer.keep_tables(partial(tables.has_rows, is_fenced=is_fenced))
         declarer.drop_indexes_of_dropped_tables()
         found: list[Difference] = []
-        if request.is_whole and not (request.leaves_idle or (is_first and not request.is_reload)):
+        if request.is_reported:
             found = [
                 *changes_in(draft, context.specs),
                 *live_changes(draft, context.specs, declarer.kept),

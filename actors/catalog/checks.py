@@ -22,7 +22,8 @@ def check(draft: Draft, context: Context) -> None:
                 _check_table(new.key.name, new.options)
             elif new.proc:
                 _check_proc(new, context)
-            for table in new.uses:
+            # A standby has servers for tables that it does not have.
+            for table in () if context.directory.refusal else new.uses:
                 _check_use(new, table, draft)
     for name, old, _ in draft.changed(Kind.TABLE):
         if old and (

@@ -12,22 +12,18 @@ from uniform.grammar.values import Value
 
 
 def concealed(key: Key, spec: Spec, secrets: SecretStore, is_live: bool) -> Spec:
-    """A playbook will give its texts again, and a key must not lie beside what it encrypted."""
-
     def conceal(option: Option, text: Value) -> Value:
         if not (text and isinstance(text, str)):
             return text
-        is_key = option.is_encryption_key
-        hashed = envelope_for(text).fingerprint() if is_key else text.encode()
-        return {CONCEALED: secrets.conceal(text, hashed, is_live and not is_key)}
+        fingerprint = envelope_for(text).fingerprint() if option.is_encryption_key else b""
+        return {CONCEALED: secrets.conceal(text, fingerprint, is_live)}
 
     return _with_secrets(key, spec, conceal)
 
 
 def revealed(key: Key, spec: Spec, secrets: SecretStore) -> Spec:
-    return _with_secrets(
-        key, spec, lambda _, value: secrets.texts[token] if (token := token_in(value)) else value
-    )
+    """A token whose text is not known stays."""
+    return _with_secrets(key, spec, lambda _, value: secrets.text_of(token_in(value)) or value)
 
 
 def tokens_in(key: Key, spec: Spec) -> Iterator[str]:

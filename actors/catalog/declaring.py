@@ -34,6 +34,13 @@ class Declarer:
         specs: Edits = {key: self._merged(key, new) for key, new in edits.items()}
         if self._request.is_whole:
             specs |= {key: spec for key, spec in stored.live.items() if key not in specs}
+            # A standby is told of a drop only by the spec being gone.
+            running = (
+                each.key
+                for of_kind in self.draft.before.by_kind.values()
+                for each in of_kind.values()
+            )
+            specs |= {key: None for key in running if key not in specs}
         changes = {key: self._resolved(key, spec) if spec else None for key, spec in specs.items()}
         changes = {key: new for key, new in changes.items() if self._is_a_change(key, new)}
         # Twice, as which table a dotted name means depends on which tables there will be.
@@ -75,8 +82,8 @@ class Declarer:
     def _resolved(self, key: Key, spec: Spec) -> Definition:
         request, declared = self._request, self.draft.playbook_edits.get(key) or DROPPED
         own = {n for n, value in declared.block.items() if is_same(spec.block.get(n), value)}
-        is_idle = request.leaves_idle and key.kind in (Kind.SERVER, Kind.WORKER)
         old, secrets = self.draft.before.get(key), self._context.secrets
+        is_idle = key in request.idle
         with blaming(key):
             try:
                 return resolve(key, spec, old, secrets, own, request.is_whole, is_idle)
@@ -93,7 +100,12 @@ class Declarer:
             return new is not None or old is not None or key in self._stored.live
         # A certificate may have been renewed in its file.
         has_tls = key.kind is Kind.SERVER and bool(new.options.tls_cert)
-        return has_tls or not is_same(old.spec, new.spec) or old.options != new.options
+        return (
+            has_tls
+            or old.is_idle != new.is_idle
+            or not is_same(old.spec, new.spec)
+            or old.options != new.options
+        )
 
     def _link(self, definition: Definition) -> None:
         """A table that was dropped live comes back, once an edit of the playbook needs it."""

@@ -57,9 +57,9 @@ def resolve(
 def _read(secrets: SecretStore, source: str, where: str) -> str:
     if source != CONCEALED:
         return read_reference(source, where)
-    if where not in secrets.texts:
+    if (text := secrets.text_of(where)) is None:
         raise Unreadable("a secret that was given as text has not been kept", None)
-    return secrets.texts[where]
+    return text
 
 
 def _stand_in(option: Option) -> Any:

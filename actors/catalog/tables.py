@@ -31,7 +31,6 @@ class Tables:
     def __init__(self, catalog: Actor, context: Context, calls: Correlator, task: Task) -> None:
         self._catalog, self._context, self._calls, self._task = catalog, context, calls, task
         self._directory, self._known = context.directory, context.directory.queues
-        self._last_number = 0
         self._storage = TableStorage(
             context.journal, context.quota, context.sizes, context.activity
         )
@@ -50,7 +49,7 @@ class Tables:
         return cast(T, result_in(call.value()[0]))
 
     def restore(self, replay: Replay) -> None:
-        self._last_number = replay.last_table
+        self._directory.last_table = replay.last_table
         found = {n: table.definition for n, table in replay.tables.items() if table.definition}
         for number, definition in found.items():
             self._list(number, definition)
@@ -145,12 +144,12 @@ class Tables:
                 self._tell(msg.AddIndex(table, name, new.options))
 
     def _add(self, table: Definition, draft: Draft) -> Queue:
-        self._last_number += 1
+        self._directory.last_table += 1
         name, options, now = table.key.name, table.options, self._context.clock.wall_seconds()
         indexes = _indexes_of(name, draft)
         defined = Defined(name, options, options, indexes, now, table.spec.is_made_by_sqs)
-        self._record(self._last_number, defined)
-        return self._list(self._last_number, defined)
+        self._record(self._directory.last_table, defined)
+        return self._list(self._directory.last_table, defined)
 
     def _redefine(self, table: Definition, draft: Draft) -> None:
         name = table.key.name

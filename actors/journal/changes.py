@@ -103,9 +103,17 @@ class Specified(Struct, tag=10, array_like=True):
     spec: bytes
 
 
+class PlaybookApplied(Struct, tag=11, array_like=True):
+    """Of table 0, in a cluster: the digests of the playbooks that it has had, the latest last."""
+
+    digests: list[str]
+
+
 # A bare id says that the row has gone.
 _OfRows: TypeAlias = int | Added | Held | Removed | MovedIn | Returned | Cleared
-Change: TypeAlias = _OfRows | Defined | Dropped | Deduplicated | ReplyKey | Specified
+Change: TypeAlias = (
+    _OfRows | Defined | Dropped | Deduplicated | ReplyKey | Specified | PlaybookApplied
+)
 # Changes may have been encoded already, by a long job between its slices.
 Changes: TypeAlias = list[Change] | Raw
 

@@ -1,8 +1,9 @@
 """The definitions that the journal has."""
 
 from collections.abc import Iterator
+from itertools import chain
 
-from uniform.actors.journal.changes import Change, Defined, Specified
+from uniform.actors.journal.changes import Change, Defined, PlaybookApplied, Specified
 from uniform.grammar.definitions import Key, Kind, Spec, Specs, is_same
 from uniform.grammar.options.base import Options, options_of
 from uniform.grammar.values import Fields, from_json, to_json
@@ -17,10 +18,18 @@ class StoredDefinitions:
         self.playbook: Specs = {}
         # How many bytes they come to in a snapshot.
         self.weight = 0
+        self.digests: list[str] = []
+        # It rises with each change.
+        self.version = 0
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.live or self.playbook)
 
     def copy(self) -> "StoredDefinitions":
         twin = StoredDefinitions()
         twin.live, twin.playbook, twin.weight = self.live.copy(), self.playbook.copy(), self.weight
+        twin.digests = self.digests
         return twin
 
     def put(self, is_of_playbook: bool, key: Key, spec: Spec | None) -> Specified | None:
@@ -28,6 +37,7 @@ class StoredDefinitions:
         specs = self.playbook if is_of_playbook else self.live
         if is_same(old := specs.get(key), spec):
             return None
+        self.version += 1
         self.weight += _weight_of(key, spec) - _weight_of(key, old)
         if spec is None:
             del specs[key]
@@ -35,7 +45,10 @@ class StoredDefinitions:
             specs[key] = spec
         return _change_for(is_of_playbook, key, spec)
 
-    def apply(self, change: Specified) -> None:
+    def apply(self, change: Specified | PlaybookApplied) -> None:
+        if isinstance(change, PlaybookApplied):
+            self.digests, self.version = change.digests, self.version + 1
+            return
         spec = Spec(**from_json(change.spec)) if change.spec else None
         self.put(change.is_of_playbook, Key(change.kind, change.name), spec)
 
@@ -49,11 +62,13 @@ class StoredDefinitions:
     def as_changes(self) -> Iterator[list[Change]]:
         """As they are at the call, so another thread can write them out."""
         layers = (False, self.live.copy()), (True, self.playbook.copy())
-        return (
-            [_change_for(is_of_playbook, key, spec)]
+        specified = (
+            _change_for(is_of_playbook, key, spec)
             for is_of_playbook, specs in layers
             for key, spec in specs.items()
         )
+        applied = [PlaybookApplied(self.digests)] if self.digests else []
+        return ([change] for change in chain[Change](specified, applied))
 
 
 def block_of(options: Options) -> Fields:

@@ -8,18 +8,18 @@ import errno
 import fcntl
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeAlias
 
 from msgspec.structs import replace
 
 from uniform.actors.journal import frames
-from uniform.actors.journal.changes import Change, Record
+from uniform.actors.journal.changes import Record
 from uniform.actors.journal.reader import Reader
 from uniform.actors.journal.replay import Replay
 from uniform.actors.journal.secret_store import SECRETS_NAME, SecretStore
+from uniform.actors.journal.snapshots import SnapshotTables
 from uniform.actors.journal.unsynced import is_unsynced_end
 from uniform.actors.runtime.files import make_folder, sync_folder
 
@@ -28,10 +28,6 @@ _NUMBERED = re.compile(r"([0-9]{8,})\.(journal|snapshot|unfinished)")
 UNFINISHED_BACKUP = "unfinished-backup"
 PLAYBOOK_NOTE = "owner"
 _OTHERS = ("lock", "reserve", "admin.sock", PLAYBOOK_NOTE, SECRETS_NAME)
-
-
-# For each table, by its number, lists of the changes that would make it.
-SnapshotTables: TypeAlias = Iterable[tuple[int, Iterable[list[Change]]]]
 
 
 class FolderError(Exception):

@@ -36,6 +36,11 @@ class Journal:
         self.refusal: UniformError | None = None
         # The open record would have been sealed, but for a transaction.
         self.is_overdue = False
+        # For a log that another node could take over: see `note_standing`.
+        self.is_shared = self.is_behind = False
+        self._sure_until = 0.0
+        # Another node has, or may have. Nothing more will be committed.
+        self.is_lost = False
         self._open: list[tuple[int, Changes]] = []
         self._transactions = self._bytes_claimed = self._rows_claimed = 0
         self._waiting: list[tuple[int, Callback]] = []
@@ -86,6 +91,17 @@ class Journal:
     def when_committed(self, number: int, callback: Callback) -> None:
         """For a record that is not committed yet."""
         self._waiting.append((number, callback))
+
+    def record_to_confirm(self) -> int:
+        """What an answer must wait for, even if it changes nothing, lest it come from a node that
+        has been replaced without knowing."""
+        return 0 if self._clock.seconds() < self._sure_until else self.append(0, [])
+
+    def lose(self) -> None:
+        self.is_lost = True
+        waiting, self._waiting = self._waiting, []
+        for each in waiting:
+            each[1]()
 
     def claim(self, size: int, rows: int, may_use_reserve: bool) -> None:
         """Raises UniformError unless the log will have room for these rows to come and go."""
@@ -142,6 +158,9 @@ class Journal:
                 each[1]()
             else:
                 self._waiting.append(each)
+
+    def note_standing(self, sure_until: float, is_behind: bool) -> None:
+        self.is_shared, self._sure_until, self.is_behind = True, sure_until, is_behind
 
     def note_room(self, refusal: UniformError | None) -> None:
         self.refusal = refusal

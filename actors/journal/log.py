@@ -1,4 +1,4 @@
-"""The log interface: where the journal's records go. The data folder is one implementation."""
+"""The log interface: where the journal's records go. A data folder and etcd implement it."""
 
 from typing import Protocol
 
@@ -14,6 +14,10 @@ class LogListener(Protocol):
     def note_room(self, refusal: UniformError | None) -> None:
         """The log's room has changed, so earlier claims are void. If it can take no new changes at
         all, `refusal` says why."""
+
+    def note_standing(self, sure_until: float, is_behind: bool) -> None:
+        """From a log that another node could take over: the steady time until which none can have,
+        and whether so much is uncommitted that clients should wait."""
 
 
 class Log(Protocol):

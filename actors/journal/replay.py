@@ -5,7 +5,8 @@ from typing import Final
 from uniform.actors.journal import changes as ch
 from uniform.actors.journal.definitions import StoredDefinitions
 from uniform.actors.journal.encoding import extent_in
-from uniform.actors.journal.snapshots import TableSnapshot
+from uniform.actors.journal.snapshots import SnapshotTables, TableSnapshot
+from uniform.actors.rows.dedup_entries import entries_in
 from uniform.actors.rows.holds import Hold
 from uniform.actors.rows.ids import lane_of, ticket_of
 from uniform.actors.rows.lanes import Lanes
@@ -101,6 +102,24 @@ class Replay:
             twin.tables[number] = table.copy() if has_rows else ReplayedTable(table.definition)
         return twin
 
+    def as_snapshot(self) -> SnapshotTables:
+        tables = [(0, self.specs.as_changes()), (self.last_table, iter([[]]))]
+        for number, table in self.tables.items():
+            if table.definition:
+                tables.append((number, iter([[table.definition]])))
+            tables.append((number, table.snapshot().as_changes()))
+        return tables
+
+    def forget_expired(self) -> None:
+        """For a standby, whose deduplication windows would otherwise grow for ever."""
+        for table in self.tables.values():
+            chunks, count = table.dedup_entries, 0
+            while count < len(chunks) and all(
+                e.until < self.time for e in entries_in(chunks[count])
+            ):
+                count += 1
+            del chunks[:count]
+
     def apply(self, record: ch.ReadRecord) -> None:
         self.last_record = max(self.last_record, record.number)
         if record.time >= self.time:
@@ -114,7 +133,7 @@ class Replay:
         # A table may answer a last statement or two after it has been dropped.
         if abs(number) in self._dropped:
             return
-        if type(change) is ch.Specified:
+        if type(change) is ch.Specified or type(change) is ch.PlaybookApplied:
             self.specs.apply(change)
         elif type(change) is ch.Dropped:
             self._dropped.add(number)

@@ -17,7 +17,8 @@ from uniform.actors.runtime.files import replace_file
 
 SECRETS_NAME = "secrets"
 
-_PREFIX_CHARS = 8
+# A token starts with so many characters, which depend only on the key.
+PREFIX_CHARS = 8
 
 
 class _Saved(Struct):
@@ -38,13 +39,18 @@ class SecretStore:
         """One that writes nothing."""
         return SecretStore(None, self.as_file())
 
-    def conceal(self, text: str, hashed: bytes, is_kept: bool) -> str:
-        """`hashed` stands for the text in the hash. If it `is_kept`, `save` will write it."""
+    def conceal(self, text: str, key_fingerprint: bytes, is_live: bool) -> str:
+        """An encryption key comes with its fingerprint. `save` will not write it, as it must not
+        lie beside what it encrypted; nor a playbook's text, which the playbook will give again."""
+        hashed = key_fingerprint or text.encode()
         prefix, digest = (hmac.digest(self._key, each, "sha256").hex() for each in (b"", hashed))
-        self.texts[token := prefix[:_PREFIX_CHARS] + digest[:32]] = text
-        if is_kept:
+        self.texts[token := prefix[:PREFIX_CHARS] + digest[:32]] = text
+        if is_live and not key_fingerprint:
             self._kept.add(token)
         return token
+
+    def text_of(self, token: str) -> str | None:
+        return self.texts.get(token)
 
     def keep_only(self, tokens: Iterable[str]) -> None:
         self.texts = {token: self.texts[token] for token in tokens if token in self.texts}
@@ -70,4 +76,4 @@ class SecretStore:
 
 def are_comparable(token: str, other: str) -> bool:
     """They are not if the file, and so the hash's key, was lost between the two."""
-    return token[:_PREFIX_CHARS] == other[:_PREFIX_CHARS]
+    return token[:PREFIX_CHARS] == other[:PREFIX_CHARS]

@@ -1,6 +1,7 @@
 """A table's rows at one moment."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeAlias
 
 from msgspec import Struct
 
@@ -9,6 +10,9 @@ from uniform.actors.journal.encoding import changes_for
 from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.segment import Segment
 from uniform.actors.runtime.memory import draining
+
+# For each table, by its number, lists of the changes that would make it.
+SnapshotTables: TypeAlias = Iterable[tuple[int, Iterable[list[Change]]]]
 
 
 class TableSnapshot(Struct):

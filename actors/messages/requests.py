@@ -15,7 +15,7 @@ from uniform.actors.rows.extent import Extent
 from uniform.actors.rows.holds import PackedHold
 from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.row import Row
-from uniform.grammar.definitions import Edits
+from uniform.grammar.definitions import Edits, Key
 from uniform.grammar.limits import MAX_COPIES
 from uniform.grammar.options.tables import IndexOptions, TableOptions
 from uniform.grammar.statements import (
@@ -284,12 +284,14 @@ class ResumeExpiry(CatalogStatement, frozen=True):
 
 
 class Declare(CatalogStatement, frozen=True):
-    """What a playbook now says of these definitions. The answer lists what that changes."""
+    """What a playbook now says of these definitions."""
 
     edits: Edits
     # All other definitions are looked at too: references are read, and what is not running starts.
     is_whole: bool = False
     is_reload: bool = False
     is_dry: bool = False
-    # For a start without a playbook, which runs none of the journal's servers and workers.
-    leaves_idle: bool = False
+    # The answer and the log list what changes, and what differs from the playbook.
+    is_reported: bool = False
+    # Servers and workers that are kept, but not started.
+    idle: frozenset[Key] = frozenset()

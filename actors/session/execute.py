@@ -10,7 +10,9 @@ from uniform.actors.session.backup import begin_backup
 from uniform.actors.session.binding import bound
 from uniform.actors.session.explain import explain
 from uniform.actors.session.moves import redrive
+from uniform.actors.session.nodes import show_nodes
 from uniform.actors.session.session import Session
+from uniform.actors.shared.access import needs_the_leader
 from uniform.grammar import statements as st
 from uniform.grammar.definitions import Kind
 from uniform.grammar.errors import Code, UniformError
@@ -25,6 +27,8 @@ async def execute(session: Session, statement: st.Statement) -> Result:
     """Raises UniformError for a refusal."""
     statement = bound(session, statement)
     session.check(statement)
+    if session.directory.refusal and needs_the_leader(statement):
+        raise session.directory.refusal()
     if isinstance(statement, st.Redrive):
         return await redrive(session, statement)
     if isinstance(statement, st.Explain):
@@ -45,6 +49,10 @@ async def execute(session: Session, statement: st.Statement) -> Result:
             session.grant = session.context.users.trusted
         case st.CatalogStatement():
             return await session.mailbox.ask_catalog(statement)
+        case st.StepDown():
+            if session.context.cluster is None:
+                raise UniformError(Code.UNSUPPORTED, "this service is not in a cluster")
+            session.context.cluster.step_down()
         case st.Reload(is_dry):
             if session.context.reload is None:
                 raise UniformError(Code.UNSUPPORTED, "there is no playbook to reload from here")
@@ -102,6 +110,8 @@ async def _show(session: Session, show: st.Show) -> Result:
             return _pairs(dict(sorted(settings.all_variables(session).items())))
         case "STATUS":
             return _pairs(session.context.status())
+        case "NODES":
+            return show_nodes(session.context.cluster)
         case "ACTORS":
             return inspection.show_actors(session.context.base)
         case "METADATA":

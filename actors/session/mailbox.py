@@ -125,10 +125,13 @@ class Mailbox:
             self.taken.append(taken)
 
     async def until_committed(self, record: int) -> None:
+        """Raises UniformError if it never will be."""
         journal = self._context.journal
         if record > journal.committed:
             journal.when_committed(record, self.task.wake)
         while record > journal.committed:
+            if journal.is_lost:
+                raise UniformError(Code.NOT_LEADER, "this node no longer leads")
             await WAKEUP
 
     # Waiting

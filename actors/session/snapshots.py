@@ -34,6 +34,8 @@ async def gather_snapshot(
     queues = list(session.directory.queues.values())
     gathered: list[tuple[int, Iterable[list[Change]]]] = [
         (0, session.context.specs.as_changes()),
+        # A standby that saw a table dropped would ignore a later one that was given its number.
+        (session.directory.last_table, [[]]),
     ]
     for queue in queues:
         gathered.append((queue.number, [[queue.definition]]))

@@ -38,6 +38,7 @@ class SessionState:
         # What a CaseQuery sees as $connection, besides the user.
         self.origin: Fields = {}
         self.directory, self._log = context.directory, context.log
+        self._journal = context.journal
         self._routes = context.directory.routes
         self.schema = DEFAULT_DATABASE
         self.quit = self._abandoned = False
@@ -106,6 +107,9 @@ class SessionState:
         """For an answer that can tell which tables there are, though it may reach none."""
         if self.directory.record > self.mailbox.calls.record:
             self.mailbox.calls.record = self.directory.record
+        if self._journal.is_shared:
+            calls = self.mailbox.calls
+            calls.record = max(calls.record, self._journal.record_to_confirm())
 
     async def until_committed(self) -> None:
         await self.mailbox.until_committed(self.record)

@@ -6,10 +6,10 @@ from enum import IntFlag
 from fnmatch import translate
 
 from uniform.actors.messages import requests as msg
-from uniform.actors.shared.queue import Queue
+from uniform.actors.shared.directory import Directory
 from uniform.grammar import statements as st
 from uniform.grammar.definitions import VARIABLES
-from uniform.grammar.errors import Code, UniformError, brief, no_such
+from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.formats.buffers import table_in
 
 
@@ -46,14 +46,33 @@ _TABLE_COLUMNS = {"TABLES": "Name", "FULL TABLES": "Name", "INDEXES": "Table"}
 _OPEN_TOPICS = (
     *_TABLE_COLUMNS,
     *("COLUMNS", "LANES", "PARTITIONS", "VARIABLES", "METADATA", "STATUS", "DATABASES", "WARNINGS"),
+    "NODES",
 )
+# A standby has no tables, procs or workers.
+_LEADERS_TOPICS = (
+    *_TABLE_COLUMNS,
+    "COLUMNS",
+    "LANES",
+    "PARTITIONS",
+    "PROCS",
+    "WORKERS",
+    "PLAYBOOK",
+)
+_ABOUT_THE_NODE = (st.Set, st.Reload, st.Kill, st.Shutdown, st.InspectActor, st.TraceActor)
+USERS_UNKNOWN = "this node has yet to read the cluster's definitions from etcd"
+
+
+def needs_the_leader(statement: st.Statement) -> bool:
+    if isinstance(statement, st.Show):
+        return statement.topic in _LEADERS_TOPICS
+    return not isinstance(statement, (*_ABOUT_THE_SESSION, *_ABOUT_THE_NODE))
 
 
 class Grant:
     """Sessions share one, so that a change to a user holds for all of them at once."""
 
-    def __init__(self, queues: Mapping[str, Queue], who: str, role: str | None) -> None:
-        self._queues, self._who = queues, who
+    def __init__(self, directory: Directory, who: str, role: str | None) -> None:
+        self._directory, self._queues, self._who = directory, directory.queues, who
         self.change(role)
 
     def change(self, role: str | None, tables: str = "*", advice: str = "") -> None:
@@ -75,6 +94,8 @@ class Grant:
         return topic not in _TABLE_COLUMNS or self.sees(str(row[_TABLE_COLUMNS[topic]]))
 
     def login_error(self) -> UniformError:
+        if self.advice is USERS_UNKNOWN:
+            return UniformError(Code.NOT_LEADER, self.advice)
         return UniformError(Code.NO_LOGIN, self.advice or "Authentication required.")
 
     def require(self, right: Right, table: str | None = None) -> None:
@@ -110,7 +131,7 @@ class Grant:
         self.require(right, table)
         # Or the usual error would suggest a table that this session is not to know of.
         if table_in(table) not in self._queues:
-            raise no_such("Table", table, filter(self.sees, self._queues))
+            raise self._directory.no_table(table, filter(self.sees, self._queues))
 
     def _check_management(self, change: st.DefinitionStatement) -> None:
         """A queue that SQS made is data, and a table that an admin made is not."""

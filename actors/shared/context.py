@@ -18,6 +18,7 @@ from uniform.actors.runtime.notes import Level, Note
 from uniform.actors.runtime.system import ReactorBase
 from uniform.actors.shared.activity import Activity
 from uniform.actors.shared.backups import Backups
+from uniform.actors.shared.cluster import Cluster
 from uniform.actors.shared.directory import Directory
 from uniform.actors.shared.logger import Logger
 from uniform.actors.shared.quota import Quota
@@ -47,12 +48,13 @@ class Context:
         self.watch_definitions: Callable[[list[Key]], None] = lambda keys: None
         # Reloads the playbook or, if told that this is a dry run, only says what that would do.
         self.reload: Callable[[bool], Deferred[Result]] | None = None
+        self.cluster: Cluster | None = None
         self.timers, self.clock = timers, clock
         self.base = ReactorBase(
             timers, lambda trace: self.log.note(Level.CRIT, "actors", trace), halt
         )
         self.directory = Directory()
-        self.users = Users(self.directory.queues)
+        self.users = Users(self.directory)
         self.log: Logger = Logger(self.base, self.directory, write_log)
         self.plans = PlanCache()
         self.uuids, self.uuid_texts = UuidSupply(), uuid_texts()
@@ -62,6 +64,11 @@ class Context:
         self.journal = Journal(clock, None, self.base.when_idle)
         self.backups = Backups(timers)
         self._started = clock.seconds()
+
+    def stored_bytes(self) -> int:
+        """What a snapshot would come to, roughly."""
+        tables = sum(queue.weight for queue in self.directory.queues.values())
+        return self.sizes.snapshot_bytes() + tables + self.specs.weight
 
     def status(self) -> Fields:
         log, cells = self.journal.log, self.base.cells.values()

@@ -6,7 +6,7 @@ from thespian.actors import ActorAddress
 
 from uniform.actors.messages.route import Route
 from uniform.actors.shared.queue import Queue
-from uniform.grammar.errors import no_such
+from uniform.grammar.errors import UniformError, no_such
 from uniform.grammar.formats.buffers import buffer_of
 
 COOLDOWN_SECONDS = 60
@@ -23,6 +23,10 @@ class Directory:
         self.dropped_at: dict[str, float] = {}
         # The chain of PING_OFFLINE procs, if there are any.
         self.ping: ActorAddress | None = None
+        # The highest number that a table has had.
+        self.last_table = 0
+        # On a standby, which has no tables, it gives the error for any use of one.
+        self.refusal: Callable[[], UniformError] | None = None
         self.version = 0
         # The journal's last record that changes a definition.
         self.record = 0
@@ -32,8 +36,11 @@ class Directory:
 
     def route(self, table: str) -> Route:
         if (route := self.routes.get(table)) is None:
-            raise no_such("Table", table, self.routes)
+            raise self.no_table(table, self.routes)
         return route
+
+    def no_table(self, table: str, known: Iterable[str]) -> UniformError:
+        return self.refusal() if self.refusal else no_such("Table", table, known)
 
     def read_from(self, table: str) -> dict[str, Route]:
         """The table itself, and the others that procs can lead a read of it to."""

@@ -7,8 +7,8 @@ from ipaddress import ip_address
 
 from msgspec import Struct
 
-from uniform.actors.shared.access import ROLES, Grant
-from uniform.actors.shared.queue import Queue
+from uniform.actors.shared.access import ROLES, USERS_UNKNOWN, Grant
+from uniform.actors.shared.directory import Directory
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.options.base import Missing
 from uniform.grammar.options.users import UserOptions
@@ -33,15 +33,16 @@ class User(Struct):
 
 
 class Users:
-    def __init__(self, queues: Mapping[str, Queue]) -> None:
+    def __init__(self, directory: Directory) -> None:
+        self._are_unknown = False
         self.known: dict[str, User] = {}
         # For playbooks, workers and web requests, which run only what an admin set up.
-        self.trusted = Grant(queues, "Uniform", "admin")
-        self._queues = queues
-        self._local = Grant(queues, "a client that has not logged in", None)
+        self.trusted = Grant(directory, "Uniform", "admin")
+        self._directory = directory
+        self._local = Grant(directory, "a client that has not logged in", None)
         # For each value of a server's option Anonymous.
         self._remote = {
-            role: Grant(queues, "a client from another machine, with no login,", None)
+            role: Grant(directory, "a client from another machine, with no login,", None)
             for role in ("", *ROLES)
         }
         self._review_guests()
@@ -50,12 +51,19 @@ class Users:
         """What a client may do before it logs in."""
         return self._local if is_local else self._remote[anonymous]
 
+    def set_unknown(self, are_unknown: bool) -> None:
+        """While a standby does not know whether there are users, it lets nobody in."""
+        self._are_unknown = are_unknown
+        self._review_guests()
+
     def change(self, users: Mapping[str, UserOptions | None]) -> list[Grant]:
         """None drops a user. Gives the grants that may have changed."""
         had_users, grants = bool(self.known), []
         for name, options in users.items():
             old = self.known.pop(name, None)
-            grants.append(grant := old.grant if old else Grant(self._queues, f"user {name}", None))
+            grants.append(
+                grant := old.grant if old else Grant(self._directory, f"user {name}", None)
+            )
             if options:
                 self.known[name] = User(options, grant)
                 grant.change(options.role, options.tables)
@@ -78,6 +86,10 @@ class Users:
         raise UniformError(Code.BAD_LOGIN, "Access denied: the name or the password is wrong")
 
     def _review_guests(self) -> None:
+        if self._are_unknown:
+            for grant in (self._local, *self._remote.values()):
+                grant.change(None, advice=USERS_UNKNOWN)
+            return
         self._local.change(None if self.known else "admin")
         for role, grant in self._remote.items():
             if self.known:

@@ -8,7 +8,7 @@ from uniform.grammar.values import Fields, from_json, to_text
 
 _TRANSIENT = (
     *(Code.TABLE_FULL, Code.OFFLINE, Code.TOO_MANY_WAITERS, Code.INTERRUPTED),
-    *(Code.NO_ROOM, Code.NO_TABLE, Code.INTERNAL),
+    *(Code.NO_ROOM, Code.NO_TABLE, Code.INTERNAL, Code.NOT_LEADER),
 )
 
 

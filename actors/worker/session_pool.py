@@ -89,7 +89,10 @@ class SessionPool:
             except Exception as failure:
                 settle = partial(answer.errback, failure)
             # A worker acts on answers outside the process, so they must be committed first.
-            await pooled.session.until_committed()
+            try:
+                await pooled.session.until_committed()
+            except UniformError as failure:
+                settle = partial(answer.errback, failure)
             self._busy.remove(pooled)
             self._idle.append(pooled)
             pooled.released.callback(None)

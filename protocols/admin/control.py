@@ -6,7 +6,9 @@ import socket
 from pathlib import Path
 from typing import Any
 
-from twisted.internet import unix
+from twisted.internet import tcp, unix
+from twisted.internet.error import ConnectionDone
+from twisted.python.failure import Failure
 
 from uniform.actors.shared.context import Context
 from uniform.grammar.options.servers import ServerOptions
@@ -41,12 +43,16 @@ class ControlServer(Server):
         self.is_owners_only = True
 
     def accept_from(self, reactor: Any, listening: socket.socket) -> None:
-        with listening:
-            # adoptStreamPort does the same, but opens the file to everyone.
-            self._port = unix.Port._fromListeningDescriptor(reactor, listening.fileno(), self)
-            self._port.mode = _OWNER_ONLY
-            self._port.startListening()
+        """The socket and its file stay when this server is closed."""
+        # adoptStreamPort does the same, but opens the file to everyone.
+        port = unix.Port._fromListeningDescriptor(reactor, listening.fileno(), self)
+        port.mode, port._shouldShutdown = _OWNER_ONLY, False
+        port.startListening()
+        self._port: unix.Port | None = port
 
     def close(self, keeps_clients: bool = False) -> None:
-        self._port.stopListening()
+        if port := self._port:
+            self._port = None
+            # Its own method would delete the file.
+            tcp.Port.connectionLost(port, Failure(ConnectionDone()))
         super().close(keeps_clients)

@@ -16,11 +16,11 @@ STATES = ("Ready", "Leased", "Delayed")
 
 
 async def records(session: Session, statement: st.Statement) -> list[Record]:
-    """None if the user may not see them, or if their table has just been dropped."""
+    """None if the user may not see them, if their table has just been dropped, or on a standby."""
     try:
         found = await execute(session, statement)
     except UniformError as refusal:
-        if refusal.code in (Code.DENIED, Code.NO_TABLE):
+        if refusal.code in (Code.DENIED, Code.NO_TABLE, Code.NOT_LEADER):
             return []
         raise
     return list(map(from_json, found.rows)) if isinstance(found, Rows) else []

@@ -26,6 +26,7 @@ _ERRORS = {
     Code.NO_ROOM: (1041, b"HY000"),
     Code.DUPLICATE_KEY: (1062, b"23000"),
     Code.OFFLINE: (1290, b"HY000"),
+    Code.NOT_LEADER: (1290, b"HY000"),
     Code.LOOP: (1456, b"HY000"),
     Code.TOO_LARGE: (1153, b"08S01"),
     Code.TOO_MANY_WAITERS: (1226, b"42000"),

@@ -258,6 +258,13 @@ class Connection:
             self.interrupt()
             self._task.wake()
 
+    def drop(self) -> None:
+        """Closes it at once, with no error: the outcome of what it has sent is unknown."""
+        self.finish()
+        if not self.output.is_closed:
+            # Not a reset, which would destroy the replies that the kernel has yet to deliver.
+            self.transport.connectionLost(Failure(ConnectionDone()))
+
     def wind_down(self) -> None:
         if self.phase is Phase.OPEN:
             self._enter(Phase.WINDING_DOWN)
@@ -437,8 +444,7 @@ class Connection:
         if self.phase is not Phase.DONE and self.owner.context.activity.busy_tables:
             self._set_timer(GRACE_SECONDS, self._end_grace)
         else:
-            # Not a reset, which would destroy the replies that the kernel has yet to deliver.
-            self.transport.connectionLost(Failure(ConnectionDone()))
+            self.drop()
 
     def _watch_for_reset(self) -> None:
         """Nothing else would notice one while the socket is not being read."""

@@ -57,6 +57,8 @@ class Output:
 
     @property
     def is_congested(self) -> bool:
+        if self._held_bytes > 0 and self._journal.is_behind:
+            return True
         return self.is_blocked or self._held_bytes > MAX_UNREAD_REPLY_BYTES
 
     @property

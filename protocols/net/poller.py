@@ -30,7 +30,13 @@ class ReadPoller:
         self._actors = actors
         self._poller = select.epoll()
         self._readers: dict[int, Callable[[], None]] = {}
+        self._reactor = reactor
         reactor.addReader(self)
+
+    def close(self) -> None:
+        """Once it has no connections."""
+        self._reactor.removeReader(self)
+        self._poller.close()
 
     def watch(self, descriptor: int, when_readable: Callable[[], None]) -> None:
         if descriptor not in self._readers:

@@ -77,19 +77,29 @@ def cannot_listen(bind: str, number: int) -> UniformError:
 class Ports:
     """A server's listening sockets, in the reactor."""
 
-    def __init__(self, reactor: Any, server: "Server", bind: str, sockets: Sockets) -> None:
-        self.addresses = [join_address(*each.getsockname()[:2]) for each in sockets.values()]
+    def __init__(
+        self, reactor: Any, server: "Server", bind: str, sockets: list[socket.socket]
+    ) -> None:
+        self.addresses = [join_address(*each.getsockname()[:2]) for each in sockets]
         self.bound = f"{bind.rpartition(':')[0]}:{self.addresses[0].rpartition(':')[2]}"
         self._ports: list[Any] = []
         try:
-            for each in sockets.values():
+            for each in sockets:
                 self._ports.append(reactor.adoptStreamPort(each.fileno(), each.family, server))
         except OSError as failure:
             self.close()
             raise cannot_listen(bind, failure.errno or 0) from None
         finally:
-            for each in sockets.values():
+            for each in sockets:
                 each.close()
+
+    def duplicates(self) -> list[socket.socket]:
+        """They go on listening once these are closed."""
+        copies = [port.socket.dup() for port in self._ports]
+        for each in copies:
+            # `dup` has made it, and so the original, blocking.
+            each.setblocking(False)
+        return copies
 
     def accept_waiting(self) -> None:
         for port in self._ports:
@@ -126,21 +136,21 @@ class Server(protocol.ServerFactory):
         self.emptied: Deferred[None] = Deferred()
         self.kind = kind
         self._connections: dict[int, Connection] = {}
-        self._ports: Ports | None = None
+        self.ports: Ports | None = None
         self.address = self.bound = ""
         self._accepted = 0
         self.is_open = True
 
     def listen(self, ports: Ports) -> None:
-        self._ports, self.address, self.bound = ports, ports.addresses[0], ports.bound
+        self.ports, self.address, self.bound = ports, ports.addresses[0], ports.bound
         if not self.opening.called:
             self.opening.callback(None)
         text = f"{self.kind} listening on {' and '.join(ports.addresses)}"
         self.context.log.note(Level.INFO, f"server {self.name}", text)
 
     def unbind(self) -> None:
-        if self._ports:
-            self._ports.accept_waiting()
+        if self.ports:
+            self.ports.accept_waiting()
         self._close_ports()
 
     @property
@@ -194,9 +204,9 @@ class Server(protocol.ServerFactory):
         self._tell_if_emptied()
 
     def _close_ports(self) -> None:
-        if self._ports:
-            self._ports.close()
-        self._ports, self.bound = None, ""
+        if self.ports:
+            self.ports.close()
+        self.ports, self.bound = None, ""
 
     def _tell_if_emptied(self) -> None:
         if not (self.is_open or self._connections or self.emptied.called):

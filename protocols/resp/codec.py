@@ -14,6 +14,7 @@ _PREFIXES: Final = {
     Code.BAD_LOGIN: "WRONGPASS",
     Code.DENIED: "NOPERM",
     Code.NO_ROOM: "OOM",
+    Code.NOT_LEADER: "READONLY",
 }
 OK: Final = b"+OK\r\n"
 

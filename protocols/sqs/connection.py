@@ -46,6 +46,8 @@ class SqsConnection(HttpChannel):
         self.session.depend_on_definitions()
         try:
             self._identify(request)
+            if refusal_for_all := self.session.directory.refusal:
+                raise refusal_for_all()
             action, given = _read_call(request, codec)
             if (operation := OPERATIONS.get(action)) is None:
                 cause = f"there is no action '{brief(action)}'{hint(action, OPERATIONS)}"

@@ -37,6 +37,7 @@ _SHAPES = {
     Code.IN_USE: "UnsupportedOperation",
     Code.UNSUPPORTED: "UnsupportedOperation",
     Code.NO_ROOM: "ServiceUnavailable",
+    Code.NOT_LEADER: "ServiceUnavailable",
     Code.DENIED: "AccessDenied",
     Code.NO_LOGIN: "AccessDenied",
     Code.INTERNAL: "InternalError",

@@ -20,7 +20,7 @@ _is_variable = re.compile(
 FRAMING = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
 _TRY_LATER = (Code.TABLE_FULL, Code.OFFLINE, Code.TOO_MANY_WAITERS, Code.INTERRUPTED, Code.LOOP)
 _STATUSES = {
-    **dict.fromkeys((*_TRY_LATER, Code.NO_ROOM), 503),
+    **dict.fromkeys((*_TRY_LATER, Code.NO_ROOM, Code.NOT_LEADER), 503),
     Code.BAD_VALUE: 400,
     Code.DUPLICATE_KEY: 409,
     Code.TOO_LARGE: 413,

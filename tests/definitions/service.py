@@ -8,7 +8,7 @@ from uniform.actors.journal.folder_log import Storage
 from uniform.grammar.errors import UniformError
 from uniform.protocols.sinks.registry import Streams
 from uniform.server.dry_run import DryRun
-from uniform.server.reloader import Reloader
+from uniform.server.reloader import Reloader, apply_playbook
 from uniform.server.runner import run_planned
 from uniform.server.start_plan import plan_start
 
@@ -32,9 +32,7 @@ class Service(Local):
                 self.advance(100)
             self.printed += [] if job.value is None else [job.value]
         self.context.activity.is_starting = False
-        reloader = Reloader(self.context, lambda: defer.execute(self._load))
-        reloader.allow()
-        self.context.reload = reloader.reload
+        Reloader(self.context, lambda: defer.execute(self._load), apply_playbook).allow()
 
     def _load(self):
         return DryRun(Streams(None, None)).load([self._path.name], self.folder)

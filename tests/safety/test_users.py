@@ -56,7 +56,10 @@ ON_A_TABLE = {
 OTHERS = {
     **dict.fromkeys(("PING", "VERSION", "SELECT 1 AS a", "SLEEP 0", "USE a", "SET @a = 1"), ANYONE),
     **dict.fromkeys(("BEGIN", "COMMIT", "ROLLBACK", "SAVEPOINT a", "/* METADATA ({}); */"), ANYONE),
-    **{f"SHOW {each}": ANYONE for each in ("TABLES", "INDEXES", "VARIABLES", "STATUS", "METADATA")},
+    **{
+        f"SHOW {each}": ANYONE
+        for each in ("TABLES", "INDEXES", "VARIABLES", "STATUS", "METADATA", "NODES")
+    },
     **{
         f"SHOW {each}": ADMINS
         for each in ("PROCS", "WORKERS", "SERVERS", "CONNECTIONS", "USERS", "ACTORS", "PLAYBOOK")
@@ -66,7 +69,7 @@ OTHERS = {
     **dict.fromkeys(("CREATE TABLE ours", "CREATE INDEX i ({Table: 'no', Key: 'n'})"), ADMINS),
     "CREATE PROC READ_ONLY p ({Src: 'no'})": ADMINS,
     **dict.fromkeys(("PAUSE WORKER no", "INSPECT ACTOR ours", "TRACE ACTOR ours 1"), ADMINS),
-    **dict.fromkeys(("CREATE SERVER REDIS r", "RELOAD", "EXPLAIN RELOAD"), ADMINS),
+    **dict.fromkeys(("CREATE SERVER REDIS r", "RELOAD", "EXPLAIN RELOAD", "STEP DOWN"), ADMINS),
     "CREATE USER read ({Password: 'x', Role: 'admin'})": ADMINS,
     "CREATE USER x ({Password: {File: '/nowhere'}, Role: 'admin'})": ADMINS,
     "START WORKER PUSH_TO_STDOUT w ({Table: 'no'})": ADMINS,

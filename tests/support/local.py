@@ -101,7 +101,8 @@ class Local:
         self.context = self.database.context
         self.session = self.new_session()
         if storage and restores:
-            self.execute(Declare({}, is_whole=True, leaves_idle=True))
+            servers = frozenset(key for key in self.context.specs.live if key.kind == "server")
+            self.execute(Declare({}, is_whole=True, idle=servers))
             self.execute(ResumeExpiry())
 
     def _wall(self):

@@ -83,11 +83,14 @@ class Console:
     async def _restore(self) -> None:
         """The folder may be a copy that someone looks into, whose workers must deliver nothing."""
         context = self.session.context
+        idle = frozenset(
+            key for key in context.specs.live if key.kind in (Kind.SERVER, Kind.WORKER)
+        )
         try:
-            await self.session.mailbox.ask_catalog(Declare({}, is_whole=True, leaves_idle=True))
+            await self.session.mailbox.ask_catalog(Declare({}, is_whole=True, idle=idle))
         except UniformError as refusal:
             raise PlaybookError(f"{' '.join(refusal.definition or ())}: {refusal.cause}") from None
-        if any(key.kind in (Kind.SERVER, Kind.WORKER) for key in context.specs.live):
+        if idle:
             text = "the journal's servers and workers are not started, as there is no playbook"
             context.log.note(Level.CRIT, "uniform", text)
 

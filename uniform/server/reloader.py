@@ -1,6 +1,6 @@
 """RELOAD: applies what was edited in the playbook of a running service."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 from twisted.internet.defer import Deferred, DeferredLock
@@ -21,11 +21,17 @@ from uniform.server.start_plan import Playbook
 
 
 class Reloader:
-    def __init__(self, context: Context, load: Callable[[], Deferred[Playbook]]) -> None:
+    def __init__(
+        self,
+        context: Context,
+        load: Callable[[], Deferred[Playbook]],
+        apply: Callable[[Playbook, bool, Session], Awaitable[Result]],
+    ) -> None:
         """`load` reads and checks the playbook, without keeping clients waiting."""
         # While the start has definitions yet to apply, which would undo a reload's.
         self._is_too_soon = True
-        self._context, self._load = context, load
+        self._context, self._load, self._apply = context, load, apply
+        context.reload = self.reload
         self._sessions, self._lock = SessionPool(context, "reload", {}), DeferredLock()
 
     def allow(self) -> None:
@@ -53,32 +59,33 @@ class Reloader:
             log.note(Level.INFO, "playbook", "reloaded")
         return result
 
-    async def _apply(self, playbook: Playbook, is_dry: bool, session: Session) -> Result:
-        specs, queues = self._context.specs, self._context.directory.queues
-        new = {
-            key.name
-            for key in playbook.definitions
-            if key.kind is Kind.TABLE and key not in specs.playbook
-        }
-        new -= queues.keys()
-        declare = Declare(playbook.edits_of(specs), is_whole=True, is_reload=True, is_dry=is_dry)
-        try:
-            result = await session.mailbox.ask_catalog(declare)
-        except UniformError as refusal:
-            raise playbook.blame(refusal) from None
-        if not is_dry:
-            await self._seed(playbook, new & queues.keys(), session)
-        return result
 
-    async def _seed(self, playbook: Playbook, tables: set[str], session: Session) -> None:
-        """As a restart would have. No later start will, since by then these tables are restored."""
-        for step in playbook.steps if tables else ():
-            statement = st.without_metadata(step.statement)
-            is_setting = isinstance(statement, (st.Set, st.SetMetadata)) and step.edits is None
-            try:
-                if is_setting or (isinstance(statement, st.Insert) and statement.table in tables):
-                    await execute(session, step.statement)
-            except UniformError as refusal:
-                cause = step.passage.blame(UniformError(refusal.code, unquoted(refusal)))
-                self._context.log.note(Level.ERROR, "playbook", cause)
-        session.reset()
+async def apply_playbook(playbook: Playbook, is_dry: bool, session: Session) -> Result:
+    """Raises PlaybookError."""
+    specs, queues = session.context.specs, session.directory.queues
+    tables = [key for key in playbook.definitions if key.kind is Kind.TABLE]
+    new = {key.name for key in tables if key not in specs.playbook} - queues.keys()
+    edits = playbook.edits_of(specs)
+    try:
+        result = await session.mailbox.ask_catalog(
+            Declare(edits, is_whole=True, is_reload=True, is_dry=is_dry, is_reported=True)
+        )
+    except UniformError as refusal:
+        raise playbook.blame(refusal) from None
+    if not is_dry:
+        await _seed(playbook, new & queues.keys(), session)
+    return result
+
+
+async def _seed(playbook: Playbook, tables: set[str], session: Session) -> None:
+    """As a restart would have. No later start will, since by then these tables are restored."""
+    for step in playbook.steps if tables else ():
+        statement = st.without_metadata(step.statement)
+        is_setting = isinstance(statement, (st.Set, st.SetMetadata)) and step.edits is None
+        try:
+            if is_setting or (isinstance(statement, st.Insert) and statement.table in tables):
+                await execute(session, step.statement)
+        except UniformError as refusal:
+            cause = step.passage.blame(UniformError(refusal.code, unquoted(refusal)))
+            session.context.log.note(Level.ERROR, "playbook", cause)
+    session.reset()

@@ -10,6 +10,7 @@ from msgspec import Struct
 from uniform.actors.shared.quota import available_memory
 from uniform.client.attach import DATA_ROOT, SOCKET_NAME
 from uniform.grammar.limits import LIMITS, MIB
+from uniform.server.cluster_flags import ClusterSettings, add_cluster_flags, cluster_settings
 
 _SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([KMGT])(?:I?B)?|B?)", re.IGNORECASE)
 
@@ -24,6 +25,7 @@ class Settings(Struct, frozen=True):
     shutdown_seconds: float
     # No --data-dir was given.
     is_data_dir_default: bool
+    cluster: ClusterSettings | None = None
 
 
 def _size(least: int, most: int) -> Callable[[str], int]:
@@ -92,13 +94,18 @@ def add_flags(parser: ArgumentParser) -> None:
     for name, (flag, read, metavar, what) in _LIMITS.items():
         default, described = getattr(LIMITS, name), f"the limit on {what} (%(default)s)"
         add(flag, dest=name, type=read, default=default, metavar=metavar, help=described)
+    add_cluster_flags(parser)
 
 
 def apply_flags(parser: ArgumentParser, given: Namespace, working_folder: str = ".") -> Settings:
     for name in _LIMITS:
         setattr(LIMITS, name, getattr(given, name))
-    data_dir = None
-    if given.data_dir is not None:
+    data_dir, cluster = None, cluster_settings(parser, given)
+    if cluster:
+        if given.data_dir or given.memory or given.fsync:
+            advice = "to bring a folder's rows into a cluster, use uniform seed"
+            parser.error(f"--etcd takes the place of --data-dir, --memory and --fsync; {advice}")
+    elif given.data_dir is not None:
         data_dir = Path(given.data_dir).absolute()
     elif given.config and not given.memory:
         first = Path(given.config[0])
@@ -108,7 +115,14 @@ def apply_flags(parser: ArgumentParser, given: Namespace, working_folder: str = 
         parser.error("--fsync needs a journal, and this run has none")
     memory = given.max_memory or available_memory() // 2
     LIMITS.decoded_bytes = memory // 4
-    socket = Path(given.admin_socket) if given.admin_socket else data_dir and data_dir / SOCKET_NAME
+    home = (
+        Path(working_folder, DATA_ROOT, f"{cluster.name}@{cluster.node}").absolute()
+        if cluster
+        else data_dir
+    )
+    socket = (
+        Path(given.admin_socket).absolute() if given.admin_socket else home and home / SOCKET_NAME
+    )
     return Settings(
         given.config,
         data_dir,
@@ -117,4 +131,5 @@ def apply_flags(parser: ArgumentParser, given: Namespace, working_folder: str = 
         memory,
         given.shutdown_seconds,
         given.data_dir is None,
+        cluster,
     )

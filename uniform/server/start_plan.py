@@ -60,7 +60,7 @@ def plan_start(playbook: Playbook, stored: StoredDefinitions) -> list[Step]:
         # If a crash has left one that the playbook drops again, it goes; but rows only by a DROP.
         if opening[key] != DROPPED or key.kind is Kind.TABLE:
             del opening[key]
-    plan = [Step(_NOWHERE, Declare(opening, is_whole=True))]
+    plan = [Step(_NOWHERE, Declare(opening, is_whole=True, is_reported=not stored.is_empty))]
     has_begun = False
     for step in _data_and_edits(playbook, stored, in_place):
         if isinstance(step.statement, Declare) and not has_begun:
@@ -76,7 +76,7 @@ def plan_start(playbook: Playbook, stored: StoredDefinitions) -> list[Step]:
 
 
 def _kept_in_place(playbook: Playbook, stored: StoredDefinitions) -> set[Key]:
-    if not (stored.live or stored.playbook):
+    if stored.is_empty:
         return set(playbook.definitions)
     made = {
         key

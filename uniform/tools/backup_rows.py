@@ -89,7 +89,7 @@ class BackupRows:
         """Each table or buffer with its rows, lane by lane. The flag says which of the two."""
         later, definitions = self._replay.tables, dict[int, ch.Defined]()
         unseen = dict.fromkeys(later)
-        parts = (part for record in self._snapshot for part in record.changes)
+        parts = (part for record in self._snapshot for part in record.changes if part[1])
         for number, its_parts in groupby(parts, itemgetter(0)):
             lists = (changes for _, changes in its_parts)
             first = next(lists)

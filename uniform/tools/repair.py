@@ -3,13 +3,13 @@
 import mmap
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from uniform.actors.journal import frames
-from uniform.actors.journal.changes import Change, Defined, Record
+from uniform.actors.journal.changes import Defined, Record
 from uniform.actors.journal.folder import Folder, FolderError
 from uniform.actors.journal.reader import Reader
 from uniform.actors.journal.replay import Replay, ReplayedTable
@@ -88,11 +88,6 @@ def _write(folder: Folder, replay: Replay, secrets: Path) -> None:
     if secrets.exists():
         shutil.copy(secrets, folder.path)
     last = Record(replay.last_record, 0, replay.time, replay.skew, 0, [])
-    tables: list[tuple[int, Iterable[list[Change]]]] = [(0, replay.specs.as_changes())]
-    for number, table in replay.tables.items():
-        if table.definition:
-            tables.append((number, [[table.definition]]))
-        tables.append((number, table.snapshot().as_changes()))
-    folder.write_snapshot(1, last, tables)
+    folder.write_snapshot(1, last, replay.as_snapshot())
     Writer(folder).append(frames.frame(last))
     folder.adopt_snapshot(1)

@@ -16,7 +16,7 @@ Assignment: TypeAlias = tuple[str, ex.Operand | None]
 TOPICS = (
     *("TABLES", "FULL TABLES", "INDEXES", "COLUMNS", "LANES", "PROCS", "WORKERS", "SERVERS"),
     *("USERS", "PARTITIONS", "CONNECTIONS", "VARIABLES", "METADATA", "STATUS", "DATABASES"),
-    *("WARNINGS", "ACTORS", "PLAYBOOK"),
+    *("WARNINGS", "ACTORS", "PLAYBOOK", "NODES"),
 )
 _OF_A_TABLE = ("COLUMNS", "LANES", "PARTITIONS")
 _SYNONYMS = {
@@ -172,6 +172,11 @@ def ping() -> st.Ping:
 @rule
 def version() -> st.Version:
     return st.Version()
+
+
+@rule
+def step_down() -> st.StepDown:
+    return st.StepDown()
 
 
 @rule
