@@ -4,9 +4,9 @@ A row keeps its last hold when it is ready again. There may be millions, so each
 object, which the garbage collector ignores. They sort by deadline, and then by age.
 """
 
-from struct import Struct
 from typing import Final, TypeAlias
 
+from librt.strings import BytesWriter, read_i32_be, read_i64_be, write_i32_be, write_i64_be
 from mypy_extensions import mypyc_attr
 
 from uniform.actors.rows.ids import RowId
@@ -16,10 +16,8 @@ PackedHold: TypeAlias = bytes
 
 NEVER: Final = 2**60
 
-_HEAD: Final = Struct(">QIQIB")
+# The deadline, a number that breaks ties, the row's id, the attempts and the kind, all big-endian.
 _HEAD_SIZE: Final = 25
-_pack: Final = _HEAD.pack
-_unpack: Final = _HEAD.unpack_from
 _KINDS: Final = list(LeaseKind)
 
 
@@ -39,10 +37,16 @@ class Hold:
         self.receipt, self.kind = receipt, kind
 
     def packed(self, order: int = 0) -> PackedHold:
-        head: bytes = _pack(self.due, order & 0xFFFFFFFF, self.row_id, self.attempts, self.kind)
-        return head + self.receipt
+        packed = BytesWriter()
+        write_i64_be(packed, self.due)
+        write_i32_be(packed, order & 0x7FFFFFFF)
+        write_i64_be(packed, self.row_id)
+        write_i32_be(packed, self.attempts)
+        packed.append(self.kind)
+        packed.write(self.receipt)
+        return packed.getvalue()
 
 
 def unpacked(hold: PackedHold) -> Hold:
-    due, _, row_id, attempts, kind = _unpack(hold)
-    return Hold(row_id, attempts, due, hold[_HEAD_SIZE:], _KINDS[kind])
+    due, row_id, attempts = read_i64_be(hold, 0), read_i64_be(hold, 12), read_i32_be(hold, 20)
+    return Hold(row_id, attempts, due, hold[_HEAD_SIZE:], _KINDS[hold[24]])

@@ -283,7 +283,8 @@ class Segment:
         elif new == _GONE:
             self.live -= count
             if self._holds:
-                self._holds[start:stop] = [b""] * count
+                for index in range(start, stop):
+                    self._holds[index] = b""
             if self._payloads:
                 for index in range(start, stop):
                     self._payloads[index] = b""
