@@ -1,12 +1,15 @@
+import gc
 import os
 import resource
 import signal
+import subprocess
 from contextlib import ExitStack, closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.certificates import Authority
+from tests.support.forks import ForkingPopen
 from tests.support.local import Local
 from tests.support.process import SERVERS, UNIFORM, Server
 
@@ -20,8 +23,12 @@ settings.load_profile("seeded")
 # A shell starts a background job with SIGINT ignored, which the programs under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-# The tests start Uniform hundreds of times. Each start would compile all of its source again.
+# The tests start Uniform hundreds of times. Each would compile and import all of it again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+subprocess.Popen = ForkingPopen
+
+# As in a server. By default, a tenth of the time goes on searching the modules for garbage.
+gc.set_threshold(50_000)
 
 # Some tests hold over ten thousand sockets, here and in the programs that they start.
 _soft, _hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -34,6 +41,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "sqs" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group(item.originalname))
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture

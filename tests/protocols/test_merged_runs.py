@@ -1,9 +1,6 @@
 """Like commands that several clients send at one moment are served as one run."""
 
 import json
-import signal
-from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
@@ -14,18 +11,8 @@ from tests.support.process import eventually
 from tests.support.wire import expect, resp
 
 
-@contextmanager
-def stopped(server):
-    server.process.send_signal(signal.SIGSTOP)
-    try:
-        eventually(lambda: ") T " in Path(f"/proc/{server.process.pid}/stat").read_text())
-        yield
-    finally:
-        server.process.send_signal(signal.SIGCONT)
-
-
 def at_one_moment(server, wires, requests):
-    with stopped(server):
+    with server.stopped():
         for wire, request in zip(wires, requests, strict=True):
             wire.socket.sendall(wire.encode(request))
     return [wire.read(request) for wire, request in zip(wires, requests)]
@@ -77,7 +64,7 @@ def test_only_the_row_of_a_client_that_never_got_it_returns(launch, size):
     (gone := server.socket()).sendall(resp("PING"))
     expect(gone, b"+PONG\r\n")
     wires = clients(server, 5)
-    with stopped(server):
+    with server.stopped():
         for link in (wires[0].socket, gone, *(wire.socket for wire in wires[1:])):
             link.sendall(resp("LPOP", "t"))
         reset(gone)

@@ -1,6 +1,7 @@
 import http.client
 import json
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
@@ -8,6 +9,7 @@ import pytest
 
 from tests.support.process import SERVERS, eventually, is_listening, read_to_end
 from tests.workers.stand_ins import WebService
+from uniform.grammar.limits import GRACE_SECONDS
 
 SITE = """
     CREATE TABLE requests; CREATE TABLE replies; CREATE TABLE t;
@@ -88,11 +90,14 @@ def test_without_a_journal_it_says_how_many_rows_it_drops(launch):
 def test_a_long_pop_outlasts_the_grace_and_its_rows_reach_the_client(launch):
     server = launch("CREATE TABLE t ({Size: 20000});")
     server.push("t", *({"n": n} for n in range(20_000)))
-    slow = " OR ".join(f"n = -{n}" for n in range(1, 2500))
+    slow = " OR ".join(f"n = -{n}" for n in range(1, 700))
     statement = f"SELECT n FROM t WHERE {slow} OR n >= 0"
     with ThreadPoolExecutor() as pool:
         popping = pool.submit(server.redis(socket_timeout=150).execute_command, "/**/", statement)
         eventually(lambda: [c["State"] for c in server.run("SHOW CONNECTIONS")] == ["busy"] * 2)
         server.process.terminate()
+        eventually(lambda: not is_listening(server.resp_port))
+        with server.stopped():
+            time.sleep(GRACE_SECONDS)
         assert len(popping.result()) == 20_000
     assert server.process.wait(20) == 0

@@ -4,13 +4,12 @@ import json
 import os
 import sys
 
-import pymysql
-import redis
-
 protocol, port, table = sys.argv[1:]
 lease = f"SELECT n FROM {table} LIMIT 20 LEASE 300 WAIT 1000"
 
 if protocol == "resp":
+    import redis
+
     client = redis.Redis("127.0.0.1", int(port))
 
     def take():
@@ -19,8 +18,10 @@ if protocol == "resp":
     def ack(receipt):
         return client.execute_command("ACK", table, receipt)
 else:
-    mailbox = pymysql.connect(host="127.0.0.1", port=int(port))
-    cursor = mailbox.cursor(pymysql.cursors.DictCursor)
+    import pymysql
+
+    connection = pymysql.connect(host="127.0.0.1", port=int(port))
+    cursor = connection.cursor(pymysql.cursors.DictCursor)
 
     def take():
         cursor.execute(lease)

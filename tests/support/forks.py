@@ -1,105 +1,146 @@
-"""Servers that are forked from a process which has already imported Uniform.
+"""Starts `uniform` by a fork of a process that has already imported it.
 
-Importing takes half a second, and the tests start hundreds of servers. Each is still a process of
-its own that runs `uniform`'s main function. Run as a script, this file is the process that forks.
+Importing takes half a second, and the tests run the command about a thousand times. Each is still a
+child of its test, with its own streams, folder and environment, that runs the real main function.
+One that is started by a shell, by twistd, on a terminal or with other options is not forked.
+
+Run as a script, this file is the process that forks.
 """
 
+import ctypes
 import gc
 import json
 import os
-import signal
+import runpy
+import socket
 import subprocess
 import sys
-import time
-from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
 from threading import Lock
 
+UNIFORM = str(Path(sys.executable).with_name("uniform"))
+
+_SPELLINGS = ([UNIFORM], [sys.executable, "-m", "uniform"], [sys.executable, "-P", "-m", "uniform"])
+_ORDINARY_OPTIONS = {"stdin", "stdout", "stderr", "cwd", "env", "text", "encoding", "bufsize"}
+# These are read as Python starts, so each setting of them needs a parent of its own.
+_READ_AT_START = ("PYTHON", "LD_", "LANG", "LC_", "TZ")
+_PR_SET_CHILD_SUBREAPER = 36
+
+_Popen = subprocess.Popen
+_parents = {}
 _lock = Lock()
 
 
-class Forked:
-    """What tests use of `subprocess.Popen`. Its output goes to `stdout` and `stderr` in `cwd`."""
+class ForkingPopen(subprocess.Popen):
+    """Stands in for `subprocess.Popen`, and is the same for any other command."""
 
-    def __init__(self, arguments, cwd):
-        self.args, self.returncode = arguments, None
-        self.pid = _ask(["start", arguments, str(cwd), dict(os.environ)])
+    def __init__(self, args, *more, **options):
+        is_ordinary = not more and options.keys() <= _ORDINARY_OPTIONS
+        self._call = _uniform_call(args, options.get("env")) if is_ordinary else None
+        super().__init__(args, *more, **options)
 
-    def poll(self):
-        if self.returncode is None:
-            self.returncode = _ask(["poll", self.pid])
-        return self.returncode
-
-    def wait(self, timeout=60):
-        deadline = time.monotonic() + timeout
-        while self.poll() is None:
-            if time.monotonic() > deadline:
-                raise subprocess.TimeoutExpired(self.args, timeout)
-            time.sleep(0.005)
-        return self.returncode
-
-    def send_signal(self, number):
-        if self.poll() is None:
-            os.kill(self.pid, number)
-
-    def terminate(self):
-        self.send_signal(signal.SIGTERM)
-
-    def kill(self):
-        self.send_signal(signal.SIGKILL)
+    def _execute_child(self, *details):
+        if self._call is None:
+            super()._execute_child(*details)
+            return
+        folder, ends = details[5] or ".", details[10:16]
+        streams = [n if end < 0 else end for n, end in enumerate([ends[0], ends[3], ends[5]])]
+        self.pid = _fork(*self._call, str(Path(folder).absolute()), streams)
+        self._child_created = True
+        self._close_pipe_fds(*ends)
 
 
-@cache
-def _parent():
-    """It ends when its input does, which is when the tests have."""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    return subprocess.Popen([sys.executable, "-P", __file__], text=True, bufsize=1, **pipes)
+def _uniform_call(args, environment):
+    """The arguments and the environment, if the command is Uniform, perhaps behind `env`."""
+    words = list(map(str, args)) if isinstance(args, list | tuple) else []
+    environment = {k: str(v) for k, v in (environment or os.environ).items()}
+    if words[:1] == ["env"]:
+        del words[0]
+        while "=" in words[0]:
+            environment.update([words.pop(0).split("=", 1)])
+    for spelling in _SPELLINGS:
+        if words[: len(spelling)] == spelling:
+            return words[len(spelling) :], environment
+    return None
 
 
-def _ask(request):
+def _fork(arguments, environment, folder, streams):
+    role = "shell" if arguments[:1] == ["shell"] else "server"
+    key = role, *sorted(each for each in environment.items() if each[0].startswith(_READ_AT_START))
     with _lock:
-        print(json.dumps(request), file=_parent().stdin)
-        return json.loads(_parent().stdout.readline())
+        if key not in _parents:
+            ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            with theirs:
+                command = [sys.executable, "-P", __file__, role, str(theirs.fileno())]
+                quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
+                parent = _Popen(command, env=environment, pass_fds=[theirs.fileno()], **quiet)
+            _parents[key] = ours, parent
+        link, _ = _parents[key]
+        # The new process is orphaned at once, and so becomes a child of this one.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        try:
+            socket.send_fds(link, [json.dumps([arguments, environment, folder]).encode()], streams)
+            pid, _ = int(link.recv(16)), link.recv(16)
+            return pid
+        finally:
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
 
 
-def _import_uniform():
-    """All but the reactor, whose epoll a fork would share."""
-    import uniform.server.service  # noqa: F401
-    from uniform.grammar.parsing.parser import parse
-
-    # The lexer compiles a pattern for each state that it meets.
-    for text in ("CREATE SERVER REDIS r ({})", "CREATE TABLE t ({Size: 1})", "SHOW TABLES LIKE ''"):
-        parse(text)
+def _import_uniform(role):
+    """All but the reactor, whose epoll the forks would share."""
+    if role == "shell":
+        import_module("uniform.shell.main")
+    elif find_spec("uniform.server"):
+        import_module("twisted.internet.epollreactor")
+        import_module("uniform.server.service")
+        # The lexer compiles a pattern for each state that it meets.
+        parse = import_module("uniform.grammar.parsing.parser").parse
+        for text in ("CREATE SERVER REDIS r ({})", "CREATE TABLE t ({})", "SHOW TABLES LIKE ''"):
+            parse(text)
+    else:
+        # The release, which has no such package.
+        import_module("uniform.service")
     assert "twisted.internet.reactor" not in sys.modules
     gc.freeze()
 
 
-def _serve_requests():
-    """Returns only in a child, with what that is to run."""
-    with open(0, closefd=False) as requests:
-        for kind, *details in map(json.loads, requests):
-            if kind == "poll":
-                has_ended, status = os.waitpid(details[0], os.WNOHANG)
-                answer = os.waitstatus_to_exitcode(status) if has_ended else None
-            elif (answer := os.fork()) == 0:
-                return details
-            print(json.dumps(answer), flush=True)
-    sys.exit()
+def _serve_requests(link):
+    """Returns only in a new process, with what that is to run. Exits when the tests have."""
+    while True:
+        request, streams, *_ = socket.recv_fds(link, 1 << 20, 3)
+        if not request:
+            os._exit(0)
+        if (between := os.fork()) == 0:
+            if (pid := os.fork()) == 0:
+                return *json.loads(request), streams
+            link.send(b"%d" % pid)
+            os._exit(0)
+        for stream in streams:
+            os.close(stream)
+        os.waitpid(between, 0)
+        link.send(b"orphaned")
 
 
-def _run(arguments, cwd, environment):
-    os.chdir(cwd)
-    for number, (name, mode) in enumerate([(os.devnull, "r"), ("stdout", "w"), ("stderr", "w")]):
-        with open(name, mode) as file:  # noqa: PTH123
-            os.dup2(file.fileno(), number)
+def _run(arguments, environment, folder, streams):
+    for number, stream in enumerate(streams):
+        os.dup2(stream, number)
+        os.close(stream)
+    # Python looked at what kind of file these were when it started.
+    sys.stdin, sys.stdout = (
+        open(old.fileno(), old.mode, -1, old.encoding, old.errors, closefd=False)  # noqa: SIM115
+        for old in (sys.stdin, sys.stdout)
+    )
+    os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
-    time.tzset()
-    sys.argv = arguments
-    from uniform.cli import main
-
-    main()
+    sys.argv = [UNIFORM, *arguments]
+    runpy.run_module("uniform", run_name="__main__")
 
 
 if __name__ == "__main__":
-    _import_uniform()
-    _run(*_serve_requests())
+    _import_uniform(sys.argv[1])
+    with socket.socket(fileno=int(sys.argv[2])) as link:
+        call = _serve_requests(link)
+    _run(*call)

@@ -2,10 +2,12 @@
 
 import json
 import re
+import signal
 import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -13,11 +15,10 @@ import pymysql
 import pytest
 import redis
 
-from tests.support.forks import Forked
+from tests.support.forks import UNIFORM
 from uniform.actors.runtime import system
 
 ROOT = Path(__file__).parents[2]
-UNIFORM = str(Path(sys.executable).with_name("uniform"))
 TWISTD = str(Path(sys.executable).with_name("twistd"))
 IS_COMPILED = system.__file__.endswith(".so")
 replaces_a_function = pytest.mark.skipif(IS_COMPILED, reason="compiled code calls its own directly")
@@ -70,11 +71,8 @@ class Server:
             (self.folder / "test.uniform").write_text(playbook)
         with (self.folder / "stdout").open("w") as out, (self.folder / "stderr").open("w") as err:
             arguments = [*self._command, "-c", "test.uniform"]
-            if arguments[0] == UNIFORM and not self._how:
-                self.process = Forked(list(map(str, arguments)), self.folder)
-            else:
-                how = {"cwd": self.folder, "stdout": out, "stderr": err} | self._how
-                self.process = subprocess.Popen(arguments, **how)
+            how = {"cwd": self.folder, "stdout": out, "stderr": err} | self._how
+            self.process = subprocess.Popen(arguments, **how)
         self.resp_port, self.mysql_port = self.port_of("REDIS"), self.port_of("MYSQL")
         login = dict(zip(("username", "password"), self._login))
         self._admin = redis.Redis("127.0.0.1", self.resp_port, socket_timeout=60, **login)
@@ -85,6 +83,17 @@ class Server:
         self.close_clients()
         self._admin.close()
         assert "Traceback" not in self.stderr, self.stderr
+
+    @contextmanager
+    def stopped(self):
+        """It does nothing meanwhile, though its time passes."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            stat = Path(f"/proc/{self.process.pid}/stat")
+            eventually(lambda: self.process.poll() is not None or ") T " in stat.read_text())
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def crash_and_restart(self, playbook=None):
         self.kill()
