@@ -14,11 +14,14 @@ PYTEST := pytest --numprocesses=$(WORKERS)
 # pip compiles no bytecode for `make run`, which saves seconds, so Python must keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run build test test-compiled test-lowest test-opensearch test-crashes fuzz lint format
+.PHONY: run cluster build test test-compiled test-lowest test-opensearch test-crashes fuzz lint format
 .PHONY: bench node-clients tools clean FORCE
 
 run: build
 	$(RUN)/bin/twistd --nodaemon --pidfile= uniform -c playbooks/quickstart.uniform
+
+cluster: build
+	deploy/local-cluster $(RUN)/bin/uniform .build/cluster
 
 build: $(RUN)/installed
 	@$(RUN)/bin/python -P -c 'import uniform.compiled__mypyc' 2>/dev/null || echo \

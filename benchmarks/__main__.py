@@ -12,6 +12,7 @@ from functools import partial
 
 from benchmarks import (
     backup,
+    cluster,
     cpu,
     definitions,
     journal,
@@ -49,11 +50,14 @@ PARTS = {
     "restore": journal.restore,
     "backup": backup.tools,
     "watching": watching.watching,
+    "failover": cluster.failover,
+    "cluster": cluster.throughput,
     "definitions": definitions.definitions,
 }
 # Only if asked for.
 OTHER_PARTS = {
     "soak": journal.soak,
+    "cluster-soak": cluster.soak,
     "cpu-small": partial(cpu.against_redis, cpu.SMALL),
     "cpu-large": partial(cpu.against_redis, cpu.LARGE),
     "cpu-varied": partial(cpu.against_redis, cpu.VARIED),

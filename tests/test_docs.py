@@ -4,10 +4,8 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
-from collections import defaultdict
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
@@ -17,7 +15,7 @@ import redis
 from benchmarks import chart
 from tests.support import services
 from tests.support.manual import FENCED, PAGES, PATHS, blocks, sections
-from tests.support.process import ROOT, UNIFORM, Server, eventually, free_port, is_listening
+from tests.support.process import ROOT, UNIFORM, Server, free_port
 from tests.support.programs import output_of, program
 from uniform.grammar.parsing.scripts import ScriptSplitter
 
@@ -102,7 +100,6 @@ def test_no_example_goes_unrun():
     others = {page: [m for m in marks if m not in ("", "sql")] for page, marks in found.items()}
     assert {page: marks for page, marks in others.items() if marks} == {
         "README": ["console", "sh"],
-        "cluster": ["sh"],
         "encryption": ["python"],  # In procs/test_write_procs.py.
         "operating": ["console", "sh"],
         "redis": ["python", "sh"],
@@ -204,31 +201,6 @@ def test_the_site_of_the_collector(launch):
     with nginx(server.folder, site) as url:
         assert fetch(f"{url}/shop.php") == 202
     assert server.run("SELECT SCRIPT_FILENAME AS f FROM t") == [{"f": "/var/www/html/shop.php"}]
-
-
-def test_cluster(tmp_path):
-    program("haproxy")
-    ports = defaultdict(free_port)
-    for path in (*ROOT.glob("playbooks/cluster/*.uniform"), ROOT / "deploy/haproxy.cfg"):
-        (copy := tmp_path / path.relative_to(ROOT)).parent.mkdir(parents=True, exist_ok=True)
-        text = path.read_text()
-        copy.write_text(re.sub(r"\b(6379|7[0-2]0\d)\b", lambda n: str(ports[int(n[0])]), text))
-    command = ["bash", "-e", "-c", *blocks("cluster", "sh")]
-    with subprocess.Popen(command, cwd=tmp_path, env=ENVIRONMENT, start_new_session=True) as shell:
-        try:
-            eventually(lambda: all(map(is_listening, ports.values())), 60)
-            eventually(lambda: is_pushed(ports[6379]))
-            standby = "uniform shell playbooks/cluster/uniform-data/standby"
-            copied = bash(f"{standby} -e 'SELECT n FROM copies LIMIT 1 WAIT 20000'", tmp_path)
-            assert copied == '{"n":1}\n'
-        finally:
-            os.killpg(shell.pid, signal.SIGKILL)
-
-
-def is_pushed(port):
-    """HAProxy closes connections until its checks have found a node."""
-    with suppress(redis.ConnectionError), redis.Redis("127.0.0.1", port) as client:
-        return client.rpush("jobs", '{"n":1}')
 
 
 @pytest.mark.parametrize("page", PAGES)

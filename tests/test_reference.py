@@ -124,7 +124,7 @@ def test_flags():
     flags = re.compile(r"(?<![\w-])--[a-z][a-z-]+").findall
     commands = [], ["shell"], ["decrypt"], ["export"], ["import"]
     helps = [output_of(UNIFORM, *command, "--help") for command in commands]
-    pages = "running", "journal", "limits", "operating", "encryption", "backup"
+    pages = "running", "journal", "limits", "cluster", "operating", "encryption", "backup"
     text = "".join(map(PAGES.get, pages))
     of_twistd = {"--uid", "--gid", "--logfile", "--syslog"}
     assert set(flags(text)) - of_twistd == set(flags("".join(helps)))

@@ -96,7 +96,12 @@ class EtcdLog:
             self.room.claim(size)
 
     def status(self) -> Fields:
-        return {"Journal_bytes": self.stored_bytes, "Journal_compactions": self.compactions}
+        return {
+            "Journal_bytes": self.stored_bytes,
+            "Journal_compactions": self.compactions,
+            "Etcd_used_bytes": self.room.usage.in_use,
+            "Etcd_quota_bytes": self.room.usage.quota,
+        }
 
     def close(self) -> None:
         """What has been appended is still committed. Then another node may take over at once."""

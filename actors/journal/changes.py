@@ -122,7 +122,7 @@ class Record(Struct, array_like=True, gc=False):
     """Changes that are committed together or not at all."""
 
     number: int
-    # Which leader wrote it. A folder has only ever one, which is 0.
+    # Which leader of a cluster wrote it, or else 0.
     epoch: int
     # The steady time, and how far the wall clock was ahead of it, in milliseconds.
     time: int

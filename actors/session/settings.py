@@ -20,6 +20,7 @@ def all_variables(session: Session) -> Fields:
     if session.timeout_seconds:
         values["wait_timeout"] = values["interactive_timeout"] = int(session.timeout_seconds)
     return values | {
+        "read_only": int(session.directory.refusal is not None),
         "max_allowed_packet": LIMITS.request_bytes,
         "log_level": log.level.name.lower(),
         "log_dest": session.grant.shown(log.table),

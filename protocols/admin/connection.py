@@ -41,8 +41,8 @@ _STATUSES = {Code.DENIED: 403, Code.NO_TABLE: 404, Code.INTERNAL: 500}
 class AdminConnection(HttpChannel):
     async def respond(self, request: HttpRequest) -> Response:
         path, _, query = request.target.partition("?")
-        if path == "/healthz":
-            trouble = await self._trouble()
+        if path in ("/healthz", "/leader"):
+            trouble = (path == "/leader" and self._why_not_leading()) or await self._trouble()
             return Response.of_text(503 if trouble else 200, f"{trouble or 'ok'}\n")
         self._check_host(request)
         self._log_in(request)
@@ -80,11 +80,18 @@ class AdminConnection(HttpChannel):
             "history": cast(AdminServer, self.owner).history.of(tables),
             "status": session.context.status(),
             "now": session.context.clock.wall_seconds(),
-            "trouble": await self._trouble(),
+            "trouble": self._why_not_leading() or await self._trouble(),
             "version": VERSION,
             "role": session.context.log.role,
             "user": session.user,
         }
+
+    def _why_not_leading(self) -> str:
+        """It names no address, since /leader needs no login."""
+        context = self.session.context
+        if context.directory.refusal:
+            return "standby"
+        return "no recent commit" if context.cluster and not context.cluster.leader() else ""
 
     async def _trouble(self) -> str:
         if self.session.context.activity.is_stopping:

@@ -14,10 +14,11 @@ from prometheus_client.core import (
     Metric,
 )
 
+from uniform.actors.cluster.roster import ROLES
 from uniform.actors.runtime.system import TURN_SECONDS
 from uniform.actors.session.session import Session
 from uniform.grammar.options.attributes import FIFO_SUFFIX
-from uniform.grammar.statements import ShowPartitions
+from uniform.grammar.statements import Show, ShowPartitions
 from uniform.protocols.admin.survey import STATES, WAYS_OUT, Record, records, survey
 from uniform.protocols.net.latency import BOUNDS
 
@@ -61,6 +62,8 @@ _OF_THE_PROCESS = (
     ("max_memory_bytes", "Max_memory", "The resident memory at which writes are refused"),
     ("journal_bytes", "Journal_bytes", "The size of the journal's files"),
     ("journal_compactions_total", "Journal_compactions", "Snapshots written"),
+    ("etcd_used_bytes", "Etcd_used_bytes", "How much of its quota etcd uses"),
+    ("etcd_quota_bytes", "Etcd_quota_bytes", "etcd's quota"),
 )
 
 
@@ -119,8 +122,10 @@ async def metrics(session: Session) -> bytes:
                 value = record[column] / 1000 if column.endswith("Ms") else record[column]
                 page.add(f"{kind}_{name}", meaning, value, **{kind: record["Name"]})
     for name, column, meaning in _OF_THE_PROCESS:
-        if isinstance(value := status[column], int):
+        if isinstance(value := status.get(column), int):
             page.add(name, meaning, value)
+    for node in await records(session, Show("NODES")):
+        _add_node(page, node)
     for at, table in enumerate(seen["tables"]):
         await give_way()
         _add_table(page, table)
@@ -132,6 +137,19 @@ async def metrics(session: Session) -> bytes:
         pieces.append(piece)
         await give_way()
     return b"".join(pieces)
+
+
+def _add_node(page: _Page, node: Record) -> None:
+    name = node["Name"]
+    for role in ROLES:
+        page.add(
+            "node_role", "1 for the role that it has", node["Role"] == role, node=name, role=role
+        )
+    page.add("node_epoch", "The last epoch that it knows of", node["Epoch"], node=name)
+    page.add("node_lag_records", "Committed records that it lacks", node["Lag"], node=name)
+    page.add(
+        "node_lag_seconds", "How long ago it last had them all", node["LagMs"] / 1000, node=name
+    )
 
 
 def _add_table(page: _Page, table: Record) -> None:

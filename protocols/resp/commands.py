@@ -22,6 +22,7 @@ from uniform.grammar.version import VERSION
 from uniform.protocols.resp import codec, steps
 from uniform.protocols.resp.parser import Words
 from uniform.protocols.resp.redis_names import LACKED
+from uniform.protocols.resp.sentinel import role, role_in, sentinel
 from uniform.protocols.resp.steps import (
     Block,
     Control,
@@ -205,7 +206,7 @@ def _hello(words: Words) -> Step:
             b"proto": codec.integer(peer.version),
             b"id": codec.integer(peer.session.mailbox.number),
             b"mode": codec.bulk(b"standalone"),
-            b"role": codec.bulk(b"master"),
+            b"role": codec.bulk(b"replica" if peer.session.directory.refusal else b"master"),
             b"modules": codec.array([]),
         }
         return codec.mapping(facts, peer.version)
@@ -258,7 +259,8 @@ def _info(words: Words) -> Step:
         lines = (
             *("# Server", f"redis_version:{_REDIS_VERSION}", f"uniform_version:{VERSION}"),
             *("redis_mode:standalone", f"uptime_in_seconds:{uptime}", ""),
-            *("# Persistence", "loading:0", "", "# Replication", "role:master", ""),
+            *("# Persistence", "loading:0", "", "# Replication"),
+            *(f"role:{role_in(peer.session.context)}", ""),
         )
         return codec.bulk("\r\n".join(lines).encode())
 
@@ -338,6 +340,8 @@ COMMANDS: Final = {
     b"INFO": Command(_info, 1),
     b"COMMAND": Command(_command, 1),
     b"SHUTDOWN": Command(_shutdown, 1),
+    b"ROLE": Command(role, 1, 1),
+    b"SENTINEL": Command(sentinel, 2),
     b"BACKUP": Command(_backup, 2),
     b"IMPORT": Command(_import, 3, 3),
     b"QUIT": Command(lambda words: Control.QUIT, 1),

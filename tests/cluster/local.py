@@ -85,11 +85,13 @@ class Cluster:
         self._folder, self._playbook, self._how = folder, playbook, how
         self._timeout_ms = timeout_ms
 
-    def add(self, playbook=None, *flags, **how):
+    def add(self, playbook=None, *flags, has_own_servers=False, **how):
         name = f"n{len(self.nodes)}"
         (folder := self._folder / f"{self.name}-{name}").mkdir()
         command = [UNIFORM, *self.flags, "--node", name, f"--election-timeout={self._timeout_ms}"]
-        text = SERVERS + (self._playbook if playbook is None else playbook)
+        text = ("" if has_own_servers else SERVERS) + (
+            self._playbook if playbook is None else playbook
+        )
         self.nodes.append(Node(folder, text, (*command, *flags), **self._how | how))
         return self.nodes[-1]
 

@@ -39,7 +39,7 @@ ACK t 'receipt', ...    NACK t 'receipt' [DELAY ms | UNTRIED]    EXTEND t 'recei
     "REDRIVE": """REDRIVE dead [TO t] [WHERE c] [LIMIT n]
 Moves dead letters back, each to its u_source unless TO says where.""",
     "SHOW": """SHOW TABLES | INDEXES | PROCS | WORKERS | SERVERS | USERS | CONNECTIONS | ACTORS
-SHOW STATUS | VARIABLES | PLAYBOOK    SHOW LANES | PARTITIONS | COLUMNS FROM t
+SHOW STATUS | VARIABLES | PLAYBOOK | NODES    SHOW LANES | PARTITIONS | COLUMNS FROM t
 Add LIKE 'pattern' to choose by name.""",
     "ACTOR": """SHOW ACTORS    INSPECT ACTOR name    TRACE ACTOR name [ms]
 In this shell, top is a live view, and trace name follows an actor's messages.""",
@@ -49,6 +49,8 @@ In this shell, top is a live view, and trace name follows an actor's messages.""
     "PROC": "CREATE PROC kind p (options)    ALTER PROC p (options)    DROP PROC p",
     "WORKER": """START WORKER class w (options)    ALTER WORKER w (options)
 PAUSE | RESUME | DROP WORKER w""",
+    "NODES": """SHOW NODES    STEP DOWN
+Lists a cluster's nodes; and has its leader hand over to a standby.""",
     "RELOAD": """RELOAD    EXPLAIN RELOAD
 Applies what was edited in the playbook, or only lists it. Other live changes stay.""",
     "SERVER": "CREATE SERVER protocol s (options)    ALTER SERVER s (options)    DROP SERVER s",
@@ -60,6 +62,7 @@ _SAME_AS = {
     **dict.fromkeys(("TOP", "TRACE", "INSPECT"), "ACTOR"),
     **dict.fromkeys(("START", "PAUSE", "RESUME"), "WORKER"),
     "INDEXES": "INDEX",
+    "STEP": "NODES",
 }
 
 
