@@ -85,7 +85,11 @@ class Tables:
                 # One that it replaces must stay until the draft is sure to be applied.
                 table, alias = new.options.table, f"{name} (new)" if old else name
                 with blaming(new.key):
-                    await self.ask(msg.AddIndex(table, alias, new.options))
+                    try:
+                        await self.ask(msg.AddIndex(table, alias, new.options))
+                    except UniformError as refusal:
+                        cause = refusal.cause.replace(f"'{alias}'", f"'{name}'")
+                        raise UniformError(refusal.code, cause, refusal.about) from None
                 self._built[name] = table, alias
 
     def commit(self, draft: Draft) -> None:

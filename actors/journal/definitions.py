@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 
 from uniform.actors.journal.changes import Change, Defined, PlaybookApplied, Specified
-from uniform.grammar.definitions import Key, Kind, Spec, Specs, is_same
+from uniform.grammar.definitions import DROPPED, Key, Kind, Spec, Specs, is_same
 from uniform.grammar.options.base import Options, options_of
 from uniform.grammar.values import Fields, from_json, to_json
 
@@ -25,6 +25,10 @@ class StoredDefinitions:
     @property
     def is_empty(self) -> bool:
         return not (self.live or self.playbook)
+
+    def has_had(self, key: Key) -> bool:
+        """Whether it is there, or would be but for a live DROP."""
+        return key in self.live or self.playbook.get(key, DROPPED) != DROPPED
 
     def copy(self) -> "StoredDefinitions":
         twin = StoredDefinitions()

@@ -264,3 +264,33 @@ def test_diff_lists_what_a_reload_would_do_and_does_none_of_it(start):
     ]
     assert service.run("SHOW PLAYBOOK") == before
     assert [each[:4] for each in service.reloaded().diff()] == ["keep"] * 2
+
+
+def test_a_table_that_the_playbook_drops_again_gets_its_seeds_at_every_start(start):
+    script = "CREATE TABLE scratch; RPUSH scratch 'a'; LLEN scratch; DROP TABLE scratch"
+    assert [start(script).printed[-2] for _ in range(3)] == [1] * 3
+
+
+def test_a_table_that_the_playbook_used_to_drop_gets_its_seeds(start, again):
+    service = again(start("DROP TABLE IF EXISTS t"), "CREATE TABLE t; RPUSH t 'a'")
+    assert service.restarted().run("LLEN t") == 1
+
+
+@pytest.mark.parametrize("emptying", ["TRUNCATE t", "DROP TABLE t; CREATE TABLE t"])
+@pytest.mark.parametrize("earlier", ["", "CREATE INDEX i ({Table: 't', Key: 'n'})"])
+def test_a_unique_index_does_not_meet_the_rows_that_are_taken_above_it(start, earlier, emptying):
+    (service := start(f"CREATE TABLE t; {earlier}")).push("t", {"n": 1}, {"n": 1})
+    service = service.restarted(
+        f"CREATE TABLE t; {emptying}; CREATE INDEX i ({{Table: 't', Key: 'n', Unique: true}})"
+    )
+    service.push("t", {"n": 1})
+    with pytest.raises(UniformError, match="Duplicate"):
+        service.push("t", {"n": 1})
+    assert service.diff() == []
+
+
+def test_an_index_that_cannot_become_unique_is_called_by_its_name(start, again):
+    playbook = "CREATE TABLE t; CREATE INDEX i ({Table: 't', Key: 'n', Unique: %s})"
+    (service := start(playbook % "false")).push("t", {"n": 1}, {"n": 1})
+    with pytest.raises(UniformError, match=r"for index 'i'$"):
+        again(service, playbook % "true")

@@ -64,7 +64,7 @@ async def apply_playbook(playbook: Playbook, is_dry: bool, session: Session) -> 
     """Raises PlaybookError."""
     specs, queues = session.context.specs, session.directory.queues
     tables = [key for key in playbook.definitions if key.kind is Kind.TABLE]
-    new = {key.name for key in tables if key not in specs.playbook} - queues.keys()
+    new = {key.name for key in tables if not specs.has_had(key)}
     edits = playbook.edits_of(specs)
     try:
         result = await session.mailbox.ask_catalog(

@@ -2,7 +2,8 @@
 
 The definitions are applied together, before anything else, as in a reload. The exceptions stay in
 their places among the other statements: all of them at a first start; those that the playbook drops
-again; and new procs, workers and servers, which must not meet the rows of an earlier statement.
+again; and new procs, workers, servers and unique indexes, which must not meet the rows of an
+earlier statement.
 """
 
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 from uniform.actors.journal.definitions import StoredDefinitions
 from uniform.actors.messages.requests import Declare, ResumeExpiry
 from uniform.grammar import statements as st
-from uniform.grammar.definitions import DROPPED, Edits, Key, Kind
+from uniform.grammar.definitions import DROPPED, Edits, Key, Kind, Spec
 from uniform.grammar.errors import UniformError
 from uniform.grammar.formats.buffers import buffer_of
 from uniform.grammar.parsing.scripts import Passage
@@ -93,14 +94,26 @@ def _kept_in_place(playbook: Playbook, stored: StoredDefinitions) -> set[Key]:
             and key not in stored.live
             and key not in stored.playbook
         )
+        or _is_new_unique_index(key, playbook.definitions[key], stored)
     }
+
+
+def _is_new_unique_index(key: Key, spec: Spec | None, stored: StoredDefinitions) -> bool:
+    if not (key.kind is Kind.INDEX and spec and spec.block.get("Unique")):
+        return False
+    if (live := stored.live.get(key)) is None:
+        return not stored.has_had(key)
+    # One that moves cannot wait, as it would go with the table that it leaves.
+    stays = live.block["Table"] == spec.block["Table"]
+    return stays and spec not in (live, stored.playbook.get(key))
 
 
 def _data_and_edits(
     playbook: Playbook, stored: StoredDefinitions, in_place: set[Key]
 ) -> Iterator[Step]:
     """Seeds go in once, and again after the playbook has emptied their table."""
-    seeded = {key.name for key in stored.live | stored.playbook if key.kind is Kind.TABLE}
+    tables = (key for key in stored.live | stored.playbook if key.kind is Kind.TABLE)
+    seeded = {key.name for key in tables if stored.has_had(key)}
     for step in playbook.steps:
         statement = st.without_metadata(step.statement)
         if isinstance(statement, st.Drop) and statement.kind is Kind.TABLE:
