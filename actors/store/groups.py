@@ -177,13 +177,16 @@ class FifoGroups(Groups):
 
     def __init__(self, settings: Settings, lanes: Lanes) -> None:
         self.partitions = [Partition(number) for number in range(settings.partitions)]
-        self._mask = settings.partitions - 1 if settings.spreads_groups else 0
+        self._mask = _mask_for(settings)
         self._lanes = lanes
         self._first_partition = 0
 
     @property
     def has_open(self) -> bool:
         return any([partition.open_count > 0 for partition in self.partitions])
+
+    def suits(self, settings: Settings) -> bool:
+        return len(self.partitions) == settings.partitions and self._mask == _mask_for(settings)
 
     def is_first(self, name: str, row_id: RowId) -> bool:
         partition = self._partition_of(name)
@@ -231,6 +234,10 @@ class FifoGroups(Groups):
 
     def _partition_of(self, name: str) -> Partition:
         return self.partitions[fnv1a(name.encode()) & self._mask if self._mask else 0]
+
+
+def _mask_for(settings: Settings) -> int:
+    return settings.partitions - 1 if settings.spreads_groups else 0
 
 
 class FairGroups(Groups):

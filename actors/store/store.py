@@ -31,7 +31,16 @@ from uniform.actors.rows.lane import Lane
 from uniform.actors.rows.lanes import Lanes
 from uniform.actors.rows.row import Placement, Row
 from uniform.actors.rows.stamps import WHOLE, unstamped
-from uniform.actors.rows.states import DELAYED, GONE, LEASED, READY, RESERVED, RowState, may_become
+from uniform.actors.rows.states import (
+    DELAYED,
+    EXHAUSTED,
+    GONE,
+    LEASED,
+    READY,
+    RESERVED,
+    RowState,
+    may_become,
+)
 from uniform.actors.rows.taken import Taken
 from uniform.actors.runtime.invariants import BrokenInvariant
 from uniform.actors.runtime.memory import draining
@@ -87,6 +96,20 @@ class Store:
 
     def configure(self, options: TableOptions) -> None:
         self._retention_ms, self._aging_ms = options.retention_ms, options.aging_ms
+
+    def partition(self, settings: Settings) -> None:
+        """An edit of the playbook can change a FIFO table's partitions, though ALTER cannot."""
+        if self.fifo is None or self.fifo.suits(settings):
+            return
+        lanes = self.lanes
+        self.groups = self.fifo = fifo = FifoGroups(settings, lanes)
+        for row_id in lanes.ids():
+            state = lanes.state_of(row_id)
+            if has_joined_its_lane(row_id) and state is not EXHAUSTED:
+                group = group_of(lanes.row(row_id))
+                fifo.note(group, row_id, GONE, READY)
+                if state is not READY:
+                    fifo.note(group, row_id, READY, state)
 
     def be_buffer_of(self, table: "Store") -> None:
         self.key_owner, table.buffer = table, self

@@ -72,6 +72,7 @@ class Table:
         limits = QueryLimits.of(options.force_limit, options.force_offset, options.max_scan_time_ms)
         self.own_limits = NO_LIMITS if limits == NO_LIMITS else limits
         self.store.configure(options)
+        self.store.partition(settings)
         self.leases.max_attempts = options.max_attempts
         if self.admission:
             self.admission.configure(settings, now)

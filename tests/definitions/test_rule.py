@@ -294,3 +294,20 @@ def test_an_index_that_cannot_become_unique_is_called_by_its_name(start, again):
     (service := start(playbook % "false")).push("t", {"n": 1}, {"n": 1})
     with pytest.raises(UniformError, match=r"for index 'i'$"):
         again(service, playbook % "true")
+
+
+def test_an_edited_partition_count_takes_effect_and_groups_keep_their_order(start, again):
+    playbook = "CREATE TABLE `t.fifo` ({Attributes: {PartitionCount: %d}})"
+    service = start(playbook % 1)
+    for n, group in enumerate("aabbcd"):
+        service.push(
+            "`t.fifo`", {"n": n, "MessageGroupId": group, "MessageDeduplicationId": f"{n}"}
+        )
+    [leased] = service.run("SELECT * FROM `t.fifo` LIMIT 1 LEASE 600000")
+    service = again(service, playbook % 4)
+    service.audit()
+    # The four groups are in one partition each, and the first is blocked.
+    assert service.column("SHOW PARTITIONS FROM `t.fifo`", "OpenGroups") == [0, 1, 1, 1]
+    assert sorted(service.column("SELECT * FROM `t.fifo` LIMIT 9")) == [2, 3, 4, 5]
+    service.run(f"NACK `t.fifo` '{leased['u_receipt']}'")
+    assert service.column("SELECT * FROM `t.fifo` LIMIT 9") == [0, 1]
