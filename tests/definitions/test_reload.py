@@ -186,3 +186,13 @@ def test_a_reload_takes_up_a_certificate_that_was_renewed_in_its_file(launch, tm
     renewed = Authority(tmp_path)
     server.run("RELOAD")
     assert keep(redis.Redis("127.0.0.1", port, ssl=True, ssl_ca_certs=renewed.file)).ping()
+
+
+def test_a_playbook_that_came_through_a_pipe_is_not_reloaded_as_an_empty_one(launch):
+    server = launch("CREATE TABLE t")
+    (path := server.folder / "test.uniform").unlink()
+    # As /dev/stdin or the shell's <(...) is, once it has been read.
+    path.symlink_to(os.devnull)
+    with pytest.raises(redis.ResponseError, match="not an ordinary file"):
+        server.run("RELOAD")
+    assert server.status("t")

@@ -50,9 +50,9 @@ class DryRun:
         self._has_workers = self._has_slept = self._stopped = False
         self._failure: PlaybookError | None = None
 
-    def load(self, paths: Iterable[str], folder: Path = Path()) -> Playbook:
+    def load(self, paths: Iterable[str], started_in: Path | None = None) -> Playbook:
         """By itself, as at a first start. Raises PlaybookError."""
-        steps, checked = deque(read(paths, folder)), list[Step]()
+        steps, checked = deque(read(paths, started_in)), list[Step]()
         self._run(partial(self._learn, steps, checked), None, None)
         return Playbook(checked)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from stat import S_ISREG
 
 from msgspec import Struct
 
@@ -23,10 +24,10 @@ class Step(Struct, frozen=True):
     edits: Edits | None = None
 
 
-def read(paths: Iterable[str], folder: Path = Path()) -> list[Step]:
-    """Relative paths start from `folder`, but are named as they were given."""
+def read(paths: Iterable[str], started_in: Path | None = None) -> list[Step]:
+    """To read them again, give the folder that they were `started_in`, for relative paths."""
     plans, steps = PlanCache(), []
-    for passage in (passage for path in paths for passage in _passages(folder, Path(path))):
+    for passage in (passage for path in paths for passage in _passages(started_in, Path(path))):
         try:
             steps.append(Step(passage, plans.parse(passage.checked_text())))
         except UniformError as refusal:
@@ -34,14 +35,17 @@ def read(paths: Iterable[str], folder: Path = Path()) -> list[Step]:
     return steps
 
 
-def _passages(folder: Path, path: Path) -> Iterator[Passage]:
-    files = [path]
+def _passages(started_in: Path | None, path: Path) -> Iterator[Passage]:
+    folder, files = started_in or Path(), [path]
     if (folder / path).is_dir():
         files = sorted(path / each.name for each in (folder / path).glob("[!.]*.uniform"))
     if not files:
         raise PlaybookError(f"{path}: this folder has no .uniform files")
     for file in files:
         try:
+            # A pipe would now be empty, and so be taken for an edit that removes everything.
+            if started_in and not S_ISREG((folder / file).stat().st_mode):
+                raise PlaybookError(f"{file}: it is not an ordinary file, so cannot be read again")
             text = (folder / file).read_text("utf-8-sig", errors="surrogateescape")
         except OSError as failure:
             raise PlaybookError(f"{file}: {failure.strerror}") from None
