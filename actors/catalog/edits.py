@@ -50,10 +50,12 @@ class Editor:
             self.draft.adopted[key.name] = self._resolved(key, spec, None, spec.block).options
             kept = merged(key, old.spec, as_created(table, spec), spec)
             self._put(self._resolved(key, kept or spec, old, spec.block))
-        elif create.if_absent:
-            self._put(replace(old, is_idle=False))
-        else:
+        # A user who lacks a password may have changed it, so the script's must not return.
+        elif not create.if_absent or (old.lacks and key.kind is not Kind.USER):
             self._create(key, spec)
+        else:
+            # One that is idle may have defaults in place of options that cannot be read.
+            self._put(self._resolved(key, old.spec, None, old.spec.block) if old.is_idle else old)
 
     def _existing(self, key: Key) -> Definition:
         if (found := self._definitions.get(key)) is None:

@@ -196,3 +196,24 @@ def test_a_playbook_that_came_through_a_pipe_is_not_reloaded_as_an_empty_one(lau
     with pytest.raises(redis.ResponseError, match="not an ordinary file"):
         server.run("RELOAD")
     assert server.status("t")
+
+
+def test_a_script_gives_its_key_again_also_with_if_not_exists(tmp_path):
+    script = """
+        CREATE TABLE IF NOT EXISTS t;
+        CREATE PROC ENCRYPT_WRITE IF NOT EXISTS e ({Src: 't', EncryptFields: 'n', EncryptKey: 'k'});
+        INSERT INTO t (n) VALUES (1); LLEN t;
+    """
+    runs = [run_once(tmp_path, "--data-dir", "d", script=script) for _ in range(2)]
+    assert [json.loads(each.stdout)["length"] for each in runs] == [1, 2]
+
+
+def test_a_script_does_not_start_a_server_without_an_option_that_cannot_be_read(
+    tmp_path, monkeypatch
+):
+    script = "CREATE SERVER REDIS IF NOT EXISTS r ({Bind: '127.0.0.1:0', TlsCert: {Env: 'CERT'}});"
+    monkeypatch.setenv("CERT", str(Authority(tmp_path).pem))
+    assert "listening" in run_once(tmp_path, "--data-dir", "d", script=script + "SHUTDOWN").stderr
+    monkeypatch.delenv("CERT")
+    said = run_once(tmp_path, "--data-dir", "d", script=script + "SHUTDOWN").stderr
+    assert ("CERT is not set" in said, "listening" in said) == (True, False)
