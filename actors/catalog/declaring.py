@@ -117,7 +117,7 @@ class Declarer:
                 self._link(self._resolved(key, spec))
 
     def _check_that_login_stays_on(self) -> None:
-        if self.draft.by_kind[Kind.USER]:
+        if self.draft.by_kind[Kind.USER] or not self.draft.changed(Kind.USER):
             return
         users = [key for key in self._stored.live if key.kind is Kind.USER]
         if users and all(key in self.draft.changes for key in users):
