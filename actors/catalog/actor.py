@@ -97,10 +97,13 @@ class Catalog(Actor):
             request, sender = self._requests.popleft()
             self._calls.record, self._awaited = 0, []
             outcome: Result | UniformError
+            secrets_known = len(self._context.secrets.texts)
             try:
                 outcome = await self._answer(request.statement)
             except UniformError as refusal:
                 outcome = refusal.with_traceback(None)
+                if len(self._context.secrets.texts) > secrets_known:
+                    self._forget_secrets_later()
             except Exception:
                 self._log.note(Level.CRIT, "catalog", format_exc())
                 outcome = internal_error()
@@ -148,7 +151,7 @@ class Catalog(Actor):
             self._claim_room(editor.draft)
         await self._apply(editor.draft, is_patient=False)
         if isinstance(statement, (st.Create, st.Drop)):
-            self._unadopted -= editor.draft.changes.keys()
+            self._unadopted.difference_update(editor.draft.changes)
 
     async def _declare(self, request: msg.Declare) -> Rows:
         context, tables = self._context, self._applier.tables

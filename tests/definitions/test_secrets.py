@@ -161,3 +161,11 @@ def test_a_variable_of_the_wrong_kind_is_not_quoted(db, monkeypatch):
     monkeypatch.setenv("SIZE", "hunter2")
     with pytest.raises(UniformError, match=r"option Size must be a whole number of 1 or more$"):
         db.run("CREATE TABLE u ({Size: {Env: 'SIZE'}})")
+
+
+def test_the_secret_of_a_refused_statement_is_not_kept(start):
+    service = start("CREATE TABLE t")
+    with pytest.raises(UniformError):
+        service.run("CREATE USER a ({Password: 'refused', Role: 'admin', Tables: {Env: 'UNSET'}})")
+    service.advance(12_000)
+    assert b"refused" not in service.context.secrets.as_file()
