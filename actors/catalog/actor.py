@@ -57,6 +57,7 @@ class Catalog(Actor):
         # The answer in hand is sent once these have fired. Other requests need not wait for that.
         self._awaited: list[Deferred[None]] = []
         self._forget_secrets_at: float | None = None
+        self._has_timer = False
 
     def receiveMessage(self, message: object, sender: ActorAddress) -> None:
         match message:
@@ -73,7 +74,7 @@ class Catalog(Actor):
             case ActorExitRequest():
                 return
             case WakeupMessage():
-                pass
+                self._has_timer = False
             case _:
                 self._calls.receive(message)
         self._task.wake()
@@ -93,6 +94,9 @@ class Catalog(Actor):
         while True:
             while not self._requests:
                 self._forget_old_secrets()
+                if self._forget_secrets_at is not None and not self._has_timer:
+                    self._has_timer = True
+                    self.wakeupAfter(self._forget_secrets_at + 1 - self._context.clock.seconds())
                 await WAKEUP
             request, sender = self._requests.popleft()
             self._calls.record, self._awaited = 0, []
@@ -192,7 +196,6 @@ class Catalog(Actor):
 
     def _forget_secrets_later(self) -> None:
         self._forget_secrets_at = self._context.clock.seconds() + _SECRET_SECONDS
-        self.wakeupAfter(_SECRET_SECONDS + 1)
 
     def _forget_old_secrets(self) -> None:
         context, due = self._context, self._forget_secrets_at

@@ -27,7 +27,7 @@ class Chains:
         """Chains hear first, so none is ever sent a request under rules that it has yet to get."""
         procs = [d.proc for _, *pair in draft.changed(Kind.PROC) for d in pair if d and d.proc]
         homes = dict.fromkeys(map(home_of, procs))
-        for home in homes.keys() - self.addresses.keys():
+        for home in [each for each in homes if each not in self.addresses]:
             self.addresses[home] = self._catalog.createActor(ChainActor)
             self._context.base.set_name(self.addresses[home], "chain", home or "PING")
         rerouted = draft.with_readers(filter(None, homes))

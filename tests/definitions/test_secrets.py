@@ -169,3 +169,11 @@ def test_the_secret_of_a_refused_statement_is_not_kept(start):
         service.run("CREATE USER a ({Password: 'refused', Role: 'admin', Tables: {Env: 'UNSET'}})")
     service.advance(12_000)
     assert b"refused" not in service.context.secrets.as_file()
+
+
+def test_many_secrets_share_one_timer(db):
+    def timers_after(names):
+        db.run(*(f"CREATE USER {name} ({{Password: '{name}', Role: 'read'}})" for name in names))
+        return len(db.clock.getDelayedCalls())
+
+    assert timers_after("a") == timers_after("bcde")
