@@ -11,6 +11,7 @@ from uniform.actors.messages.runs import (
     Counts,
     Popped,
     Run,
+    commands_answered,
     commands_in,
 )
 from uniform.actors.runtime.time_slice import TimeSlice, pieces_of
@@ -74,17 +75,24 @@ class RespConnection(Connection):
         while data := await self.read():
             if not self.commands and _OPENS_LIKE_HTTP(data):
                 return
-            for requests in parser.feed(data):
+            fed = parser.feed(data)
+            for requests in fed:
                 self.commands += len(requests.lasts)
                 may_run = self._transaction is None and not session.grant.is_locked
                 run = step_for_run(requests, plans) if may_run else None
                 if run is None or not session.is_batchable(run.statement):
                     for words in requests.each():
                         await self._answer(words)
+                elif len(fed) == 1 and len(requests.lasts) == 1:
+                    # With no neighbours, nothing can be left over for another batch.
+                    self._add_outcome(run, (await session.run_batch([run.statement]))[0])
+                    if self.output.taken:
+                        self.output.end_reply(self.gathered)
                 elif not self._join_batch(run):
                     await self._run_batch()
                     self._join_batch(run)
-            await self._run_batch()
+            if self._batch:
+                await self._run_batch()
             self.send_gathered()
             if self.input.unanswered > MAX_INLINE_BYTES and self.session.grant.is_locked:
                 self.write(codec.error(self.session.grant.login_error()))
@@ -138,17 +146,11 @@ class RespConnection(Connection):
             done = commands = 0
             for outcome in outcomes:
                 step = batch[done]
-                if isinstance(outcome, Counts):
-                    self.gather(step.shape(outcome, self.version))
-                    commands += len(outcome.counts)
-                elif isinstance(outcome, Popped):
-                    self._add_popped(step, outcome)
-                    commands += outcome.commands
-                else:
-                    if not self._add_outcome(step, outcome):
-                        await self._add_many(step, outcome)
-                    self.note_end(outcome.taken if type(outcome) is Rows else None)
-                    commands += 1
+                if not self._add_outcome(step, outcome):
+                    await self._add_many(step, outcome)
+                if self.output.taken and type(outcome) is Rows:
+                    self.note_end(outcome.taken)
+                commands += commands_answered(outcome)
                 if commands == commands_in(step.statement):
                     done, commands = done + 1, 0
             if done == len(batch) and self.gathered <= FLUSH_BYTES:
@@ -160,18 +162,19 @@ class RespConnection(Connection):
             if self.gathered > FLUSH_BYTES:
                 await self.flush()
 
-    def _add_popped(self, step: Execute[Any], popped: Popped) -> None:
-        replies, taken = step.shape(popped, self.version), popped.taken
-        if taken is not None:
-            start = self.output.written + self.gathered
-            taken.end = start + len(replies)
-            if len(popped.rows) > 1:
-                taken.count_before = partial(codec.count_before, replies, start)
-        self.gather(replies)
-
     def _add_outcome(self, step: Execute[Any], outcome: Outcome) -> bool:
         """Unless it has so many rows that it must be sent in pieces."""
-        if isinstance(outcome, UniformError):
+        if isinstance(outcome, Counts):
+            self.gather(step.shape(outcome, self.version))
+        elif isinstance(outcome, Popped):
+            replies, taken = step.shape(outcome, self.version), outcome.taken
+            if taken is not None:
+                start = self.output.written + self.gathered
+                taken.end = start + len(replies)
+                if len(outcome.rows) > 1:
+                    taken.count_before = partial(codec.count_before, replies, start)
+            self.gather(replies)
+        elif isinstance(outcome, UniformError):
             self._add_refusal(outcome)
         elif type(outcome) is Rows and len(outcome.rows) > _MANY_ROWS:
             return False
