@@ -15,7 +15,7 @@ PYTEST := pytest --numprocesses=$(WORKERS)
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run cluster build test test-compiled test-lowest test-opensearch test-crashes fuzz lint format
-.PHONY: bench node-clients tools clean FORCE
+.PHONY: test-faults bench node-clients tools clean FORCE
 
 run: build
 	$(RUN)/bin/twistd --nodaemon --pidfile= uniform -c playbooks/quickstart.uniform
@@ -42,6 +42,9 @@ test-opensearch: $(READY) .tools/opensearch
 
 test-crashes: $(COMPILED)/installed
 	CRASH_ROUNDS=200 $(COMPILED)/bin/pytest --timeout=0 tests/journal/test_crashes.py
+
+test-faults: $(COMPILED)/installed
+	FAULTS=$(or $(FAULTS),200) $(COMPILED)/bin/pytest --capture=no tests/cluster/test_faults.py
 
 fuzz: $(READY)
 	$(BIN)/pip install --quiet atheris
