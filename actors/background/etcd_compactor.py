@@ -28,6 +28,7 @@ class EtcdCompactor:
     def __init__(self, context: Context, log: EtcdLog, store: SnapshotStore) -> None:
         self._context, self._log, self._store = context, log, store
         self._is_open = True
+        self._adopted = ""
         self._session = SessionState(context, "compactor", lambda: self._is_open)
         self._thread = Threads(context.timers)
         self._session.mailbox.task.start(self._run())
@@ -40,7 +41,7 @@ class EtcdCompactor:
     async def _run(self) -> None:
         with suppress(UniformError, TermEnded):
             await self._session.mailbox.sleep(_SECONDS_BETWEEN_LOOKS)
-            await self._trim(await self._call(self._store.tidy))
+            await self._trim(await self._call(partial(self._store.tidy, self._log.epoch)))
             while True:
                 for _ in range(int(_SECONDS_BETWEEN_COMPACTIONS / _SECONDS_BETWEEN_LOOKS)):
                     await self._compact_if_due()
@@ -54,6 +55,10 @@ class EtcdCompactor:
         if log.stored_bytes <= 2 * self._context.stored_bytes() + log.room.slack:
             return
         start, last = log.position, journal.empty_record()
+        first = start.last_entry + 1
+        # Until the log has moved on, the pieces would overwrite those that count.
+        if (name := snapshot_name(log.epoch, first)) == self._adopted:
+            return
         try:
             tables = await gather_snapshot(self._session)
         except OSError as failure:
@@ -61,13 +66,12 @@ class EtcdCompactor:
                 Level.ERROR, "journal", f"no snapshot was made: {failure.strerror}"
             )
             return
-        shown, first = journal.latest, start.last_entry + 1
-        write = partial(
-            self._store.write, snapshot_name(log.epoch, first), snapshot_file(last, tables), first
-        )
+        shown = journal.latest
+        write = partial(self._store.write, name, snapshot_file(last, tables), first)
         manifest, size = await self._call(write)
         await self._session.mailbox.until_committed(shown)
         await self._call(partial(self._store.adopt, manifest))
+        self._adopted = name
         log.note_snapshot(size, start)
         await self._trim(first)
 

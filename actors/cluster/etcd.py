@@ -93,6 +93,14 @@ def delete(key: bytes, end: bytes = b"") -> Operation:
     return {"request_delete_range": {"key": key, "range_end": end}}
 
 
+def only_if(conditions: list[Operation], then: list[Operation]) -> Operation:
+    return {"request_txn": {"compare": conditions, "success": then}}
+
+
+def revision_of(found: list[Value]) -> int:
+    return found[0].mod_revision if found else 0
+
+
 def last_written_at(key: bytes, revision: int) -> Operation:
     """The revision is 0 for a key that is not there."""
     return {"key": key, "target": "MOD", "result": "EQUAL", "mod_revision": revision}

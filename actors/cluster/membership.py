@@ -145,11 +145,12 @@ class Membership:
     def _run(self) -> None:
         while term := self._standby.follow():
             self._log = log = EtcdLog(term, self, self.room, self._call)
-            self._call(self._events.promote, term, log)
+            # Or a node that could not build its tables would lead for ever, and serve nobody.
+            self._call(self._guarded, partial(self._events.promote, term, log))
             del term
             reason = log.run(self._etcd)
             self._standby, self._log = self._new_standby(), None
-            self._call(self._events.demote, reason)
+            self._call(self._guarded, partial(self._events.demote, reason))
             # A node whose reactor hangs must not take over again.
             self._call((is_demoted := Event()).set)
             is_demoted.wait()

@@ -7,9 +7,27 @@ from itertools import islice
 
 from msgspec import json
 
-from uniform.actors.cluster.etcd import Answer, Etcd, EtcdError, Operation, delete, end_of, get, put
+from uniform.actors.cluster.etcd import (
+    Answer,
+    Etcd,
+    EtcdError,
+    Operation,
+    delete,
+    get,
+    last_written_at,
+    only_if,
+    put,
+    revision_of,
+)
 from uniform.actors.cluster.etcd_log import TermEnded
-from uniform.actors.cluster.layout import KEY_BYTES, Keys, Manifest, decoded, pieces_of
+from uniform.actors.cluster.layout import (
+    KEY_BYTES,
+    Keys,
+    Manifest,
+    decoded,
+    pieces_of,
+    snapshot_name,
+)
 
 # etcd does nothing else while it deletes.
 _ENTRIES_DELETED_AT_ONCE = 2000
@@ -17,7 +35,10 @@ _ENTRIES_DELETED_AT_ONCE = 2000
 
 class SnapshotStore:
     """Each write holds only under `fence`. A method raises TermEnded once that fails, or when etcd
-    does not answer and `gives_up` says so."""
+    does not answer and `gives_up` says so.
+
+    A request that timed out may still take effect, later in the same term, where the fence does not
+    stop it. So none may be able to harm a later snapshot."""
 
     def __init__(
         self, etcd: Etcd, keys: Keys, fence: Operation, gives_up: Callable[[EtcdError], bool]
@@ -38,14 +59,18 @@ class SnapshotStore:
     def adopt(self, manifest: Manifest) -> None:
         keys = self._keys
         older = delete(keys.snapshots, keys.piece(manifest.snapshot, 0))
-        self.fenced([put(keys.manifest, json.encode(manifest)), older])
+        writes = [put(keys.manifest, json.encode(manifest)), older]
+        [found] = self.fenced([get(keys.manifest)]).ranges
+        while decoded(found, Manifest) != manifest:
+            switch = only_if([last_written_at(keys.manifest, revision_of(found))], writes)
+            [found] = self.fenced([switch, get(keys.manifest)]).ranges
 
-    def tidy(self) -> int:
-        """Deletes the snapshots that were never adopted. Gives the first entry that is needed."""
+    def tidy(self, epoch: int) -> int:
+        """Deletes what earlier epochs never adopted. Gives the first entry that is needed."""
         keys = self._keys
         manifest = decoded(self.fenced([get(keys.manifest)]).ranges[0], Manifest)
         after = keys.piece(manifest.snapshot, manifest.pieces) if manifest else keys.snapshots
-        self.fenced([delete(after, end_of(keys.snapshots))])
+        self.fenced([delete(after, keys.piece(snapshot_name(epoch, 0), 0))])
         return manifest.first_entry if manifest else 0
 
     def trim(self, first_needed: int) -> None:

@@ -13,7 +13,16 @@ from uuid import uuid4
 from msgspec import Struct, json
 from msgspec.structs import replace
 
-from uniform.actors.cluster.etcd import Etcd, EtcdError, Value, get, is_there, last_written_at, put
+from uniform.actors.cluster.etcd import (
+    Etcd,
+    EtcdError,
+    Value,
+    get,
+    is_there,
+    last_written_at,
+    put,
+    revision_of,
+)
 from uniform.actors.cluster.layout import (
     ClusterError,
     Ending,
@@ -132,7 +141,7 @@ class Standby:
         return is_caught_up
 
     def _note_leader(self, owners: list[Value], pulses: list[Value]) -> None:
-        owner, epoch = decoded(owners, Owner), _revision_of(owners)
+        owner, epoch = decoded(owners, Owner), revision_of(owners)
         if owner and owner.key_check not in ("", self._member.owner.key_check):
             raise ClusterError("this node lacks the cluster key that the other nodes have")
         if epoch < self.epoch:
@@ -143,9 +152,9 @@ class Standby:
             self.epoch = 0
             raise EtcdError("its revisions have gone back")
         self.epoch, self._timeout = epoch, (owner or self._member.owner).timeout_ms / 1000
-        if _revision_of(pulses) != self._pulse_revision:
+        if revision_of(pulses) != self._pulse_revision:
             self._is_pulse_timely = self._pulse_revision is not None
-            self._pulse_revision, self.pulse = _revision_of(pulses), decoded(pulses, Pulse)
+            self._pulse_revision, self.pulse = revision_of(pulses), decoded(pulses, Pulse)
             self.heard_at = self._silent_since = time.monotonic()
 
     def _is_due(self) -> bool:
@@ -184,7 +193,7 @@ class Standby:
             # An earlier try may have won, though its answer was lost.
             if not answer.succeeded and decoded(answer.ranges[0], Owner) != owner:
                 break
-            epoch = answer.header.revision if answer.succeeded else _revision_of(answer.ranges[0])
+            epoch = answer.header.revision if answer.succeeded else revision_of(answer.ranges[0])
             self._replica.forget()
             return Term(epoch, last + 1, replay, clock, stored, now / 1000)
         return None
@@ -199,7 +208,3 @@ class Standby:
                 latest = max(latest, pulse.time + int((time.monotonic() - self.heard_at) * 1000))
             clock.resume(latest, clock.ms() - latest if self._is_pulse_timely else pulse.skew)
         return clock
-
-
-def _revision_of(found: list[Value]) -> int:
-    return found[0].mod_revision if found else 0
