@@ -149,6 +149,8 @@ class Membership:
             self._call(self._guarded, partial(self._events.promote, term, log))
             del term
             reason = log.run(self._etcd)
+            # It would keep the old tables in memory, beside the standby's.
+            del log
             self._standby, self._log = self._new_standby(), None
             self._call(self._guarded, partial(self._events.demote, reason))
             # A node whose reactor hangs must not take over again.

@@ -1,15 +1,17 @@
-"""A node in which something has been made to go wrong. None of these modules is compiled."""
+"""Nodes that are patched, to go wrong or to tell of their insides. Nothing patched is compiled."""
 
+import signal
 import sys
 from base64 import b64encode
 
-from tests.support.process import SERVERS, Server, eventually
+from tests.cluster.local import Node
+from tests.support.process import SERVERS, eventually
 from uniform.actors.cluster.layout import Keys
 
 
 def patched_node(cluster, folder, patch, playbook=""):
     program = f"{patch}\nfrom uniform.cli import main\nmain()"
-    return Server(folder, SERVERS + playbook, (sys.executable, "-P", "-c", program, *cluster.flags))
+    return Node(folder, SERVERS + playbook, (sys.executable, "-P", "-c", program, *cluster.flags))
 
 
 def test_a_node_that_fails_in_its_promotion_makes_way(new_cluster, tmp_path):
@@ -48,3 +50,28 @@ etcd_compactor.EtcdCompactor._compact_if_due = _compact_if_due
         assert {piece["version"] for piece in pieces()} == {"1"}
     finally:
         node.kill()
+
+
+def test_a_node_that_has_led_keeps_none_of_its_tables(new_cluster, tmp_path):
+    def has_let_go():
+        node.process.send_signal(signal.SIGUSR2)
+        return node.stdout.endswith("False\n")
+
+    patch = """
+import gc, os, signal
+def tell(*_):
+    os.write(1, b"%r\\n" % any(type(each).__name__ == "EtcdLog" for each in gc.get_objects()))
+signal.signal(signal.SIGUSR2, tell)
+"""
+    playbook = "CREATE TABLE t; START WORKER EXEC_QUERY w ({Table: 't', ExecQuery: 'PING'})"
+    cluster = new_cluster(playbook)
+    cluster.flags.append("--election-timeout=600000")
+    node = patched_node(cluster, tmp_path, patch, playbook)
+    cluster.nodes.append(node)
+    cluster.leader().push("t", {"u_delay_ms": 10**7})
+    node.socket().sendall(b"BLPOP t 9000\r\n")
+    node.process.send_signal(signal.SIGUSR2)
+    assert eventually(lambda: node.stdout) == "True\n"
+    cluster.add()
+    cluster.step_down()
+    eventually(has_let_go)
