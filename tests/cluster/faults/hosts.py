@@ -9,6 +9,7 @@ import sys
 from base64 import b64decode, b64encode
 from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
+from pathlib import Path
 
 from tests.cluster.faults import checker
 from tests.cluster.faults.network import Network
@@ -31,6 +32,8 @@ _PLAYBOOK = f"""
         FrequencyMs: 0, Burst: 10, LeaseMs: 2000,
     }});
 """
+# Run as a script, it finds Uniform where that is installed, which may be compiled.
+_LAUNCHER = Path(__file__).with_name("launcher.py")
 _KEYS = "uniform/clusters/uniform/"
 
 
@@ -136,8 +139,7 @@ class Node(Host):
         self.clock = WallClock(self.folder / "clock")
         (self.folder / "playbook").write_text(_PLAYBOOK)
         self.command += [
-            *(*self.clock.prefix, f"PYTHONPATH={os.pathsep.join(sys.path)}", sys.executable),
-            *("-m", "tests.cluster.faults.launcher", *flags),
+            *(*self.clock.prefix, sys.executable, "-P", _LAUNCHER, *flags),
             *("--etcd", ",".join(member.url for member in members), "--node", self.name),
             *("--election-timeout", "1000", "-c", "playbook"),
         ]

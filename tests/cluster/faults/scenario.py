@@ -107,10 +107,13 @@ class Scenario:
             self._strike(blow, self._leader)
 
     def _hit_standby(self, blow):
-        """At times for so long that the log is trimmed past it."""
+        """Until there is a new snapshot, and often until the log is trimmed past it."""
+        member = self._etcd_leader()
         self._strike(blow, self._dice.choice(self._standbys))
+        before = member.revision("manifest")
         with self._churning():
-            self._linger(1, 6)
+            self._until("a snapshot", lambda: member.revision("manifest") > before)
+        self._linger(1, 5)
 
     def _hit_member(self, blow):
         leader = self._etcd_leader()
