@@ -39,7 +39,7 @@ class Service(Local):
 
     def edit(self, playbook):
         if playbook is not None:
-            self._path.write_text(playbook)
+            self._path.write_text(f"{playbook}\n")
 
     def restarted(self, playbook=None):
         return Service(self.folder, playbook)

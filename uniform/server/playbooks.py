@@ -49,6 +49,9 @@ def _passages(started_in: Path | None, path: Path) -> Iterator[Passage]:
             text = (folder / file).read_text("utf-8-sig", errors="surrogateescape")
         except OSError as failure:
             raise PlaybookError(f"{file}: {failure.strerror}") from None
+        # An editor empties a file before it writes it, and a full disk can leave it so.
+        if started_in and not text:
+            raise PlaybookError(f"{file}: it is empty; if that is meant, put a comment in it")
         splitter = ScriptSplitter(str(file))
         yield from splitter.feed(text)
         yield from splitter.finish()
