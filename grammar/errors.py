@@ -34,6 +34,7 @@ class Code(Enum):
     TOO_MANY_CONNECTIONS = auto()
     NO_LOGIN = auto()
     BAD_LOGIN = auto()
+    BAD_SIGNATURE = auto()
     DENIED = auto()
     INTERRUPTED = auto()
     CANNOT_LISTEN = auto()

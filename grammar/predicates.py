@@ -11,13 +11,13 @@ from msgspec.structs import astuple
 from uniform.grammar import expressions as ex
 from uniform.grammar.formats.like import like_matcher
 from uniform.grammar.formats.times import parse_timestamp, sortable_time
+from uniform.grammar.formats.web_rows import json_in
 from uniform.grammar.values import (
     UNREADABLE_JSON,
     Fields,
     Value,
     comparable,
     equal,
-    from_json,
     number_key,
     to_number,
     to_text,
@@ -219,7 +219,7 @@ def _find(column: ex.Column, row: Fields) -> tuple[bool, Value]:
         return column.name in row and not column.path, value
     if isinstance(value, str):
         try:
-            value = from_json(value)
+            value = json_in(column.name, value)
         except UNREADABLE_JSON:
             return False, None
     for step in column.path:

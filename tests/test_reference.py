@@ -74,7 +74,7 @@ def documented_defaults(kind):
         found |= zip(names, map(read_default, texts), strict=True)
     for name, text in re.findall(r"`(\w+)`(?: \((.*?)\))?", PROCS.get(kind, "")):
         found[name] = read_default(text or "required")
-    if kind.endswith("_OFFLINE"):
+    if kind.endswith(("_OFFLINE", "_SIGNATURE")):
         del found["Patch"]
     return found
 

@@ -45,6 +45,8 @@ def _with_secrets(key: Key, spec: Spec, change: Callable[[Option, Value], Value]
         option = options[name]
         if option.is_hidden and option.is_map and isinstance(value, dict):
             block[name] = {header: change(option, each) for header, each in value.items()}
+        elif option.is_hidden and isinstance(value, list):
+            block[name] = [change(option, each) for each in value]
         elif option.is_hidden:
             block[name] = change(option, value)
     return replace(spec, block=block)

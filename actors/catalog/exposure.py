@@ -24,6 +24,7 @@ from uniform.grammar.options.workers import WorkerOptions
 Columns: TypeAlias = set[str]
 
 _ON_WRITE, _ON_READ = "ENCRYPT_WRITE", "ENCRYPT_ON_READ"
+_IS_HIDDEN = "which ENCRYPT_ON_READ hides"
 # The procs on which the exposures of other definitions depend.
 _DECISIVE = ("ENCRYPT_", "DECRYPT_", "DEFLECT_READ")
 
@@ -69,6 +70,11 @@ class _Graph:
 
     def by_proc(self, proc: ProcSpec) -> Iterator[Exposure]:
         options, table = proc.options, proc.options.src
+        if isinstance(options, procs.AutoReplyOptions) and (template := options.template()):
+            hidden = self._stored_in_the_clear(table)
+            for name in template.fields:
+                if procs.is_among(name, hidden) or procs.is_among(name.split(".")[0], hidden):
+                    yield Exposure(f"proc {proc.name} would reply with {brief(name)}, {_IS_HIDDEN}")
         if not isinstance(options, (procs.Exposing, procs.BufferOptions)) or options.plaintext:
             return
         if proc.kind in ("DEFLECT_WRITE", "MIRROR_WRITE"):

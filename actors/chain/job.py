@@ -116,6 +116,9 @@ class Job:
         if self._steps % ROWS_PER_SLICE == 0:
             await self._chain.calls.yield_turn(self.task)
 
+    def wall_ms(self) -> int:
+        return self._chain.clock.wall_ms()
+
     def admit(self, values: list[bytes]) -> Push:
         """Stamped here, so that a row and its copies share their u_id."""
         return admit(values, self._chain.uuids, self._chain.clock.wall_ms())

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from uniform.actors.chain.replies import Replier
 from uniform.actors.chain.transforms import transform_for
 from uniform.actors.rows.documents import with_patch
 from uniform.actors.rows.row import Row
@@ -45,6 +46,8 @@ class Proc:
             isinstance(options, (procs.MirrorOptions, procs.AutoReplyOptions))
             and options.best_effort
         )
+        self.verifier = options.verifier() if isinstance(options, procs.SignatureOptions) else None
+        self.replier = Replier(options) if isinstance(options, procs.AutoReplyOptions) else None
         self._patch = read_patch(options.patch) if isinstance(options, procs.Patching) else {}
         self._transform = (
             transform_for(options) if isinstance(options, procs.Transforming) else None

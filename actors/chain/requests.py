@@ -18,6 +18,8 @@ from uniform.actors.rows.malformed import check_opaque
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
 
+_BEFORE_THE_BUFFER = {"VERIFY_SIGNATURE", "DEFLECT_WRITE", "BUFFER_CATCH"}
+
 
 def are_pushes(statements: list[Batchable]) -> bool:
     return isinstance(statements[0], (Pushes, st.Insert))
@@ -62,7 +64,7 @@ def _as_told(outcome: Written, values: list[bytes]) -> Outcome:
 async def _serve_one(job: Job, statement: st.TableStatement) -> Outcome:
     match statement:
         case msg.Append(_, pushes, is_from_buffer=True):
-            passed = {"DEFLECT_WRITE", "BUFFER_CATCH"}.intersection(job.setup.write_stages)
+            passed = _BEFORE_THE_BUFFER.intersection(job.setup.write_stages)
             onward = partial(write, job, len(passed))
             return Appended(await unless_refused(pushes, partial(_opened, job), onward))
         case msg.Append(_, pushes, is_transient):

@@ -11,6 +11,7 @@ from typing import TypeAlias, TypeVar
 
 from uniform.actors.chain.buffered import sealed_for_buffer
 from uniform.actors.chain.copies import Owned, add_rows, mirror, not_yet_fired, send_on
+from uniform.actors.chain.envelope import key_is_missing
 from uniform.actors.chain.job import Job, Push
 from uniform.actors.chain.proc import ActiveProc, Proc
 from uniform.actors.chain.together import together
@@ -21,7 +22,6 @@ from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import LIMITS
 from uniform.grammar.options.attributes import FIFO_SUFFIX
 from uniform.grammar.options.procs import AutoReplyOptions
-from uniform.grammar.values import to_json
 
 Onward: TypeAlias = Callable[[list[Push]], Awaitable[list[Written]]]
 Divert: TypeAlias = Callable[[Proc, list[Push]], Awaitable[list[Written]]]
@@ -196,6 +196,24 @@ def _stored_count(outcome: Written) -> int:
 # Stages that refuse or change rows
 
 
+def _verify(
+    job: Job, procs: list[ActiveProc], pushes: list[Push], onward: Onward
+) -> Awaitable[list[Written]]:
+    def check(push: Push) -> Push:
+        for row in push:
+            for proc in [each.proc for each in procs if each.matches(row)]:
+                if proc.verifier is None:
+                    raise key_is_missing(proc.name)
+                try:
+                    proc.verifier.check(row.fields(False), job.wall_ms())
+                except UniformError as refusal:
+                    raise _reported(job, proc, refusal) from None
+                job.fired(proc, 1)
+        return push
+
+    return unless_refused(pushes, check, onward)
+
+
 def _offline(
     job: Job, procs: list[ActiveProc], pushes: list[Push], onward: Onward
 ) -> Awaitable[list[Written]]:
@@ -243,9 +261,13 @@ def _changed_for_storing(job: Job, proc: Proc, row: Row) -> Row:
         if len((changed := proc.changed(row)).payload) > LIMITS.stored_bytes:
             raise UniformError(Code.TOO_LARGE, f"the row would pass {LIMITS.stored_bytes} bytes")
     except UniformError as refusal:
-        job.report(proc, refusal, 1)
-        raise UniformError(refusal.code, f"proc {proc.name}: {refusal.cause}") from None
+        raise _reported(job, proc, refusal) from None
     return changed
+
+
+def _reported(job: Job, proc: Proc, refusal: UniformError) -> UniformError:
+    job.report(proc, refusal, 1)
+    return UniformError(refusal.code, f"proc {proc.name}: {refusal.cause}")
 
 
 # Stages that add rows. They take a row as it is here, but add to it only once the later stages have
@@ -274,21 +296,33 @@ def _mirror(
 async def _auto_reply(
     job: Job, procs: list[ActiveProc], pushes: list[Push], onward: Onward
 ) -> list[Written]:
-    async def answer(proc: Proc, requests: list[Push]) -> list[Written]:
-        options = proc.options
-        assert isinstance(options, AutoReplyOptions)
-        ways = 1 + _has(job, "MIRROR_WRITE", "DEFLECT_WRITE_ON_FULL_TABLE")
+    return await _fork(not_yet_fired(job, procs), pushes, partial(_answer, job, onward), onward)
 
-        def reply_to(request: Row) -> Row:
-            reply = {"u_reply_id": request.fields()["u_id"], "Status": options.reply_status}
-            return job.admit([to_json(reply | {"u_body": options.reply_body})])[0]
 
-        async def write_and_reply(some: list[Push]) -> list[Written]:
-            outcomes = await onward(some)
-            replies = [(owner, reply_to(row)) for owner, row in _stored_rows(some, outcomes)]
-            await add_rows(job, proc, replies, outcomes, ways)
-            return outcomes
+def _answer(job: Job, onward: Onward, proc: Proc, pushes: list[Push]) -> Awaitable[list[Written]]:
+    options, replier = proc.options, proc.replier
+    assert replier
+    assert isinstance(options, AutoReplyOptions)
+    ways = 1 + _has(job, "MIRROR_WRITE", "DEFLECT_WRITE_ON_FULL_TABLE")
 
+    def reply_to(request: Row) -> Row:
+        try:
+            return job.admit([replier.reply_to(request.fields())])[0]
+        except UniformError as refusal:
+            raise _reported(job, proc, refusal) from None
+
+    def if_answerable(push: Push) -> Push:
+        for request in push:
+            reply_to(request)
+        return push
+
+    async def write_and_reply(some: list[Push]) -> list[Written]:
+        outcomes = await onward(some)
+        replies = [(owner, reply_to(row)) for owner, row in _stored_rows(some, outcomes)]
+        await add_rows(job, proc, replies, outcomes, ways)
+        return outcomes
+
+    async def answer(requests: list[Push]) -> list[Written]:
         if not options.store:
             replies = [proc.changed_all(list(map(reply_to, push))) for push in requests]
             return [
@@ -299,7 +333,8 @@ async def _auto_reply(
             return await write_and_reply(requests)
         return await together(job, requests, write_and_reply)
 
-    return await _fork(not_yet_fired(job, procs), pushes, answer, onward)
+    # A request that lacks a field must be refused before it is stored.
+    return unless_refused(pushes, if_answerable, answer) if replier.template else answer(pushes)
 
 
 def _stored_rows(pushes: list[Push], outcomes: list[Written]) -> list[Owned]:
@@ -315,6 +350,7 @@ def _stored_rows(pushes: list[Push], outcomes: list[Written]) -> list[Owned]:
 
 
 STAGES: dict[str, Stage] = {
+    "VERIFY_SIGNATURE": _verify,
     "DEFLECT_WRITE": _deflect,
     "BUFFER_CATCH": _catch,
     "WRITE_OFFLINE": _offline,

@@ -2,9 +2,11 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 
 from uniform.grammar.errors import Code, UniformError, brief
-from uniform.grammar.values import Fields, Value, to_text
+from uniform.grammar.formats.web_rows import BODY, json_in
+from uniform.grammar.values import UNREADABLE_JSON, Fields, Value, to_text
 
 FIELD = r"\$\{([^{}]+)\}"
 
@@ -39,11 +41,15 @@ class Template:
 
 
 def read_field(row: Fields, name: str) -> Value:
-    """A column or, if there is none of that name, a dotted path into one."""
+    """A column or, if there is none of that name, a dotted path into one, or into the body."""
     if name in row:
         return row[name]
-    value: Value = row
-    for key in name.split("."):
+    column, *path = name.split(".")
+    value = row.get(column)
+    if column == BODY and isinstance(value, str):
+        with suppress(*UNREADABLE_JSON):
+            value = json_in(column, value)
+    for key in path or [name]:
         if not isinstance(value, dict) or key not in value:
             raise UniformError(Code.BAD_VALUE, f"the row has no field {brief(name)}")
         value = value[key]

@@ -31,6 +31,12 @@ _SECRET = 'text in quotes, {"Env": "NAME"} or {"File": "path"}'
 _NOT_EMPTY = f"{_SECRET}, and not empty"
 Secret = Annotated[str, Meta(min_length=1, description=_NOT_EMPTY, extra=HIDDEN)]
 SecretOrNone = Annotated[str, Meta(description=_SECRET, extra=HIDDEN)]
+_SEVERAL = HIDDEN | {"several": True}
+_OR_A_LIST = f"{_NOT_EMPTY}; or a list of up to 8 of those"
+_NotEmpty = Annotated[str, Meta(min_length=1)]
+_Several = Annotated[list[_NotEmpty], Meta(min_length=1, max_length=8)]
+Secrets = Annotated[_NotEmpty | _Several, Meta(description=_OR_A_LIST, extra=_SEVERAL)]
+SecretsOrNone = Annotated[str | _Several, Meta(description=_OR_A_LIST, extra=_SEVERAL)]
 EncryptionKey = Annotated[str, Meta(min_length=1, description=_NOT_EMPTY, extra=_KEY)]
 EncryptionKeyOrNone = Annotated[str, Meta(description=_SECRET, extra=_KEY)]
 
@@ -55,11 +61,23 @@ class Missing(str):
     """Stands in for a secret that cannot be had. What needs that secret must refuse to work."""
 
 
+def one_of(choices: Any) -> Any:
+    return Meta(description=f"one of {', '.join(map(repr, choices.__args__))}")
+
+
+def bad_option(option: str, complaint: str) -> UniformError:
+    return UniformError(Code.BAD_OPTION, f"option {option} {complaint}", option)
+
+
 def reference_in(value: Value, sources: tuple[str, ...] = SOURCES) -> tuple[str, str] | None:
     match list(value.items()) if isinstance(value, dict) else None:
         case [(source, str(where))] if source.capitalize() in sources:
             return source.capitalize(), where
     return None
+
+
+def each_of(secrets: str | list[str]) -> list[str]:
+    return secrets if isinstance(secrets, list) else [secrets] if secrets else []
 
 
 class Option:
@@ -73,6 +91,8 @@ class Option:
         self._origin = get_origin(field.type.__origin__)
         # An object of names, each of whose values may be a reference.
         self.is_map = self._origin is dict
+        # One secret or a list of them, each of which may be a reference.
+        self._takes_several = meta.extra is _SEVERAL
         # A Patch may be any object, so there one never stands for a reference.
         self._takes_objects = dict[str, Any] in get_args(field.type.__origin__)
         self.default: Any = {} if self.is_map else None if field.required else field.default
@@ -85,6 +105,10 @@ class Option:
                 _convert(name, value[name], Secret, False)
             plain = _convert(typed, value | dict.fromkeys(references, ""), self._type, False)
             return from_json(to_json(plain | references))  # type: ignore[no-any-return]
+        if self._takes_several and isinstance(value, list):
+            found_in = list(map(reference_in, value))
+            _convert(typed, ["?" if f else v for v, f in zip(value, found_in)], self._type, False)
+            return [dict([f]) if f else v for v, f in zip(value, found_in)]
         if not self._takes_objects and (found := reference_in(value)):
             return dict([found])
         return from_json(to_json(_convert(typed, value, self._type, from_text)))  # type: ignore[no-any-return]
@@ -93,6 +117,8 @@ class Option:
         """Those that may be references."""
         if self.is_map and isinstance(checked, dict):
             return list(checked.values())
+        if self._takes_several and isinstance(checked, list):
+            return checked
         return [] if self._takes_objects else [checked]
 
     def converted(self, checked: Value) -> Any:
@@ -105,6 +131,8 @@ class Option:
             texts = {name: self._text_of(each, read) for name, each in checked.items()}
             _convert(self.name, texts, self._type, False, is_quoted=False)
             return texts
+        if self._takes_several and isinstance(checked, list):
+            return [self._text_of(each, read) for each in checked]
         text = checked if self._takes_objects else self._text_of(checked, read)
         if text is checked:
             return self.converted(checked)
@@ -171,7 +199,8 @@ class Options(Struct, frozen=True, kw_only=True, rename="pascal"):
 
     def secrets(self) -> list[str]:
         values = zip(options_of(type(self)).values(), msgspec.structs.astuple(self))
-        return [text for each, text in values if each.is_hidden and text and isinstance(text, str)]
+        hidden = (text for each, value in values if each.is_hidden for text in each.parts_of(value))
+        return [text for text in hidden if text and isinstance(text, str)]
 
     @classmethod
     def _require(cls, given: Mapping[str, object]) -> None:

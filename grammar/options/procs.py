@@ -1,23 +1,31 @@
 """The kinds of proc and their options, in the order in which their stages run."""
 
 from collections.abc import Container, Mapping
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.formats.buffers import buffer_of
 from uniform.grammar.formats.patches import read_patch
+from uniform.grammar.formats.signatures import TIMED_SCHEMES, Verifier, standard_key
 from uniform.grammar.formats.statuses import read_status
+from uniform.grammar.formats.templates import Template
+from uniform.grammar.formats.web_rows import is_plain_header
 from uniform.grammar.formats.windows import Window
 from uniform.grammar.options.base import (
     Duration,
     EncryptionKey,
     Flag,
+    Missing,
     Name,
     NameOrNone,
     Options,
+    Secrets,
     Text,
+    bad_option,
+    each_of,
+    one_of,
 )
 from uniform.grammar.values import is_base64
 
@@ -25,7 +33,11 @@ Patch = Annotated[dict[str, Any] | str, Meta(description="a JSON object, or its 
 Columns = Annotated[list[str] | str, Meta(description='column names, as "a, b" or a list')]
 Status = Annotated[int | str, Meta(description='an HTTP status, as 404 or "404 Not Found"')]
 
+_Schemes = Literal["github", "stripe", "slack", "standard", "hmac"]
+_Algorithms = Literal["sha1", "sha256", "sha512"]
+
 DEFAULT_WAIT_MS = 30_000
+_REPLAY_WINDOW_MS = 300_000
 _FIFO_COLUMNS = ("MessageGroupId", "MessageDeduplicationId", "SequenceNumber")
 
 
@@ -96,9 +108,43 @@ class BufferOptions(Patching, frozen=True, kw_only=True):
         return buffer_of(self.src)
 
 
+class SignatureOptions(ProcOptions, frozen=True, kw_only=True):
+    scheme: Annotated[_Schemes, one_of(_Schemes)]
+    secret: Secrets
+    replay_window_ms: Duration = 0
+    header: Text = ""
+    algorithm: Annotated[_Algorithms, one_of(_Algorithms)] = "sha256"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        is_plain = self.scheme == "hmac"
+        if is_plain and not is_plain_header(self.header):
+            raise bad_option("Header", "must name the signature's header, such as X-Signature")
+        unused = {
+            "ReplayWindowMs": self.replay_window_ms and self.scheme not in TIMED_SCHEMES,
+            "Header": self.header and not is_plain,
+            "Algorithm": self.algorithm != "sha256" and not is_plain,
+        }
+        for option in filter(unused.get, unused):
+            raise bad_option(option, f"has no use in the scheme {self.scheme}")
+        self.verifier()
+
+    def verifier(self) -> Verifier | None:
+        """None while it lacks a secret."""
+        if isinstance(self.secret, Missing):
+            return None
+        keys = [
+            standard_key(each, "Secret") if self.scheme == "standard" else each.encode()
+            for each in each_of(self.secret)
+        ]
+        window_ms = self.replay_window_ms or _REPLAY_WINDOW_MS
+        return Verifier(self.scheme, keys, window_ms, self.header, self.algorithm)
+
+
 class AutoReplyOptions(Routing, frozen=True, kw_only=True):
     reply_status: Status = 200
     reply_body: Text = ""
+    reply_text: Text = ""
     store: Flag = True
     best_effort: Flag = False
 
@@ -106,10 +152,15 @@ class AutoReplyOptions(Routing, frozen=True, kw_only=True):
         super().__post_init__()
         read_status(self.reply_status, "ReplyStatus")
         if not is_base64(self.reply_body):
-            raise UniformError(Code.BAD_OPTION, "option ReplyBody must be base64", "ReplyBody")
+            raise bad_option("ReplyBody", "must be base64; ReplyText takes text")
+        if self.template() and self.reply_body:
+            raise bad_option("ReplyText", "cannot go with ReplyBody")
         if self.best_effort and not self.store:
             cause = 'option BestEffort cannot go with "Store": false, as nothing might be kept'
             raise UniformError(Code.BAD_OPTION, cause, "BestEffort")
+
+    def template(self) -> Template | None:
+        return Template(self.reply_text, "ReplyText") if self.reply_text else None
 
 
 class LongPollOptions(Patching, frozen=True, kw_only=True):
@@ -178,6 +229,7 @@ class Kind(Struct, frozen=True):
 
 
 WRITE_KINDS = {
+    "VERIFY_SIGNATURE": Kind(SignatureOptions),
     "DEFLECT_WRITE": Kind(Exposing),
     "BUFFER_CATCH": Kind(BufferOptions),
     "WRITE_OFFLINE": Kind(ProcOptions),

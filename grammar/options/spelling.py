@@ -48,6 +48,9 @@ def _without_secrets(value: Value, shown: Value, variable: str, option: Option) 
             else {"Env": f"{variable}_{_in_a_variable(key.lower())}"}
             for key, each in value.items()
         }
+    if isinstance(value, list):
+        named = enumerate(value, 1)
+        return [each if reference_in(each) else {"Env": f"{variable}_{n}"} for n, each in named]
     if reference_in(value):
         return value
     return {"Env": variable} if "***" in str(shown) else shown

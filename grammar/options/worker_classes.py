@@ -2,24 +2,30 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from urllib.parse import SplitResult
 
 from msgspec import Meta, field
 
 from uniform.grammar.formats.buffers import buffer_of, names_a_buffer, table_in
+from uniform.grammar.formats.signatures import standard_key
 from uniform.grammar.options.addresses import Account, read_dsn, shown_url, split_host, split_url
 from uniform.grammar.options.base import (
     HIDDEN,
     EncryptionKeyOrNone,
     Flag,
+    Missing,
     Name,
     NameOrNone,
     Secret,
     SecretOrNone,
+    SecretsOrNone,
     Text,
+    bad_option,
+    each_of,
+    one_of,
 )
-from uniform.grammar.options.workers import WorkerOptions, bad_option
+from uniform.grammar.options.workers import WorkerOptions
 from uniform.grammar.values import Fields
 
 _LEAST_DILATION = 0.001
@@ -30,10 +36,6 @@ Port = Annotated[int, Meta(ge=1, le=65535, description="a port, from 1 to 65535"
 Percent = Annotated[float, Meta(ge=0, description="a percentage, or 0 for no pacing")]
 Addresses = Annotated[list[str] | str, Meta(description='addresses, as "a, b" or a list')]
 HeaderMap = Annotated[dict[str, str], Meta(description="names and texts", extra=HIDDEN)]
-
-
-def _one_of(choices: Any) -> Any:
-    return Meta(description=f"one of {', '.join(map(repr, choices.__args__))}")
 
 
 _Modes = Literal[
@@ -111,7 +113,7 @@ class StorageOptions(Packing, frozen=True, kw_only=True):
     access_key: Secret
     secret_key: Secret
     session_token: SecretOrNone = ""
-    addressing: Annotated[_Addressing, _one_of(_Addressing)] = "auto"
+    addressing: Annotated[_Addressing, one_of(_Addressing)] = "auto"
     ca_file: Text = ""
 
     def __post_init__(self) -> None:
@@ -147,7 +149,7 @@ class EmailOptions(WorkerOptions, frozen=True, kw_only=True):
     smtp_port: Port = 587
     smtp_user: Text = ""
     smtp_pass: SecretOrNone = ""
-    smtp_tls: Annotated[_SmtpTls, _one_of(_SmtpTls)] = "auto"
+    smtp_tls: Annotated[_SmtpTls, one_of(_SmtpTls)] = "auto"
     ca_file: Text = ""
     sender: Given = field(name="From")
     to: Addresses
@@ -195,7 +197,7 @@ class PagerDutyOptions(ApiOptions, frozen=True, kw_only=True):
     routing_key: Secret
     summary: Text = ""
     origin: Given = field(default="uniform", name="Source")
-    severity: Annotated[_Severities, _one_of(_Severities)] = "error"
+    severity: Annotated[_Severities, one_of(_Severities)] = "error"
     link: Text = ""
     link_text: Text = ""
     api_url: Url = "https://events.pagerduty.com/v2/enqueue"
@@ -251,11 +253,17 @@ class BackendOptions(Replying, frozen=True, kw_only=True):
 class HttpPushOptions(BackendOptions, frozen=True, kw_only=True):
     url: Url
     headers: HeaderMap = field(default_factory=dict)
+    signing_secret: SecretsOrNone = ""
     ca_file: Text = ""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_ca_file(self.ca_file, split_url(self.url, "Url"), "Url")
+        for secret in () if isinstance(self.signing_secret, Missing) else self.signing_secrets():
+            standard_key(secret, "SigningSecret")
+
+    def signing_secrets(self) -> list[str]:
+        return each_of(self.signing_secret)
 
     def shown(self) -> Fields:
         headers: Fields = dict.fromkeys(self.headers, "***")
@@ -281,7 +289,7 @@ class FastcgiPushOptions(BackendOptions, frozen=True, kw_only=True):
 
 
 class TransferOptions(Replying, frozen=True, kw_only=True):
-    mode: Annotated[_Modes, _one_of(_Modes)]
+    mode: Annotated[_Modes, one_of(_Modes)]
     remote_table: NameOrNone = ""
     remote_reply_table: NameOrNone = ""
     exec_query: Text = ""

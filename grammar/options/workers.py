@@ -5,7 +5,6 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.formats.buffers import names_a_buffer
 from uniform.grammar.formats.windows import Window
 from uniform.grammar.limits import MAX_BURST, MAX_CONCURRENCY, MAX_DURATION_MS
@@ -18,6 +17,7 @@ from uniform.grammar.options.base import (
     Options,
     Text,
     Threshold,
+    bad_option,
 )
 from uniform.grammar.values import Fields
 
@@ -83,7 +83,3 @@ class WorkerSpec(Struct, frozen=True):
     options: WorkerOptions
     # That of the session which started it.
     metadata: Fields
-
-
-def bad_option(option: str, complaint: str) -> UniformError:
-    return UniformError(Code.BAD_OPTION, f"option {option} {complaint}", option)

@@ -33,6 +33,7 @@ _ERRORS = {
     Code.TOO_MANY_CONNECTIONS: (1040, b"08004"),
     Code.NO_LOGIN: (1045, b"28000"),
     Code.BAD_LOGIN: (1045, b"28000"),
+    Code.BAD_SIGNATURE: (1366, b"HY000"),
     Code.DENIED: (1142, b"42000"),
     Code.INTERRUPTED: (1317, b"70100"),
     Code.CANNOT_LISTEN: (1081, b"08S01"),

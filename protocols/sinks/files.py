@@ -14,8 +14,8 @@ from uniform.actors.worker.pipeline import DeliveryError, LeasedRow, Sink, Trans
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.formats.times import format_timestamp
 from uniform.grammar.limits import MAX_BURST
+from uniform.grammar.options.base import bad_option
 from uniform.grammar.options.worker_classes import FileOptions
-from uniform.grammar.options.workers import bad_option
 from uniform.protocols.net.streams import Stream
 from uniform.protocols.sinks.packing import json_lines, pack
 

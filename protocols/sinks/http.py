@@ -7,10 +7,11 @@ from urllib.parse import quote, unquote
 from uniform.actors.shared.secrets import renewed
 from uniform.actors.worker.context import WorkerContext
 from uniform.actors.worker.pipeline import LeasedRow, PermanentError
+from uniform.grammar.formats.signatures import standard_headers, standard_key
 from uniform.grammar.formats.templates import Template
 from uniform.grammar.options.addresses import split_url
+from uniform.grammar.options.base import bad_option
 from uniform.grammar.options.worker_classes import HttpPushOptions
-from uniform.grammar.options.workers import bad_option
 from uniform.protocols.sinks.answers import HttpAnswer
 from uniform.protocols.sinks.backends import Backend, CapturedRequest, other_headers
 from uniform.protocols.sinks.web import JSON, Web, origin_and_auth
@@ -28,6 +29,7 @@ class HttpBackend(Backend):
         self._origin, self._auth = origin_and_auth(url := split_url(options.url, "Url"))
         self._path, self._query = Template(url.path, "Url"), Template(url.query, "Url")
         self._given_headers = _checked(options.headers)
+        self._signing_secrets, self._now = options.signing_secrets(), worker.now
         self._web = Web(worker.clock, options.ca_file, options.concurrency)
 
     async def ask(self, row: LeasedRow) -> HttpAnswer:
@@ -37,7 +39,8 @@ class HttpBackend(Backend):
             raise PermanentError("a field would make . or .. a part of the URL's path")
         if "REQUEST_METHOD" not in fields:
             url = f"{self._origin}{path or '/'}{'?' * bool(query)}{query}"
-            return await self._web.post(url, JSON | self._headers(), row.data.lstrip())
+            body = row.data.lstrip()
+            return await self._web.post(url, JSON | self._headers(row, body), body)
         request = CapturedRequest.of(fields)
         method = request.variables.get("REQUEST_METHOD", "")
         if not is_token(method) or method.upper() == "CONNECT":
@@ -51,9 +54,17 @@ class HttpBackend(Backend):
     def close(self) -> None:
         self._web.close()
 
-    def _headers(self) -> dict[str, str]:
+    def _headers(self, row: LeasedRow, body: bytes) -> dict[str, str]:
         given = {name: renewed(value) for name, value in self._given_headers.items()}
-        return self._auth | _checked(given)
+        return self._auth | _checked(given) | self._signature(row, body)
+
+    def _signature(self, row: LeasedRow, body: bytes) -> dict[str, str]:
+        keys = [standard_key(renewed(each), "SigningSecret") for each in self._signing_secrets]
+        if not keys:
+            return {}
+        # A dot would blur where the id ends, in what is signed.
+        message_id = quote(row.column("u_id"), safe="").replace(".", "%2E")
+        return standard_headers(keys, message_id, int(self._now()), body)
 
     def _replayed(self, request: CapturedRequest, row: LeasedRow) -> list[tuple[str, str]]:
         """The request's headers, as a reverse proxy would send them."""
@@ -68,7 +79,7 @@ class HttpBackend(Backend):
         if client := quote(request.variables.get("REMOTE_ADDR", ""), safe=":"):
             earlier = named.get("x-forwarded-for")
             ours["x-forwarded-for"] = f"{earlier}, {client}" if earlier else client
-        ours |= {name.lower(): value for name, value in self._headers().items()}
+        ours |= {name.lower(): value for name, value in self._headers(row, request.body).items()}
         left_out = {
             *_NOT_REPLAYED,
             *ours,

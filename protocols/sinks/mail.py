@@ -26,8 +26,8 @@ from uniform.actors.worker.pipeline import (
 )
 from uniform.grammar.formats.templates import Template
 from uniform.grammar.options.addresses import split_host
+from uniform.grammar.options.base import bad_option
 from uniform.grammar.options.worker_classes import EmailOptions
-from uniform.grammar.options.workers import bad_option
 from uniform.grammar.values import Fields
 from uniform.protocols.net import sockets
 from uniform.protocols.sinks.trust import blocking_context

@@ -18,7 +18,7 @@ from twisted.internet.ssl import (
 from twisted.python.failure import Failure
 from zope.interface import implementer
 
-from uniform.grammar.options.workers import bad_option
+from uniform.grammar.options.base import bad_option
 
 
 def blocking_context(ca_file: str) -> ssl.SSLContext:

@@ -7,15 +7,13 @@ from functools import lru_cache
 from ipaddress import ip_address
 from typing import Any
 
+from uniform.grammar.formats.web_rows import header_column, is_plain_header
 from uniform.grammar.values import Fields
 
 Headers = list[tuple[str, str]]
 
 # The column for headers that cannot have one of their own: a list of names and values.
 OTHER_HEADERS = "u_headers"
-
-# A name with an underscore gets no column, or X_Real_Ip could pass for a proxy's X-Real-Ip.
-_is_plain_name = re.compile(r"[A-Za-z0-9-]{1,255}").fullmatch
 
 
 def request_row(
@@ -42,9 +40,9 @@ def request_row(
 @lru_cache(maxsize=1024)
 def _column_for(name: str) -> str | None:
     # In a reply built on the request's row, a Status column would let the client choose its status.
-    if not _is_plain_name(name) or name.lower() == "status":
+    if not is_plain_header(name) or name.lower() == "status":
         return None
-    return "_".join(map(str.capitalize, name.split("-")))
+    return header_column(name)
 
 
 def host_name(host: str) -> str:

@@ -22,6 +22,7 @@ _TRY_LATER = (Code.TABLE_FULL, Code.OFFLINE, Code.TOO_MANY_WAITERS, Code.INTERRU
 _STATUSES = {
     **dict.fromkeys((*_TRY_LATER, Code.NO_ROOM, Code.NOT_LEADER), 503),
     Code.BAD_VALUE: 400,
+    Code.BAD_SIGNATURE: 401,
     Code.DUPLICATE_KEY: 409,
     Code.TOO_LARGE: 413,
 }

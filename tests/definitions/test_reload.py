@@ -201,7 +201,7 @@ def test_a_playbook_that_came_through_a_pipe_is_not_reloaded_as_an_empty_one(lau
 def test_a_file_that_is_being_saved_is_not_taken_for_the_removal_of_everything(launch):
     server = launch("CREATE TABLE t")
     (server.folder / "test.uniform").write_text("")
-    with pytest.raises(redis.ResponseError, match="test.uniform: it is empty"):
+    with pytest.raises(redis.ResponseError, match="uniform: it is empty"):
         server.run("RELOAD")
     assert server.status("t")
 

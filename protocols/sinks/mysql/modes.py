@@ -9,8 +9,8 @@ from uniform.actors.worker.round_trip import RoundTrip
 from uniform.grammar.expressions import Column
 from uniform.grammar.formats.buffers import table_in
 from uniform.grammar.options.attributes import FIFO_SUFFIX
+from uniform.grammar.options.base import bad_option
 from uniform.grammar.options.worker_classes import TransferOptions
-from uniform.grammar.options.workers import bad_option
 from uniform.grammar.parsing.worker_queries import condition_in
 from uniform.grammar.statements import Select
 from uniform.protocols.sinks.mysql.connections import ConnectionPool
