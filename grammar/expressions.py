@@ -130,3 +130,8 @@ def leaves(condition: Condition | None) -> Iterator[Condition]:
 def uses(condition: Condition | None, function: type[Node]) -> bool:
     sides = (side for test in leaves(condition) for side in astuple(test))
     return any(isinstance(side, function) for side in sides)
+
+
+def columns_in(condition: Condition | None) -> set[str]:
+    sides = (side for test in leaves(condition) for side in astuple(test))
+    return {side.name for side in sides if isinstance(side, Column)}

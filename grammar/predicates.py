@@ -10,7 +10,7 @@ from msgspec.structs import astuple
 
 from uniform.grammar import expressions as ex
 from uniform.grammar.formats.like import like_matcher
-from uniform.grammar.formats.times import parse_timestamp, sortable_time
+from uniform.grammar.formats.times import parse_timestamp, sortable_time, spelt_as_time
 from uniform.grammar.formats.web_rows import json_in
 from uniform.grammar.values import (
     UNREADABLE_JSON,
@@ -160,7 +160,7 @@ def _reader(operand: ex.Operand, now: int) -> Reader:
         case ex.Rand(low, high):
             return lambda row: randint(low, high)
         case ex.TimeIn(column):
-            return lambda row: sortable_time(read_column(column, row))
+            return lambda row: sortable_time(spelt_as_time(column.name, read_column(column, row)))
         case ex.AgeMs():
             return lambda row: now - created_at(row)
     raise TypeError(f"{operand} cannot be part of a condition")

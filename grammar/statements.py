@@ -8,7 +8,7 @@ from uniform.grammar.definitions import Key, Kind, Spec
 from uniform.grammar.expressions import Column, Condition, Operand
 from uniform.grammar.formats.receipts import LeaseKind
 from uniform.grammar.options.tables import TableOptions
-from uniform.grammar.values import Fields
+from uniform.grammar.values import Fields, Value
 
 
 class Statement(Struct, frozen=True):
@@ -26,6 +26,10 @@ class Insert(TableStatement, frozen=True):
     """Each value is a JSON object, or any other bytes."""
 
     values: list[bytes]
+
+
+class InsertIgnore(Insert, frozen=True):
+    """Rows that repeat a unique key are skipped."""
 
 
 class Query(TableStatement, frozen=True):
@@ -60,6 +64,12 @@ class Delete(Query, frozen=True):
     pass
 
 
+class Update(Query, frozen=True):
+    changes: tuple[tuple[str, Value], ...] = ()
+    # The columns that are set to NOW().
+    to_now: tuple[str, ...] = ()
+
+
 class Redrive(Query, frozen=True):
     """Without `to`, each row goes to the table in its u_source."""
 
@@ -72,9 +82,11 @@ class Ack(TableStatement, frozen=True):
 
 class Nack(TableStatement, frozen=True):
     receipts: list[bytes]
-    delay_ms: int = 0
+    # None leaves it to the table's back-off.
+    delay_ms: int | None = None
     # The delivery is not to count as an attempt.
     is_untried: bool = False
+    error: str = ""
 
 
 class Extend(TableStatement, frozen=True):
@@ -244,7 +256,11 @@ class Commit(Statement, frozen=True):
 
 
 class Rollback(Statement, frozen=True):
-    to_savepoint: bool = False
+    savepoint: str | None = None
+
+
+class Savepoint(Statement, frozen=True):
+    name: str
 
 
 class Pause(Statement, frozen=True):
@@ -264,7 +280,7 @@ class Quit(Statement, frozen=True):
 
 
 class Nothing(Statement, frozen=True):
-    """Only comments, or a savepoint, which has nothing to save."""
+    """Only comments, or the release of a savepoint."""
 
 
 def without_metadata(statement: Statement) -> Statement:

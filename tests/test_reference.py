@@ -17,14 +17,15 @@ from uniform.shell.knowledge import KINDS_OF, SCHEMAS
 REQUIRED, EMPTY = "required", "empty"
 SERVER, WEB = ("language", "Servers"), ("web", "Options")
 LOGIN = ("security", "Without users")
+TIMEOUT = ("transactions", "Options")
 WORKER = ("workers", "Options")
 # For each kind, the sections whose tables together give its options.
 PLACES = {
     "TABLE": [("language", "Tables")],
     "INDEX": [("language", "Indexes")],
     "USER": [("security", "Users")],
-    "REDIS": [SERVER, LOGIN],
-    "MYSQL": [SERVER, LOGIN],
+    "REDIS": [SERVER, LOGIN, TIMEOUT],
+    "MYSQL": [SERVER, LOGIN, TIMEOUT, ("transactions", "Drivers that turn autocommit off")],
     "FASTCGI": [SERVER, WEB],
     "HTTP": [SERVER, WEB, ("web", "HTTP options")],
     "SQS": [SERVER, LOGIN, ("sqs", "Options")],
@@ -33,7 +34,7 @@ PLACES = {
     **{
         kind: [WORKER, ("destinations", heading)]
         for heading in sections("destinations")
-        for kind in re.findall(r"[A-Z]+_[A-Z_]+", heading)
+        for kind in re.findall(r"[A-Z]+_[A-Z_]+|CRON", heading)
     },
 }
 PROCS = {

@@ -43,6 +43,9 @@ def _check_table(name: str, options: TableOptions) -> None:
     if options.dead_letter_table == name:
         cause = "a table cannot be its own DeadLetterTable"
         raise UniformError(Code.BAD_OPTION, cause, "DeadLetterTable")
+    if options.dedup_key and name.endswith(FIFO_SUFFIX):
+        cause = "a FIFO table cannot have a DedupKey, as it goes by MessageDeduplicationId"
+        raise UniformError(Code.BAD_OPTION, cause, "DedupKey")
     if options.buffer_size and name.endswith(FIFO_SUFFIX):
         cause = "a FIFO table cannot have a buffer, where its rules would not hold"
         raise UniformError(Code.BAD_OPTION, cause, "BufferSize")

@@ -93,6 +93,11 @@ class _Graph:
         yield from _each(exposed, f"proc {proc.name}", options.destination())
 
     def by_table(self, name: str, options: TableOptions) -> Iterator[Exposure]:
+        sealed, key = self._named(name, _ON_WRITE, _ON_READ), options.dedup_key
+        if key and (procs.is_among(key, sealed) or procs.is_among(key.split(".")[0], sealed)):
+            yield Exposure(
+                f"'{name}' cannot have the DedupKey {brief(key)}, which is encrypted", name
+            )
         if (dest := options.dead_letter_table) and not options.plaintext:
             exposed = _less(self._stored_in_the_clear(name), self._always(dest, _ON_READ))
             yield from _each(exposed, f"the DeadLetterTable option of '{name}'", dest, name)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
 from uniform.actors.chain.replies import Replier
 from uniform.actors.chain.transforms import transform_for
@@ -101,14 +100,9 @@ def column_reader_among(specs: Iterable[procs.ProcSpec]) -> str:
     return ""
 
 
-def columns_in(condition: ex.Condition | None) -> set[str]:
-    sides = (side for test in ex.leaves(condition) for side in astuple(test))
-    return {side.name for side in sides if isinstance(side, ex.Column)}
-
-
 def _columns_named_by(spec: procs.ProcSpec) -> set[str]:
     options, case = spec.options, read_case(spec)
-    names = columns_in(case.where if case and case.table == RECORD else None)
+    names = ex.columns_in(case.where if case and case.table == RECORD else None)
     if isinstance(options, procs.Transforming):
         names.update(options.columns())
     elif isinstance(options, procs.ReduceOptions):

@@ -32,7 +32,7 @@ async def finish_read(job: Job, request: msg.FinishRead) -> Finished | Done | Un
             staged += outcome.staged or ()
         return [Stored(0, 0, staged=staged)]
 
-    [outcome] = await together(job, [[]], attempt, request.finish)
+    [outcome] = await together(job, [[]], attempt, [(request.source, request.finish)])
     if isinstance(outcome, UniformError):
         return outcome
     return job.finished or Done()

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from uniform.actors.chain.envelope import key_is_missing
 from uniform.actors.chain.job import Job
-from uniform.actors.chain.proc import Proc, columns_in
+from uniform.actors.chain.proc import Proc
 from uniform.actors.chain.read_copies import note_copies
 from uniform.actors.chain.writes import offline
 from uniform.actors.messages import requests as msg
@@ -18,6 +18,7 @@ from uniform.actors.rows.documents import with_columns
 from uniform.actors.rows.keys import identity_of
 from uniform.actors.rows.row import Row
 from uniform.grammar.errors import Code, UniformError, brief
+from uniform.grammar.expressions import columns_in
 from uniform.grammar.limits import LIMITS
 from uniform.grammar.options.procs import EncryptOptions, LongPollOptions, ReduceOptions, is_among
 from uniform.grammar.statements import Count, Query, TableStatement

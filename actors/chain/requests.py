@@ -90,6 +90,8 @@ async def _serve_one(job: Job, statement: st.TableStatement) -> Outcome:
             return UniformError(Code.OFFLINE, f"offline (proc {proc.name})") if proc else Done()
         case st.Delete() if refusal := await probing(job, statement):
             return refusal
+        case msg.Edit(_, update) if refusal := await probing(job, update):
+            return refusal
         # A move takes rows as they are stored, so it passes no stage; nor may it get round one.
         case msg.Reserve():
             for kind in ("READ_OFFLINE", "READ_ONLY", "ENCRYPT_ON_READ"):

@@ -8,7 +8,7 @@ A transaction's Locks are sent together, so all tables get transactions in the s
 two can wait for each other.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeAlias
 
 from msgspec.structs import replace
@@ -21,12 +21,13 @@ from uniform.actors.messages.transaction import Transaction
 from uniform.grammar.statements import Count, TableStatement
 
 Attempt: TypeAlias = Callable[[list[Push]], Awaitable[list[Written]]]
+Finishes: TypeAlias = Sequence[tuple[ActorAddress, msg.Finish]]
 
 
 async def together(
-    job: Job, pushes: list[Push], attempt: Attempt, finish: msg.Finish | None = None
+    job: Job, pushes: list[Push], attempt: Attempt, finishes: Finishes = ()
 ) -> list[Written]:
-    """`attempt` may be run more than once. `finish` joins the commit, if nothing is refused."""
+    """`attempt` may be run more than once. `finishes` join the commit, if nothing is refused."""
     if job.request_context.transaction:
         return await attempt(pushes)
     request_context, pause_ms = job.request_context, job.pause_ms
@@ -42,7 +43,7 @@ async def together(
             job.request_context = request_context
         are_apart = len(pushes) == 1 or _are_independent(transaction, outcomes)
         if are_apart and not transaction.missing:
-            await _end(job, transaction, outcomes, finish)
+            await _end(job, transaction, outcomes, finishes)
             for tally in transaction.tallies:
                 tally()
             return outcomes
@@ -83,7 +84,7 @@ async def _end(
     job: Job,
     transaction: Transaction,
     outcomes: list[Written] | None,
-    finish: msg.Finish | None = None,
+    finishes: Finishes = (),
 ) -> None:
     """Commits what the outcomes rest on, or with None nothing, and unlocks the tables."""
     # Buffers come first, since it is a table's own Commit that unlocks it.
@@ -97,8 +98,8 @@ async def _end(
     for numbers in kept.values():
         numbers.sort()
     requests: list[tuple[ActorAddress, TableStatement]] = []
-    if finish and outcomes and type(outcomes[0]) is Stored:
-        requests.append((addresses[finish.table], finish))
+    if outcomes and type(outcomes[0]) is Stored:
+        requests += finishes
     for table, address in addresses.items():
         requests.append((address, msg.Commit(table, kept[table], outcomes is not None)))
     job.journal.begin_transaction()

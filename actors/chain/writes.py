@@ -15,7 +15,7 @@ from uniform.actors.chain.envelope import key_is_missing
 from uniform.actors.chain.job import Job, Push
 from uniform.actors.chain.proc import ActiveProc, Proc
 from uniform.actors.chain.together import together
-from uniform.actors.messages.results import FifoOutcome, Partly, Stored, Written
+from uniform.actors.messages.results import DedupOutcome, Partly, Stored, Written
 from uniform.actors.rows.fifo_ids import with_content_id
 from uniform.actors.rows.row import Row
 from uniform.grammar.errors import Code, UniformError
@@ -173,7 +173,7 @@ async def _in_pieces(
     ways: list[Proc | None],
     send: Callable[[Proc | None, list[Push]], Awaitable[list[Written]]],
 ) -> Written:
-    stored, marks, staged = 0, list[FifoOutcome | None](), list[tuple[str, int]]()
+    stored, marks, staged = 0, list[DedupOutcome | None](), list[tuple[str, int]]()
     for way, run in groupby(ways):
         [outcome] = await send(way, [push[stored : stored + len(list(run))]])
         stored += _stored_count(outcome)
@@ -318,7 +318,8 @@ def _answer(job: Job, onward: Onward, proc: Proc, pushes: list[Push]) -> Awaitab
 
     async def write_and_reply(some: list[Push]) -> list[Written]:
         outcomes = await onward(some)
-        replies = [(owner, reply_to(row)) for owner, row in _stored_rows(some, outcomes)]
+        accepted = _stored_rows(some, outcomes, with_duplicates=True)
+        replies = [(owner, reply_to(row)) for owner, row in accepted]
         await add_rows(job, proc, replies, outcomes, ways)
         return outcomes
 
@@ -337,12 +338,14 @@ def _answer(job: Job, onward: Onward, proc: Proc, pushes: list[Push]) -> Awaitab
     return unless_refused(pushes, if_answerable, answer) if replier.template else answer(pushes)
 
 
-def _stored_rows(pushes: list[Push], outcomes: list[Written]) -> list[Owned]:
+def _stored_rows(
+    pushes: list[Push], outcomes: list[Written], with_duplicates: bool = False
+) -> list[Owned]:
     rows: list[Owned] = []
     for at, (push, outcome) in enumerate(zip(pushes, outcomes)):
         if type(outcome) is not Stored:
             push = push[: _stored_count(outcome)]
-        elif outcome.marks is not None:
+        elif outcome.marks is not None and not with_duplicates:
             push = [row for row, m in zip(push, outcome.marks) if not (m and m.is_duplicate)]
         for row in push:
             rows.append((at, row))

@@ -36,6 +36,8 @@ class Held(Struct, tag=2, array_like=True, gc=False):
     kind: LeaseKind
     receipt: bytes
     due: int
+    error: bytes = b""
+    is_backing_off: bool = False
 
 
 class Cleared(Struct, tag=3, array_like=True):
@@ -46,7 +48,7 @@ class Cleared(Struct, tag=3, array_like=True):
 
 
 class Deduplicated(Struct, tag=4, array_like=True, gc=False):
-    """Entries of a FIFO table's deduplication window, as `rows/dedup_entries.py` packs them."""
+    """Entries of a table's deduplication window, as `rows/dedup_entries.py` packs them."""
 
     entries: bytes
 
@@ -88,7 +90,7 @@ class MovedIn(Struct, tag=8, array_like=True, gc=False):
 
 
 class Returned(Struct, tag=9, array_like=True, gc=False):
-    """Rows whose pop was never delivered are back in their places."""
+    """Rows are in their places again, without holds: after an UPDATE, or an undelivered pop."""
 
     extents: list[Added]
 
@@ -109,10 +111,18 @@ class PlaybookApplied(Struct, tag=11, array_like=True):
     digests: list[str]
 
 
+class Ticked(Struct, tag=12, array_like=True):
+    """Of table 0: the time, in seconds, up to which a CRON worker has dealt with its schedule."""
+
+    worker: str
+    schedule: str
+    time: int
+
+
 # A bare id says that the row has gone.
 _OfRows: TypeAlias = int | Added | Held | Removed | MovedIn | Returned | Cleared
 Change: TypeAlias = (
-    _OfRows | Defined | Dropped | Deduplicated | ReplyKey | Specified | PlaybookApplied
+    _OfRows | Defined | Dropped | Deduplicated | ReplyKey | Specified | PlaybookApplied | Ticked
 )
 # Changes may have been encoded already, by a long job between its slices.
 Changes: TypeAlias = list[Change] | Raw

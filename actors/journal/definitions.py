@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from uniform.actors.journal.changes import Change, Defined, PlaybookApplied, Specified
+from uniform.actors.journal.changes import Change, Defined, PlaybookApplied, Specified, Ticked
 from uniform.grammar.definitions import DROPPED, Key, Kind, Spec, Specs, is_same
 from uniform.grammar.options.base import Options, options_of
 from uniform.grammar.values import Fields, from_json, to_json
@@ -19,6 +19,8 @@ class StoredDefinitions:
         # How many bytes they come to in a snapshot.
         self.weight = 0
         self.digests: list[str] = []
+        # By the name of a CRON worker.
+        self.ticks: dict[str, Ticked] = {}
         # It rises with each change.
         self.version = 0
 
@@ -33,7 +35,7 @@ class StoredDefinitions:
     def copy(self) -> "StoredDefinitions":
         twin = StoredDefinitions()
         twin.live, twin.playbook, twin.weight = self.live.copy(), self.playbook.copy(), self.weight
-        twin.digests = self.digests
+        twin.digests, twin.ticks = self.digests, self.ticks.copy()
         return twin
 
     def put(self, is_of_playbook: bool, key: Key, spec: Spec | None) -> Specified | None:
@@ -45,11 +47,17 @@ class StoredDefinitions:
         self.weight += _weight_of(key, spec) - _weight_of(key, old)
         if spec is None:
             del specs[key]
+            if key.kind is Kind.WORKER and not is_of_playbook:
+                self.ticks.pop(key.name, None)
         else:
             specs[key] = spec
         return _change_for(is_of_playbook, key, spec)
 
-    def apply(self, change: Specified | PlaybookApplied) -> None:
+    def apply(self, change: Specified | PlaybookApplied | Ticked) -> None:
+        if isinstance(change, Ticked):
+            if Key(Kind.WORKER, change.worker) in self.live:
+                self.ticks[change.worker] = change
+            return
         if isinstance(change, PlaybookApplied):
             self.digests, self.version = change.digests, self.version + 1
             return
@@ -72,7 +80,7 @@ class StoredDefinitions:
             for key, spec in specs.items()
         )
         applied = [PlaybookApplied(self.digests)] if self.digests else []
-        return ([change] for change in chain[Change](specified, applied))
+        return ([change] for change in chain[Change](specified, applied, [*self.ticks.values()]))
 
 
 def block_of(options: Options) -> Fields:

@@ -30,7 +30,21 @@ def extent_in(change: Added) -> Extent:
 
 
 def held(hold: Hold) -> Held:
-    return Held(hold.row_id, hold.attempts, hold.kind, hold.receipt, hold.due)
+    return Held(
+        hold.row_id,
+        hold.attempts,
+        hold.kind,
+        hold.receipt,
+        hold.due,
+        hold.error,
+        hold.is_backing_off,
+    )
+
+
+def hold_in(change: Held) -> Hold:
+    hold = Hold(change.row_id, change.attempts, change.due, change.receipt, change.kind)
+    hold.error, hold.is_backing_off = change.error, change.is_backing_off
+    return hold
 
 
 def changes_for(segment: Segment) -> Iterator[list[Change]]:

@@ -4,10 +4,9 @@ from typing import Final
 
 from uniform.actors.journal import changes as ch
 from uniform.actors.journal.definitions import StoredDefinitions
-from uniform.actors.journal.encoding import extent_in
+from uniform.actors.journal.encoding import extent_in, hold_in
 from uniform.actors.journal.snapshots import SnapshotTables, TableSnapshot
 from uniform.actors.rows.dedup_entries import entries_in
-from uniform.actors.rows.holds import Hold
 from uniform.actors.rows.ids import lane_of, ticket_of
 from uniform.actors.rows.lanes import Lanes
 from uniform.actors.rows.states import GONE
@@ -50,8 +49,7 @@ class ReplayedTable:
             lanes.insert(extents)
         elif type(change) is ch.Held:
             if lanes.state_of(change.row_id) is not GONE:
-                hold = Hold(change.row_id, change.attempts, change.due, change.receipt, change.kind)
-                lanes.set_hold(change.row_id, hold.packed())
+                lanes.set_hold(change.row_id, hold_in(change).packed())
         elif type(change) is ch.Deduplicated:
             self._add_dedup_entries(change.entries)
         elif type(change) is ch.Cleared:
@@ -133,7 +131,11 @@ class Replay:
         # A table may answer a last statement or two after it has been dropped.
         if abs(number) in self._dropped:
             return
-        if type(change) is ch.Specified or type(change) is ch.PlaybookApplied:
+        if (
+            type(change) is ch.Specified
+            or type(change) is ch.PlaybookApplied
+            or type(change) is ch.Ticked
+        ):
             self.specs.apply(change)
         elif type(change) is ch.Dropped:
             self._dropped.add(number)

@@ -26,6 +26,7 @@ from uniform.grammar.statements import (
     Select,
     Statement,
     TableStatement,
+    Update,
 )
 from uniform.grammar.values import Fields
 
@@ -77,6 +78,12 @@ class MoveIn(TableRequest[out.Moved], frozen=True):
     rows: list[Row]
     # If any is refused, the sender is to get Room once the table has changed.
     wants_room: bool = False
+
+
+class Edit(TableRequest[out.Affected], frozen=True):
+    update: Update
+    # By table and then by proc, the columns that are not stored as clients give or get them.
+    transformed: dict[str, dict[str, list[str]]]
 
 
 # Storing rows in several tables together

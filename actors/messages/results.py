@@ -35,8 +35,9 @@ class Scalar(Struct, gc=False):
         return report([{self.label: self.value}])
 
 
-class FifoOutcome(Struct, gc=False):
-    """What a FIFO table made of a row. For a duplicate, which it dropped, it tells of the first."""
+class DedupOutcome(Struct, gc=False):
+    """For a duplicate, which its table dropped, it tells of the first. Only FIFO rows have
+    numbers."""
 
     u_id: str
     number: int
@@ -49,7 +50,7 @@ class Stored(Struct, gc=False):
     count: int
     length: int
     table: str = ""
-    marks: Sequence[FifoOutcome | None] | None = None
+    marks: Sequence[DedupOutcome | None] | None = None
     # In a transaction, the staged pushes it rests on, by table and number. Its own is first.
     staged: list[tuple[str, int]] | None = None
 

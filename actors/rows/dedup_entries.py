@@ -1,6 +1,6 @@
-"""An entry of a deduplication window: a FIFO table has had this row, and drops its duplicates.
+"""An entry of a deduplication window: a table has had this row, and drops its duplicates.
 
-Entries are packed end to end, as there is one for every row of the last five minutes.
+Entries are packed end to end, as there is one for every row within the window.
 """
 
 from collections.abc import Iterator

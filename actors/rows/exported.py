@@ -27,6 +27,8 @@ class Line(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True,
     until: str | None = None
     # If the last delivery was through SQS, when the first such was.
     first_received_at: str | None = None
+    # What the last NACK that gave a cause said.
+    error: str = ""
     # It was pushed as bytes that are no JSON object, and a Redis pop gives those back.
     opaque: bool = False
     # The document; or its text as a string, if that has line breaks.

@@ -20,7 +20,7 @@ from uniform.actors.rows.row import USUAL, Placement, Row
 from uniform.actors.rows.stamps import IRREGULAR, OBJECT, RAW, form_of
 from uniform.actors.runtime.ids import UuidSupply
 from uniform.grammar.errors import Code, UniformError
-from uniform.grammar.formats.times import parse_timestamp
+from uniform.grammar.formats.times import parse_timestamp, spelt_as_time
 from uniform.grammar.limits import LIMITS
 from uniform.grammar.values import (
     UNREADABLE_JSON,
@@ -139,6 +139,7 @@ def _placement(reserved: Reserved) -> Placement:
     if run_at is not None and delay is not None:
         raise UniformError(Code.BAD_VALUE, "give u_run_at or u_delay_ms, not both", "u_delay_ms")
     delay_ms = None if delay is None else duration_ms(delay, "u_delay_ms")
+    run_at = spelt_as_time("u_run_at", run_at)
     moment = None if run_at is None else parse_timestamp(run_at, "u_run_at")
     return Placement(_priority(reserved), delay_ms, moment, reserved.MessageGroupId is not UNSET)
 

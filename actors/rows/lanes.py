@@ -66,6 +66,14 @@ class Lanes:
                 first = segment.id_at(start)
                 yield from range(first, first + stop - start)
 
+    def hidden_ids(self) -> Iterator[RowId]:
+        """Of the rows that are not ready, with a MISS for each segment."""
+        for segment in self.segments():
+            yield MISS
+            for index in range(segment.size if segment.ready < segment.live else 0):
+                if _READY < segment.state_at(index) < _GONE:
+                    yield segment.id_at(index)
+
     # One row
 
     def state_of(self, row_id: RowId) -> RowState:
@@ -113,6 +121,9 @@ class Lanes:
                 lane.insert(own)
         for extent in extents:
             self._count_in(extent, _READY)
+            if lane_of(extent.first_id) >= DELAYED_LANES:
+                for row_id in extent.ids():
+                    self.set_state(row_id, _DELAYED)
 
     def extent_from(self, row_ids: list[RowId], at: int) -> Extent:
         """The row at this position of the list, and as many of the next as lie right behind it."""

@@ -32,6 +32,11 @@ def bound(session: SessionState, statement: S) -> S:
             changes["values"] = [_row_in_zone(value, zone) for value in statement.values]
         elif isinstance(statement, st.Query) and statement.where:
             changes["where"] = _condition_in_zone(statement.where, zone)
+        if isinstance(statement, st.Update):
+            changes["changes"] = tuple(
+                (name, with_offset(value, zone) if name in TIME_COLUMNS else value)
+                for name, value in statement.changes
+            )
     return replace(statement, **changes) if changes else statement
 
 

@@ -80,11 +80,15 @@ async def _round_trip(session: Session, table: str, paired: Paired) -> Exchange:
     try:
         request = Row(with_columns(paired.row.document(), {"u_id": exchange.request_id}))
         stored = _stored_in(await session.request(msg.Append(table, [[request]], True)))
-        await _await_reply(session, paired.dest, exchange)
+        # No consumer will see a duplicate, so the only reply can be an automatic one.
+        is_duplicate = any(mark and mark.is_duplicate for mark in stored.marks or ())
+        await _await_reply(session, paired.dest, exchange, 0 if is_duplicate else None)
     finally:
         leave = msg.Leave(paired.dest, number, exchange.request_id)
         await session.mailbox.apply(replies, Batch([leave]))
-    if exchange.reply is None and stored.table:
+    if exchange.reply is None and is_duplicate:
+        exchange.awaited = False
+    elif exchange.reply is None and stored.table:
         [retracted] = await session.run_batch([msg.Retract(stored.table, exchange.request_id)])
         # Only a request that nobody has seen may be refused, and so be sent again.
         if exchange.trouble and retracted == Affected(1):
@@ -92,10 +96,14 @@ async def _round_trip(session: Session, table: str, paired: Paired) -> Exchange:
     return exchange
 
 
-async def _await_reply(session: Session, table: str, exchange: Exchange) -> None:
+async def _await_reply(
+    session: Session, table: str, exchange: Exchange, seconds: float | None
+) -> None:
     its_own = ex.Compare("=", ex.Column("u_reply_id"), ex.Constant(exchange.request_id))
     try:
-        _, found = await take(session, [st.Select(table, its_own, 1)], None, DEFAULT_WAIT_MS / 1000)
+        _, found = await take(
+            session, [st.Select(table, its_own, 1)], seconds, DEFAULT_WAIT_MS / 1000
+        )
         exchange.reply = found.rows[0] if found.rows else None
     except UniformError as refusal:
         exchange.trouble = refusal

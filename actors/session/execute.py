@@ -3,20 +3,24 @@
 from msgspec.structs import replace
 
 from uniform.actors.messages.requests import BeginBackup, ReadBackup
-from uniform.actors.messages.results import Done, Result, Rows, Scalar, report
+from uniform.actors.messages.results import Affected, Done, Result, Rows, Scalar, report
 from uniform.actors.runtime.notes import Level
-from uniform.actors.session import inspection, settings
+from uniform.actors.session import deferring, inspection, settings
 from uniform.actors.session.backup import begin_backup
 from uniform.actors.session.binding import bound
+from uniform.actors.session.commit import apply_together, commit
 from uniform.actors.session.explain import explain
 from uniform.actors.session.moves import redrive
 from uniform.actors.session.nodes import show_nodes
+from uniform.actors.session.open_transaction import OpenTransaction
 from uniform.actors.session.session import Session
+from uniform.actors.session.updates import update
 from uniform.actors.shared.access import needs_the_leader
 from uniform.grammar import statements as st
 from uniform.grammar.definitions import Kind
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.formats.like import like_matcher
+from uniform.grammar.options.servers import AdminOptions
 from uniform.grammar.values import Fields, from_json, to_text
 from uniform.grammar.version import VERSION
 
@@ -33,6 +37,15 @@ async def execute(session: Session, statement: st.Statement) -> Result:
         return await redrive(session, statement)
     if isinstance(statement, st.Explain):
         return await explain(session, statement)
+    if isinstance(statement, st.Update):
+        return await update(session, statement)
+    if isinstance(statement, st.TableStatement) and session.transaction is not None:
+        return await deferring.run_in_transaction(session, statement)
+    if isinstance(statement, st.InsertIgnore):
+        session.warnings = ()
+        return Affected(
+            await apply_together(session, [deferring.write_for(session, statement)], [])
+        )
     if isinstance(statement, st.TableStatement):
         return await session.run(statement)
     if statement != st.Show("WARNINGS"):
@@ -84,20 +97,38 @@ async def execute(session: Session, statement: st.Statement) -> Result:
         case st.SetMetadata(metadata):
             session.metadata = metadata
         case st.Set():
+            was_off = not session.autocommit
             await settings.assign(session, statement)
+            if was_off and session.autocommit:
+                await commit(session)
         case st.Pause(seconds):
             await session.mailbox.sleep(seconds)
         case st.Quit():
             session.quit = True
         case st.Use(database):
             session.schema = database
-        case st.Begin() | st.Commit():
-            session.in_transaction, session.changed_rows = isinstance(statement, st.Begin), False
-        case st.Rollback(to_savepoint):
+        case st.Begin():
+            await _begin(session)
+        case st.Commit():
+            await commit(session)
+        case st.Savepoint(name) if session.transaction:
+            deferring.note(session, name)
+        case st.Rollback(savepoint):
             session.warnings = (_NOT_ROLLED_BACK,) if session.changed_rows else ()
-            if not to_savepoint:
-                session.in_transaction = session.changed_rows = False
+            if savepoint is None:
+                session.undo(session.end_transaction())
+            elif session.transaction:
+                session.undo(session.transaction.cut_after(savepoint))
     return Done()
+
+
+async def _begin(session: Session) -> None:
+    """As in MySQL, it commits any transaction that is open."""
+    if isinstance(session.options, AdminOptions) or session.origin.get("Protocol") == "WORKER":
+        cause = "a transaction needs a connection of its own: use the Redis or MySQL protocol"
+        raise UniformError(Code.UNSUPPORTED, cause)
+    await commit(session)
+    session.transaction, session.in_transaction = OpenTransaction(), True
 
 
 def _with_metadata(start: st.Create, session: Session) -> st.Create:

@@ -52,6 +52,8 @@ _DEBUG: Final = Level.DEBUG
 class Session(SessionState):
     def is_batchable(self, statement: Run | st.Statement) -> TypeGuard[Batchable]:
         """Whether a statement can go straight to its table, in a batch with its neighbours."""
+        if self.transaction is not None:
+            return False
         if isinstance(statement, Run):
             return self.zone is None and not (self.delays_selects and isinstance(statement, Pops))
         if type(statement) is Insert:
@@ -59,8 +61,9 @@ class Session(SessionState):
         if type(statement) is Select:
             return not (self.delays_selects or statement.sleep_ms or statement.wait_ms)
         if isinstance(statement, Query):
-            return not (statement.sleep_ms or type(statement) is st.Redrive)
-        return isinstance(statement, TableStatement) and type(statement) is not st.Explain
+            return not (statement.sleep_ms or isinstance(statement, (st.Redrive, st.Update)))
+        is_sessions = isinstance(statement, (st.Explain, st.InsertIgnore))
+        return isinstance(statement, TableStatement) and not is_sessions
 
     def run_batch(
         self, statements: list[Batchable], stops_at_refusal: bool = False
@@ -184,7 +187,7 @@ class Session(SessionState):
         """Pushes still travel together, and so do pops that no proc stands before."""
         if route is not None and not route.is_buffer:
             if pushes := list(takewhile(_is_push, statements)):
-                batch = Batch(pushes, self.limits, self._request_context())
+                batch = Batch(pushes, self.limits, self.request_context())
                 return self.mailbox.apply(route.writes, batch)
             if not route.has_read_procs and (pops := list(takewhile(_is_pop, statements))):
                 return self.mailbox.apply(route.table, Batch(pops, self.limits))

@@ -9,9 +9,10 @@ from thespian.actors import ActorAddress
 
 from uniform.actors.messages.envelopes import Batch
 from uniform.actors.messages.limits import NO_LIMITS, QueryLimits
-from uniform.actors.messages.requests import RequestContext, TableRequest
+from uniform.actors.messages.requests import Fate, RequestContext, TableRequest
 from uniform.actors.messages.results import Result, result_in
 from uniform.actors.session.mailbox import Mailbox
+from uniform.actors.session.open_transaction import OpenTransaction, Removal, Write
 from uniform.actors.session.variables import NO_LIMIT
 from uniform.actors.shared.context import Context
 from uniform.actors.shared.tracer import Tracer
@@ -19,7 +20,7 @@ from uniform.grammar import statements as st
 from uniform.grammar.errors import brief
 from uniform.grammar.formats.table_names import DEFAULT_DATABASE
 from uniform.grammar.formats.times import session_zone
-from uniform.grammar.options.servers import ServerOptions
+from uniform.grammar.options.servers import MysqlOptions, ServerOptions
 from uniform.grammar.statements import TableStatement
 from uniform.grammar.values import Fields, Value
 
@@ -45,12 +46,16 @@ class SessionState:
         self.may_wait = True
         self.tracer: Tracer | None = None
         self.options = ServerOptions()
+        # Only for one that is real. A driver that merely turns autocommit off has none by default.
+        self.transaction: OpenTransaction | None = None
+        self.autocommit = True
         self.reset()
 
     def reset(self) -> None:
+        self.autocommit = True
+        self.undo(self.end_transaction())
         self.metadata: Fields = {}
         self.warnings: tuple[tuple[int, str], ...] = ()
-        self.in_transaction = self.changed_rows = False
         self.set_variables({})
 
     def configure(self, options: ServerOptions) -> None:
@@ -72,6 +77,8 @@ class SessionState:
         """Only those that differ from their defaults need be there."""
         self.variables = variables
         self.autocommit = variables.get("autocommit", 1) == 1
+        if self.transaction is None and self._begins_unasked():
+            self.transaction = OpenTransaction()
         zone = session_zone(str(variables.get("time_zone", "UTC")))
         # None for UTC, in which times are read anyway.
         self.zone: tzinfo | None = None if zone == UTC else zone
@@ -84,6 +91,33 @@ class SessionState:
         self._has_target = options.latency_target_ms >= 0
         self.delays_selects = most != NO_LIMIT or options.force_select_sleep_ms > 0
         self.timeout_seconds = _number(variables.get("wait_timeout"), 0) or options.timeout_ms / 1e3
+
+    def _begins_unasked(self) -> bool:
+        options = self.options
+        return (
+            not self.autocommit
+            and isinstance(options, MysqlOptions)
+            and options.implicit_transactions
+        )
+
+    def end_transaction(self) -> list[Write | Removal | str]:
+        """Gives its steps, which are yet to be committed or undone."""
+        steps = [] if self.transaction is None else self.transaction.steps
+        self.transaction = OpenTransaction() if self._begins_unasked() else None
+        self.in_transaction = self.changed_rows = False
+        return steps
+
+    def undo(self, steps: list[Write | Removal | str]) -> None:
+        """It need not wait: whatever the session sends next reaches the tables later."""
+        for step in steps:
+            if (
+                isinstance(step, Removal)
+                and step.fate is Fate.POPPED
+                and step.table in self._routes
+            ):
+                for table, route in self.directory.read_from(step.table).items():
+                    nack = st.Nack(table, step.receipts, is_untried=True)
+                    self.mailbox.calls.send(route.table, Batch([nack]), None)
 
     def log_in(self, name: str, proof: bytes, proof_for: Callable[[str], bytes]) -> None:
         """While there are no users, a client may call itself anything, and gains nothing by it."""
@@ -119,10 +153,10 @@ class SessionState:
         return cast(T, await self.run_at(address, request))
 
     async def run_at(self, address: ActorAddress, statement: TableStatement) -> Result:
-        batch = Batch([statement], self.limits, self._request_context())
+        batch = Batch([statement], self.limits, self.request_context())
         return result_in((await self.mailbox.apply(address, batch))[0])
 
-    def _request_context(self) -> RequestContext:
+    def request_context(self) -> RequestContext:
         return RequestContext(self.metadata, {**self.origin, "User": self.user})
 
 

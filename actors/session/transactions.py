@@ -1,5 +1,6 @@
 """Statements whose changes the journal commits together or not at all."""
 
+from collections.abc import Callable
 from itertools import groupby
 
 from uniform.actors.messages.envelopes import Batch, Outcomes
@@ -10,11 +11,14 @@ from uniform.grammar.statements import Count, Range, Select, TableStatement
 
 
 async def run_together(
-    session: Session, given: list[TableStatement], reply_bytes: int = 0
+    session: Session,
+    given: list[TableStatement],
+    reply_bytes: int = 0,
+    then: Callable[[Outcomes], None] | None = None,
 ) -> Outcomes:
     """Batchable statements that are not runs, with an outcome for each. No other client's
     statement comes between neighbours whose tables have no procs. `reply_bytes` is the size of
-    the transaction's replies so far."""
+    the transaction's replies so far. What `then` journals is committed along with them."""
     mailbox, journal = session.mailbox, session.context.journal
     session.depend_on_definitions()
     statements: list[Batchable] = [session.bind(statement) for statement in given]
@@ -25,7 +29,7 @@ async def run_together(
             await mailbox.apply(route.table, Batch([Count(table)]))
             session.check_for_hangup()
     # What one table changes for one batch is in one record anyway.
-    if len(tables) == 1 and session.is_plain(statements[0].table):
+    if then is None and len(tables) == 1 and session.is_plain(statements[0].table):
         return await _run_plain(session, statements, reply_bytes)
     while journal.is_overdue:
         await mailbox.until_committed(journal.sealed + 1)
@@ -41,6 +45,8 @@ async def run_together(
             for statement in neighbours:
                 outcomes += (more := await _run_routed(session, statement, reply_bytes))
                 reply_bytes += _size_of(more)
+        if then:
+            then(outcomes)
     finally:
         journal.end_transaction()
         pause_ms, mailbox.deferred_pause_ms = mailbox.deferred_pause_ms, None

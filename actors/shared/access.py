@@ -30,16 +30,16 @@ ROLES = {
 }
 # What is not listed needs an admin.
 _NEEDS: dict[type, Right] = {
-    **dict.fromkeys((st.Insert, msg.Append, msg.MoveIn), Right.WRITE),
+    **dict.fromkeys((st.Insert, st.InsertIgnore, msg.Append, msg.MoveIn), Right.WRITE),
     **dict.fromkeys((st.Select, st.Range, st.Count, st.Explain, st.Describe), Right.READ),
     **dict.fromkeys((st.Ack, st.Nack, st.Extend, msg.ChangeVisibility), Right.READ),
     **dict.fromkeys((st.ShowCreateTable, st.ShowLanes, st.ShowPartitions), Right.READ),
-    **dict.fromkeys((st.Delete, st.Truncate, st.Redrive, msg.Reserve), Right.BOTH),
+    **dict.fromkeys((st.Delete, st.Update, st.Truncate, st.Redrive, msg.Reserve), Right.BOTH),
     msg.TableStatus: Right.SEE,
 }
 _ABOUT_THE_SESSION = (
     *(st.Evaluate, st.SetMetadata, st.WithMetadata, st.Use, st.Begin, st.Commit, st.Rollback),
-    *(st.Pause, st.Ping, st.Version, st.Quit, st.Nothing),
+    *(st.Pause, st.Ping, st.Version, st.Quit, st.Nothing, st.Savepoint),
 )
 # For each topic that lists tables, the column that names one.
 _TABLE_COLUMNS = {"TABLES": "Name", "FULL TABLES": "Name", "INDEXES": "Table"}

@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Final
 
-from uniform.actors.journal.changes import Deduplicated
-from uniform.actors.messages.results import FifoOutcome
-from uniform.actors.rows.dedup_entries import DedupEntry, dedup_key, entries_in
+from uniform.actors.messages.results import DedupOutcome
+from uniform.actors.rows.dedup_entries import DedupEntry, dedup_key
 from uniform.actors.rows.documents import with_columns, with_patch
 from uniform.actors.rows.fifo_ids import CONTENT_ID, content_id_of, identifier_in
 from uniform.actors.rows.ids import USUAL_PRIORITY
@@ -13,8 +12,7 @@ from uniform.actors.rows.row import USUAL, Placement, Row
 from uniform.actors.rows.stamps import OBJECT
 from uniform.actors.rows.states import DELAYED
 from uniform.actors.runtime.ids import spell_uuids
-from uniform.actors.runtime.memory import draining
-from uniform.actors.store.dedup import DEDUP_WINDOW_MS, DedupWindow
+from uniform.actors.store.deduplication import Deduplication
 from uniform.actors.store.leases import Leases
 from uniform.actors.store.store import Store
 from uniform.grammar.errors import Code, UniformError
@@ -22,42 +20,29 @@ from uniform.grammar.options.attributes import Settings
 from uniform.grammar.values import Fields, to_text
 
 _NUMBER_SHIFT: Final = 20
-_CHUNKS_FORGOTTEN_AT_ONCE: Final = 16
+_WINDOW_MS: Final = 300_000
 
 
 class FifoAdmission:
-    def __init__(self, store: Store, leases: Leases, settings: Settings) -> None:
-        self.window = DedupWindow(settings.dedups_by_group)
+    def __init__(
+        self, store: Store, leases: Leases, dedup: Deduplication, settings: Settings
+    ) -> None:
+        self._dedup = dedup
         self._store, self._leases, self._settings = store, leases, settings
         self._number = self._last_due = 0
 
     def configure(self, settings: Settings, now: int) -> None:
         old, self._settings = self._settings, settings
         if old.dedups_by_group != settings.dedups_by_group:
-            self.load_window(self.window.packed())
+            self._dedup.is_by_group = settings.dedups_by_group
+            self._dedup.load(self._dedup.window.packed())
         # Rows that are waiting follow the new delay, or later ones would pass them.
         if shift := 1000 * (settings.delay_seconds - old.delay_seconds):
             self._leases.shift_delays(shift)
             self._last_due = min(self._last_due + shift, now + 1000 * settings.delay_seconds)
 
-    def restore(self, dedup_entries: list[bytes]) -> None:
-        self.load_window(dedup_entries)
-        self._last_due = self._leases.latest_delay()
-
-    def load_window(self, packed: list[bytes]) -> None:
-        """In place of the present one. Empties the list."""
-        self.window = DedupWindow(self._settings.dedups_by_group)
-        for entries in draining(packed):
-            for entry in entries_in(entries):
-                self.window.add(entry)
-                self._number = max(self._number, entry.number)
-
-    def forget_old(self, now: int) -> None:
-        """Some of the window, if it is due."""
-        for _ in range(_CHUNKS_FORGOTTEN_AT_ONCE):
-            if self.window.next_due <= now:
-                self.window.forget_oldest()
-        self._store.wake_at(self.window.next_due)
+    def restore(self, highest_number: int) -> None:
+        self._number, self._last_due = highest_number, self._leases.latest_delay()
 
     def add(
         self,
@@ -66,7 +51,7 @@ class FifoAdmission:
         now: int,
         wall: int,
         check_room: Callable[[int], None],
-    ) -> list[FifoOutcome]:
+    ) -> list[DedupOutcome]:
         """Accepts all the rows, or raises and accepts none."""
         outcomes, numbered, fresh = self.examine(rows, placements, now, wall, {})
         check_room(len(numbered))
@@ -80,11 +65,11 @@ class FifoAdmission:
         now: int,
         wall: int,
         staged: dict[bytes, DedupEntry],
-    ) -> tuple[list[FifoOutcome], list[Row], dict[bytes, DedupEntry]]:
+    ) -> tuple[list[DedupOutcome], list[Row], dict[bytes, DedupEntry]]:
         """Stores nothing. Gives each row's outcome, those that are no duplicates, numbered, and
         their entries for the window. `staged` has the entries of rows that are about to come."""
         fresh: dict[bytes, DedupEntry] = {}
-        outcomes: list[FifoOutcome] = []
+        outcomes: list[DedupOutcome] = []
         numbered: list[Row] = []
         for row, placement in zip(rows, placements):
             if placement.priority != USUAL_PRIORITY or placement.due(now, wall) > now:
@@ -96,22 +81,15 @@ class FifoAdmission:
             group, dedup_id = identifier_in(fields, "MessageGroupId"), self._dedup_id(row, fields)
             u_id = spell_uuids(row.uuid).decode() if is_apart else to_text(fields.get("u_id"))
             key = dedup_key(dedup_id, group)
-            first = entry = DedupEntry(key, self._next_number(now), now + DEDUP_WINDOW_MS, u_id)
-            # A dead letter from a remote table has left that table, and so would be lost.
-            if not ("u_error" in fields and "u_source" in fields):
-                compared = self.window.compared_part(key)
-                earlier = self.window.find(key, now) or staged.get(compared)
-                first = earlier or fresh.setdefault(compared, entry)
-            outcomes.append(FifoOutcome(first.u_id, first.number, first is not entry))
-            if first is entry:
+            entry = DedupEntry(key, self._next_number(now), now + _WINDOW_MS, u_id)
+            outcomes.append(self._dedup.outcome_of(entry, fields, now, staged, fresh))
+            if not outcomes[-1].is_duplicate:
                 numbered.append(_numbered(row, fields, dedup_id, entry.number))
         return outcomes, numbered, fresh
 
     def accept(self, numbered: list[Row], entries: Iterable[DedupEntry], now: int) -> None:
         self._enter(numbered, now)
-        for entry in entries:
-            self._store.note(Deduplicated(self.window.add(entry)))
-        self._store.wake_at(self.window.next_due)
+        self._dedup.remember(entries)
 
     def move_in(self, row: Row, now: int) -> None:
         """A row from another table is never dropped as a duplicate, or it would be lost."""

@@ -34,13 +34,15 @@ def audit(store: Store, leases: Leases, reservations: Reservations) -> None:
         require(state is not EXHAUSTED or hold.attempts > 0, "an exhausted row has had attempts")
         if state is DELAYED or state is LEASED:
             require(store.due <= hold.due >= store.deadlines.next_due, "a hold has a deadline")
-    for index in store.indexes.every:
-        values = [(lanes.row(row_id).fields().get(index.column), row_id) for row_id in ready]
+    hidden = [row_id for row_id, state in states.items() if state is not READY]
+    for index in (*store.indexes.every, *store.hidden_indexes.every):
+        own = ready if index in store.indexes.every else hidden
+        values = [(lanes.row(row_id).fields().get(index.column), row_id) for row_id in own]
         for family, pairs in enumerate(index.families):
             filed = [
                 (k, row_id) for v, row_id in values for f, k in index.keys_of(v) if f == family
             ]
-            require(list(pairs) == sorted(filed), "an index has exactly the ready rows")
+            require(list(pairs) == sorted(filed), "an index has exactly its rows")
     if store.fifo:
         blocked, free = set[str](), list[RowId]()
         for row_id, state in states.items():

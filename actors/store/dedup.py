@@ -1,12 +1,10 @@
-"""A FIFO table's deduplication window: the ids that it has had in the last five minutes."""
+"""A deduplication window: the keys that a table has lately had."""
 
 from collections import deque
 from typing import Final
 
 from uniform.actors.rows.dedup_entries import DIGEST_BYTES, DedupEntry, entries_in
 from uniform.actors.rows.holds import NEVER
-
-DEDUP_WINDOW_MS: Final = 300_000
 
 _CHUNK_BYTES: Final = 8192
 # So that the key of a dictionary is a small number.

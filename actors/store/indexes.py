@@ -9,7 +9,7 @@ from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.keys import Family, Key, hashable, keys_equal_to, keys_of
 from uniform.actors.store.sorted_list import ChunkedSortedList
 from uniform.grammar.errors import Code, UniformError, brief
-from uniform.grammar.formats.times import TIME_COLUMNS, sortable_time
+from uniform.grammar.formats.times import COMPARED_AS_TIMES, sortable_time, spelt_as_time
 from uniform.grammar.options.tables import IndexOptions
 from uniform.grammar.predicates import STAMP_COLUMNS
 from uniform.grammar.values import Fields, Value, to_text
@@ -28,13 +28,13 @@ class Span(NamedTuple):
 
 
 class Index:
-    """The ready rows by one column's value and, for equal values, in queue order."""
+    """Rows by one column's value and, for equal values, in queue order."""
 
     def __init__(self, name: str, options: IndexOptions) -> None:
         self.name = name
         self.options = options
         self.column = options.key
-        self.is_of_times = options.key in TIME_COLUMNS
+        self.is_of_times = options.key in COMPARED_AS_TIMES
         self.families: list[ChunkedSortedList] = [ChunkedSortedList() for _ in Family]
         # Apart from the families, since a row that is not ready still holds its unique key.
         self._held_keys: dict[Key, int] = {}
@@ -43,7 +43,7 @@ class Index:
         return sum([each.size for each in self.families]) - self.families[Family.SPELT_NUMBERS].size
 
     def as_filed(self, value: Value) -> Value:
-        return sortable_time(value) if self.is_of_times else value
+        return sortable_time(spelt_as_time(self.column, value)) if self.is_of_times else value
 
     def keys_of(self, value: Value) -> list[Key]:
         return keys_of(self.as_filed(value))

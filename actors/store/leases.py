@@ -10,6 +10,7 @@ from uniform.actors.rows.holds import Hold, unpacked
 from uniform.actors.rows.ids import RowId, has_joined_its_lane
 from uniform.actors.rows.states import DELAYED, EXHAUSTED, LEASED, READY, RowState
 from uniform.actors.runtime.ids import UUID_CHARS, UuidSupply, spell_uuids
+from uniform.actors.store.backoff import Backoff
 from uniform.actors.store.store import MOST_DUE_AT_ONCE, Store
 from uniform.grammar.formats.receipts import (
     LeaseKind,
@@ -26,6 +27,7 @@ _RECEIVE: Final = LeaseKind.RECEIVE
 class Leases:
     def __init__(self, store: Store) -> None:
         self.max_attempts = 0
+        self.backoff: Backoff | None = None
         # In the order in which they ran out of attempts. Some may have been deleted since.
         self.exhausted: deque[RowId] = deque()
         # Ready rows that SQS has delivered too often. As on AWS, each can be deleted until rows
@@ -43,13 +45,13 @@ class Leases:
                 hold = unpacked(packed)
                 if hold.receipt and row_named_in(hold.receipt) != hold.row_id:
                     self._row_of_receipt[digits_in(hold.receipt)] = hold.row_id
-                if hold.receipt and hold.kind is LeaseKind.WORKER:
-                    hold = Hold(hold.row_id, hold.attempts - 1)
+                if hold.receipt and hold.kind is LeaseKind.WORKER and not hold.is_backing_off:
+                    hold = Hold(hold.row_id, hold.attempts - 1, error=hold.error)
                     self._lanes.set_hold(hold.row_id, hold.packed())
                 self._store.set_state(hold.row_id, LEASED)
                 if hold.due <= now:
-                    self._release(hold)
-                elif not hold.receipt:
+                    self._end(hold, now)
+                elif hold.is_backing_off or not hold.receipt:
                     self._store.set_state(hold.row_id, DELAYED)
         self._store.deadlines.rebuild()
         self._store.wake_at(now)
@@ -100,16 +102,17 @@ class Leases:
             else:
                 its_digits = digits[UUID_CHARS * at : UUID_CHARS * (at + 1)]
                 receipt = spell_receipt(kind, its_digits, wall, now)
-            leases.append(Hold(row_id, last.attempts + 1, 0, receipt, kind))
+            leases.append(Hold(row_id, last.attempts + 1, 0, receipt, kind, last.error))
         return leases
 
     def grant(self, lease: Hold, due: int) -> None:
         """Starts a lease, or moves the deadline of one that has started."""
-        lease.due = due
+        lease.due, lease.is_backing_off = due, False
         self._store.hide(lease, LEASED)
 
     def nack(self, lease: Hold, is_untried: bool, due: int, now: int) -> None:
         hold = Hold(lease.row_id, lease.attempts - 1 if is_untried else lease.attempts)
+        hold.error = lease.error
         if due > now and not self._is_out_of_attempts(hold):
             hold.due = due
             self._store.hide(hold, DELAYED)
@@ -117,6 +120,15 @@ class Leases:
         self._lanes.set_hold(hold.row_id, hold.packed())
         self._store.note(held(hold))
         self._release(hold)
+
+    def backoff_ms(self, lease: Hold) -> int:
+        return 0 if self.backoff is None else self.backoff.ms_after(lease.row_id, lease.attempts)
+
+    def carry_over(self, last: Hold, row_id: RowId, due: int, now: int) -> None:
+        """To a row that was rescheduled, and is now ready under a new id. It gets another try."""
+        attempts = self.max_attempts - 1 if self._is_out_of_attempts(last) else last.attempts
+        self._store.set_state(row_id, LEASED)
+        self.nack(Hold(row_id, attempts, error=last.error), False, due, now)
 
     def shift_delays(self, ms: int) -> None:
         """Moves the deadlines of the rows that were pushed with a delay and are not yet due."""
@@ -143,7 +155,7 @@ class Leases:
                 break
             hold = deadlines.pop()
             if hold is not None and has_joined_its_lane(hold.row_id):
-                self._release(hold)
+                self._end(hold, now)
             elif hold is not None:
                 self._store.join_lane(hold.row_id, hold.due)
         self._store.wake_at(deadlines.next_due)
@@ -180,6 +192,16 @@ class Leases:
                 hold = unpacked(packed)
                 if hold.kind is _RECEIVE and self._is_out_of_attempts(hold):
                     self.over_max_receives.add(hold.row_id)
+
+    def _end(self, hold: Hold, now: int) -> None:
+        """A lease that has lapsed, or a delay that has been served."""
+        if self.backoff is not None and hold.receipt and not hold.is_backing_off:
+            due = hold.due + self.backoff_ms(hold)
+            if due > now and not self._is_out_of_attempts(hold):
+                hold.due, hold.is_backing_off = due, True
+                self._store.hide(hold, DELAYED)
+                return
+        self._release(hold)
 
     def _release(self, hold: Hold) -> None:
         if self._is_out_of_attempts(hold) and hold.kind is not _RECEIVE:

@@ -20,6 +20,7 @@ from uniform.grammar.values import BOOLEAN_WORDS, Value, to_number
 # Testing one row's JSON costs about as much as gathering and sorting this many index entries.
 _ENTRIES_PER_TEST = 8
 _SORTED_AT_ONCE = 2000
+_LAST_ID = 2**62
 
 
 class Lookup:
@@ -32,6 +33,9 @@ class Lookup:
     def candidates(self, lane: Lane, start: RowId) -> Iterable[RowId]:
         runs = [self.index.with_key(key, start, lane.last_id) for key in self._held_keys()]
         return runs[0] if len(runs) == 1 else _merged(runs)
+
+    def in_every_lane(self) -> Iterable[RowId]:
+        return _merged([self.index.with_key(key, MISS, _LAST_ID) for key in self._held_keys()])
 
     def _held_keys(self) -> list[Key]:
         return [key for key in self.keys if self.index.holds(key[0])]
@@ -50,7 +54,13 @@ class RangeSearch:
         yield from islice(ahead, self.estimate() // _ENTRIES_PER_TEST)
         if (start := next(ahead, MISS)) == MISS:
             return
-        last, found = lane.last(), chain.from_iterable(map(self.index.in_span, self.spans))
+        yield from self._in_order(start, lane.last())
+
+    def in_every_lane(self) -> Iterable[RowId]:
+        return self._in_order(MISS, _LAST_ID)
+
+    def _in_order(self, start: RowId, last: RowId) -> Iterator[RowId]:
+        found = chain.from_iterable(map(self.index.in_span, self.spans))
         runs: list[Iterator[RowId]] = []
         while some := list(islice(found, _SORTED_AT_ONCE)):
             if runs:
@@ -74,7 +84,7 @@ def choose_path(where: ex.Condition | None, indexes: Iterable[Index]) -> Path | 
 
 def paths_for(where: ex.Condition, indexes: Iterable[Index]) -> list[Path]:
     """They do not depend on what the indexes hold."""
-    terms = list(_conjuncts(where))
+    terms = list(conjuncts(where))
     return [path for index in indexes for path in _paths(index, terms)]
 
 
@@ -82,11 +92,11 @@ def best_of(paths: list[Path]) -> Path | None:
     return paths[0] if len(paths) == 1 else min(paths, key=lambda p: p.estimate(), default=None)
 
 
-def _conjuncts(condition: ex.Condition) -> Iterator[ex.Condition]:
+def conjuncts(condition: ex.Condition) -> Iterator[ex.Condition]:
     match condition:
         case ex.And(terms):
             for term in terms:
-                yield from _conjuncts(term)
+                yield from conjuncts(term)
         case ex.Between(ex.Column() as column, low, high):
             yield ex.Compare(">=", column, low)
             yield ex.Compare("<=", column, high)

@@ -66,6 +66,8 @@ class Store:
         """`lanes` may come from the journal, and then `Leases.restore` must follow."""
         self.lanes, self._time_slice = lanes, time_slice
         self.indexes, self.deadlines = Indexes(), Deadlines(lanes)
+        # Twins of some indexes, for the rows that are not ready. Each is built when first wanted.
+        self.hidden_indexes = Indexes()
         self.conditions = KnownConditions()
         self.fifo = FifoGroups(settings, lanes) if settings.is_fifo else None
         self.groups: Groups | None = self.fifo
@@ -143,10 +145,12 @@ class Store:
         for row, placement, due in zip(rows, placements, dues):
             if placement.has_group and self.groups is None:
                 self.groups = FairGroups(list(self.lanes.ready_ids()))
-            extent, lane = _extent_of(row), placement.priority - 1
+            extent, lane = extent_of(row), placement.priority - 1
             extent.is_transient = is_transient and due <= now
             self._enter(lane if due <= now else lane + DELAYED_LANES, extent, now)
             if due > now:
+                if self.hidden_indexes.every:
+                    self.hidden_indexes.add(row.fields(), extent.first_id)
                 self.hide(Hold(extent.first_id, 0, due), DELAYED)
             if row.origin:
                 self.note(MovedIn(row.origin.table, [row.origin.row_id]))
@@ -154,6 +158,8 @@ class Store:
     def join_lane(self, row_id: RowId, due: int) -> None:
         """A row that was pushed with a delay has served it, and goes to the end of its lane."""
         extent = self.lanes.extent_of(row_id)
+        if self.hidden_indexes.every:
+            self.hidden_indexes.remove(extent.row(0).fields(), row_id)
         self.lanes.set_state(row_id, GONE)
         self.note(row_id)
         self._enter(priority_of(row_id) - 1, extent, due)
@@ -205,6 +211,9 @@ class Store:
                 self.indexes.remove(fields, row_id)
             if new is GONE:
                 keys.release_keys(fields)
+        if self.hidden_indexes.every and (old is READY) != (new is READY or new is GONE):
+            refile = self.hidden_indexes.add if old is READY else self.hidden_indexes.remove
+            refile(lanes.row(row_id).fields(), row_id)
         if new is READY:
             lanes.set_state(row_id, new)
             self._note_ready(row_id, old)
@@ -293,7 +302,7 @@ class Store:
 
     async def clear(self) -> None:
         """Reserved rows stay, since another table may have them already."""
-        lanes, kept = self.lanes, list[RowId]()
+        lanes, kept, self.hidden_indexes = self.lanes, list[RowId](), Indexes()
         if self.groups is not None:
             self.groups.clear()
         if lanes.counts[RESERVED]:
@@ -354,6 +363,7 @@ class Store:
 
     async def remove_index(self, name: str) -> None:
         self.conditions.forget()
+        self.hidden_indexes = Indexes()
         for pairs in self.indexes.pop(name).families:
             while pairs.size:
                 pairs.drop_some()
@@ -405,7 +415,7 @@ class Store:
         return lane_with_first_rank(self._queues, ranking(now, self._aging_ms))
 
 
-def _extent_of(row: Row) -> Extent:
+def extent_of(row: Row) -> Extent:
     """It has no id yet. A document that procs or a move have made is taken apart to save memory."""
     if row.form == WHOLE and row.placement is None:
         payload, form, uuid, created_at = unstamped(row.payload)

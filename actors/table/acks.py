@@ -10,9 +10,11 @@ from uniform.actors.messages.results import (
     ReceiptStatuses,
 )
 from uniform.actors.messages.runs import Acks, Counts
-from uniform.actors.rows.states import EXHAUSTED, GONE, LEASED, READY
+from uniform.actors.rows.holds import Hold, kept_error
+from uniform.actors.rows.states import DELAYED, EXHAUSTED, GONE, LEASED, READY
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
+from uniform.grammar.formats.receipts import LeaseKind
 
 
 def ack(table: Table, ack: st.Ack, limits: QueryLimits, now: int) -> Affected:
@@ -33,12 +35,22 @@ def _ack_one(table: Table, receipt: bytes, now: int) -> int:
 
 
 def nack(table: Table, nack: st.Nack, limits: QueryLimits, now: int) -> Affected:
-    count = 0
+    count, error = 0, kept_error(nack.error)
     for receipt in nack.receipts:
         if lease := table.leases.find_live(receipt, now):
-            table.leases.nack(lease, nack.is_untried, now + nack.delay_ms, now)
+            lease.error = error or lease.error
+            table.leases.nack(lease, nack.is_untried, now + _rest_ms(table, nack, lease), now)
             count += 1
     return Affected(count)
+
+
+def _rest_ms(table: Table, nack: st.Nack, lease: Hold) -> int:
+    """A client's DELAY stands in place of the table's back-off. A worker always names one."""
+    if nack.is_untried:
+        return 0
+    if nack.delay_ms is not None and lease.kind is not LeaseKind.WORKER:
+        return nack.delay_ms
+    return max(nack.delay_ms or 0, table.leases.backoff_ms(lease))
 
 
 def extend(table: Table, extend: st.Extend, limits: QueryLimits, now: int) -> Affected:
@@ -71,9 +83,10 @@ def change_visibility(
         if request.is_repeat or not is_fifo:
             lease = lease or expired
         if lease is None and ms is None and not is_fifo:
-            lease = find(receipt, EXHAUSTED)
+            lease = find(receipt, EXHAUSTED) or find(receipt, DELAYED)
         if lease is None:
-            statuses.append(ReceiptStatus.TOO_LATE if expired else ReceiptStatus.UNKNOWN)
+            is_late = expired is not None or find(receipt, DELAYED) is not None
+            statuses.append(ReceiptStatus.TOO_LATE if is_late else ReceiptStatus.UNKNOWN)
             continue
         if ms is None:
             table.store.set_state(lease.row_id, GONE)

@@ -98,7 +98,8 @@ class DeadLetters:
     def _dead_letter(self, row_id: RowId) -> Row:
         row, hold = moving_row(self._table, row_id), self._leases.last_hold(row_id)
         times = "1 delivery" if hold.attempts == 1 else f"{hold.attempts} deliveries"
-        marks: Fields = {"u_error": f"not acknowledged after {times}", "u_source": self._table.name}
+        cause = hold.error.decode() or f"not acknowledged after {times}"
+        marks: Fields = {"u_error": cause, "u_source": self._table.name}
         # SQS goes on counting in the dead-letter queue.
         if hold.kind is LeaseKind.RECEIVE:
             earlier = row.fields(False).get("u_receives")

@@ -7,7 +7,7 @@ from uniform.actors.messages import requests as msg
 from uniform.actors.messages.limits import QueryLimits
 from uniform.actors.messages.results import Result
 from uniform.actors.messages.runs import Acks, Batchable, Pops, Pushes
-from uniform.actors.table import acks, imports, reads, reports, reserving, staging, writes
+from uniform.actors.table import acks, imports, reads, reports, reserving, staging, updates, writes
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
 
@@ -40,6 +40,7 @@ LONG_HANDLERS: Final[dict[type, Callable[[Table, Any, QueryLimits, int], Awaitab
     st.Count: reads.count,
     st.Range: reads.positions,
     st.Delete: reads.delete,
+    msg.Edit: updates.update,
     st.Truncate: reads.truncate,
     msg.Retract: reads.retract,
     msg.PutBack: reads.put_back,
@@ -53,7 +54,7 @@ LONG_HANDLERS: Final[dict[type, Callable[[Table, Any, QueryLimits, int], Awaitab
 
 _CHANGING: Final = (
     *(st.Delete, st.Ack, st.Nack, st.Extend, msg.ChangeVisibility, msg.Reserve),
-    *(st.Insert, Pushes, Acks, msg.Import),
+    *(st.Insert, Pushes, Acks, msg.Import, msg.Edit),
 )
 
 

@@ -8,6 +8,7 @@ from uniform.actors.messages.results import Rows, report
 from uniform.actors.rows.documents import BARE
 from uniform.actors.rows.exported import read_line, text_in
 from uniform.actors.rows.extent import Extent
+from uniform.actors.rows.holds import kept_error
 from uniform.actors.rows.ids import MISS, USUAL_PRIORITY, RowId
 from uniform.actors.rows.intake import check_stored
 from uniform.actors.rows.row import USUAL, Placement, Row
@@ -38,6 +39,7 @@ class _Arrival:
         self.row = Row(payload, form, uuid, created_at, self.placement)
         self.state: str = line.state
         self.attempts: int = line.attempts
+        self.error = kept_error(line.error)
         self.until = _time_in(line.until, "until")
         self.first_received_at = _time_in(line.first_received_at, "first_received_at")
         self.has_hold = self.attempts > 0 or self.until >= 0 or self.first_received_at >= 0
@@ -130,7 +132,7 @@ def _hold(table: Table, row_id: RowId, arrival: _Arrival, due: int, now: int) ->
     is_by_sqs = arrival.first_received_at >= 0
     kind = LeaseKind.RECEIVE if is_by_sqs else LeaseKind.CLIENT
     lease = table.leases.mint([row_id], kind, now, arrival.first_received_at)[0]
-    lease.attempts = arrival.attempts
+    lease.attempts, lease.error = arrival.attempts, arrival.error
     table.leases.grant(lease, due)
     if arrival.state == "retrying" or not (arrival.state == "leased" or is_by_sqs):
         table.leases.nack(lease, False, due, now)

@@ -19,12 +19,14 @@ from uniform.actors.rows.taken import Taken
 from uniform.actors.runtime.memory import draining, untracked
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.runtime.time_slice import ROWS_PER_SLICE
+from uniform.actors.store.any_state import document_with_state, matches_in_any_state
 from uniform.actors.store.search import Tally, count_found, gather, matches, takeable
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, hung_up
 from uniform.grammar.expressions import Column, Compare, Constant
 from uniform.grammar.formats.receipts import LeaseKind
+from uniform.grammar.formats.row_states import names_state
 from uniform.grammar.limits import MAX_IN_FLIGHT, MAX_UNREAD_REPLY_BYTES
 from uniform.grammar.sqs_faults import Fault
 
@@ -119,9 +121,14 @@ async def search(
 ) -> list[RowId]:
     """The rows that a query is after, still in the table."""
     store, wall = table.store, table.clock.wall_at(now)
+    limits = table.limits_with(limits)
+    if names_state(query.where):
+        forced = limits if type(query) is st.Select else NO_LIMITS
+        offset, most = max(query.offset, forced.offset), least(query.limit, forced.limit)
+        found = await matches_in_any_state(store, query, offset, now, wall, table.time_slice)
+        return await gather(found, most, limits.scan_ms, table.time_slice)
     if not table.lanes.ready:
         return []
-    limits = table.limits_with(limits)
     if type(query) is not st.Select:
         find = takeable if type(query) is st.Redrive else matches
         found = find(store, query, query.offset, now, wall)
@@ -155,6 +162,7 @@ async def take(
 ) -> Rows:
     time_slice, taken = table.time_slice, Taken(table.name, table.number)
     is_pop = not (select.peek or select.lease_ms)
+    shows_states, skew = select.peek and names_state(select.where), table.clock.wall_at(now) - now
     await fit_reply(table, select, found)
     rows: list[bytes] = []
     leases: list[Hold] = []
@@ -166,7 +174,10 @@ async def take(
         if rows and time_slice.is_over():
             await WAKEUP
         extent = table.lanes.extent_from(found, len(rows))
-        made = _made(table, select, extent, leases, now)
+        if shows_states:
+            made = [document_with_state(table.lanes, each, skew) for each in extent.ids()]
+        else:
+            made = _made(table, select, extent, leases, now)
         rows += [project(row, select.columns) for row in made] if select.columns else made
         if is_pop:
             table.store.keep_in(taken, extent)
@@ -246,7 +257,11 @@ async def truncate(table: Table, truncate: st.Truncate, limits: QueryLimits, now
 async def retract(table: Table, retract: Retract, limits: QueryLimits, now: int) -> Affected:
     await table.ensure_index("u_id")
     its_own = Compare("=", Column("u_id"), Constant(retract.request_id))
-    return await delete(table, st.Delete(table.name, its_own, limit=1), limits, now)
+    withdrawal = st.Delete(table.name, its_own, limit=1)
+    if table.dedup.column:
+        for row_id in await search(table, withdrawal, limits, now):
+            table.dedup.forget(table.lanes.row(row_id), now)
+    return await delete(table, withdrawal, limits, now)
 
 
 async def drop_late_replies(table: Table, row_ids: list[RowId]) -> None:
@@ -261,7 +276,11 @@ async def count(table: Table, count: st.Count, limits: QueryLimits, now: int) ->
         return Rows([], (count.label,))
     if count.where is None:
         return Scalar(count.label, table.lanes.ready)
-    found = matches(table.store, count, 0, now, table.clock.wall_at(now))
+    wall = table.clock.wall_at(now)
+    if names_state(count.where):
+        found = await matches_in_any_state(table.store, count, 0, now, wall, table.time_slice)
+    else:
+        found = matches(table.store, count, 0, now, wall)
     scan_ms = table.limits_with(limits).scan_ms
     return Scalar(count.label, await count_found(found, scan_ms, table.time_slice))
 

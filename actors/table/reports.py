@@ -8,9 +8,11 @@ from uniform.actors.messages.requests import IndexStatus
 from uniform.actors.messages.results import Rows, report
 from uniform.actors.rows.ids import PRIORITIES, ready_since
 from uniform.actors.rows.states import DELAYED, EXHAUSTED, LEASED, RESERVED
+from uniform.actors.store.any_state import path_for
 from uniform.actors.store.planner import Lookup, choose_path
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
+from uniform.grammar.formats.row_states import names_state
 from uniform.grammar.limits import MAX_RESULT_COLUMNS
 from uniform.grammar.options.spelling import in_backticks
 from uniform.grammar.values import Fields, to_json
@@ -65,8 +67,11 @@ def explain(table: Table, explain: st.Explain, limits: QueryLimits, now: int) ->
     query, limits = explain.query, table.limits_with(limits)
     assert isinstance(query, st.Query)
     forced = limits if isinstance(query, st.Select) else QueryLimits()
-    by_group = table.store.fifo is not None and isinstance(query, st.Select)
-    path = None if by_group else choose_path(query.where, table.store.indexes.every)
+    in_any_state = names_state(query.where)
+    by_group = table.store.fifo is not None and isinstance(query, st.Select) and not in_any_state
+    choose = path_for if in_any_state else choose_path
+    path = None if by_group else choose(query.where, table.store.indexes.every)
+    rows = table.lanes.held if in_any_state else table.lanes.ready
     action = type(query).__name__.lower()
     if isinstance(query, st.Select):
         action = "peek" if query.peek else "lease" if query.lease_ms else "pop"
@@ -78,7 +83,7 @@ def explain(table: Table, explain: st.Explain, limits: QueryLimits, now: int) ->
         "Action": action,
         "Access": access,
         "Index": path.index.name if path else None,
-        "Candidates": path.estimate() if path else table.lanes.ready,
+        "Candidates": path.estimate() if path else rows,
         "Offset": max(query.offset, forced.offset),
         "Limit": least(query.limit, forced.limit),
     }

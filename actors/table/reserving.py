@@ -20,10 +20,12 @@ from uniform.actors.rows.taken import Taken
 from uniform.actors.runtime.memory import untracked
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.runtime.time_slice import ROWS_PER_SLICE
+from uniform.actors.store.any_state import document_with_state
 from uniform.actors.store.search import Tally
 from uniform.actors.table import reads
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
+from uniform.grammar.formats.row_states import names_state
 
 
 async def reserve_all(table: Table, key: ReservationKey, row_ids: list[RowId]) -> None:
@@ -86,8 +88,12 @@ async def read(
         by_key[key].leases = leases
     if len(found) > ROWS_PER_SLICE:
         untracked(reservation.items)
+    shows_states = isinstance(query, st.Select) and names_state(query.where)
+    skew = table.clock.wall_at(now) - now
     for at, row_id in enumerate(found):
         reservation.items.append(item := Item(at, table.lanes.row(row_id)))
+        if shows_states:
+            item.row = Row(document_with_state(table.lanes, row_id, skew))
         if isinstance(query, st.Select) and query.lease_ms:
             if at == len(leases):
                 leases += reads.mint(table, found[at : at + ROWS_PER_SLICE], query, now)

@@ -13,7 +13,7 @@ class StagedPush:
         dedup_entries: list[DedupEntry],
         is_transient: bool,
     ) -> None:
-        # The rows are without the duplicates that a FIFO table drops, which `count` includes.
+        # The rows are without the duplicates that the table drops, which `count` includes.
         self.rows, self.count, self.placements = rows, count, placements
         self.dedup_entries, self.is_transient = dedup_entries, is_transient
 

@@ -6,7 +6,7 @@ therefore cannot fail.
 
 from uniform.actors.messages.limits import QueryLimits
 from uniform.actors.messages.requests import Commit, Lock, Stage
-from uniform.actors.messages.results import Appended, Done, FifoOutcome, Stored, Written
+from uniform.actors.messages.results import Appended, DedupOutcome, Done, Stored, Written
 from uniform.actors.rows.dedup_entries import DedupEntry
 from uniform.actors.rows.row import Row
 from uniform.actors.table import writes
@@ -35,12 +35,16 @@ def stage(table: Table, stage: Stage, limits: QueryLimits, now: int) -> Appended
 def _stage(table: Table, rows: list[Row], now: int, is_transient: bool) -> Stored:
     staged, count = table.staged, len(rows)
     placements = writes.placements_of(table, rows)
-    marks: list[FifoOutcome] | None = None
+    marks: list[DedupOutcome] | None = None
     fresh: dict[bytes, DedupEntry] | None = None
     if table.admission:
         wall = table.clock.wall_at(now)
         marks, rows, fresh = table.admission.examine(
             rows, placements, now, wall, staged.dedup_entries
+        )
+    elif table.drops_duplicates:
+        marks, rows, placements, fresh = writes.without_duplicates(
+            table, rows, placements, now, is_transient
         )
     if rows and table.lanes.held + staged.rows + len(rows) > table.size:
         raise writes.full(table, len(rows))
@@ -80,6 +84,7 @@ def _store(table: Table, push: StagedPush, now: int) -> Stored:
             writes.place(table, push.rows, push.placements, now, push.is_transient)
         finally:
             writes.return_former_keys(table, former)
+        table.dedup.remember(push.dedup_entries)
     table.counters.inserted += len(push.rows)
     table.counters.deduplicated += push.count - len(push.rows)
     return Stored(push.count, table.lanes.ready, table.name)

@@ -12,6 +12,8 @@ from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.runtime.time_slice import TimeSlice
 from uniform.actors.shared.quota import ROW_OVERHEAD
 from uniform.actors.store.admission import FifoAdmission
+from uniform.actors.store.backoff import Backoff
+from uniform.actors.store.deduplication import Deduplication
 from uniform.actors.store.indexes import Index
 from uniform.actors.store.leases import Leases
 from uniform.actors.store.reservations import Reservations
@@ -44,20 +46,25 @@ class Table:
         self.is_locked, self.staged = False, Staged()
         # A proc that looks for columns in its rows when they are read, if there is one.
         self.column_reader = ""
+        self.drops_duplicates = False
         settings = self._settings_in(options)
         self.lanes = replayed.lanes if replayed else Lanes()
         self.store = Store(self.lanes, settings, time_slice)
         self.leases = Leases(self.store)
         self.reservations = Reservations(self.store, self.leases)
+        self.dedup = Deduplication(self.store, settings.dedups_by_group or not settings.is_fifo)
         self.admission = (
-            FifoAdmission(self.store, self.leases, settings) if settings.is_fifo else None
+            FifoAdmission(self.store, self.leases, self.dedup, settings)
+            if settings.is_fifo
+            else None
         )
         self.configure(options, 0)
         if replayed:
             self.leases.restore(clock.ms())
             self.counters.inserted = self.lanes.held
+            highest_number = self.dedup.load(replayed.dedup_entries)
             if self.admission:
-                self.admission.restore(replayed.dedup_entries)
+                self.admission.restore(highest_number)
         self.store.is_journalled = self.journal.is_recording
         self._sizes = storage.sizes
         self._sizes.tables.add(self)
@@ -74,6 +81,10 @@ class Table:
         self.store.configure(options)
         self.store.partition(settings)
         self.leases.max_attempts = options.max_attempts
+        self.leases.backoff = Backoff(options) if options.backoff_ms else None
+        self.dedup.column = "" if self.is_buffer else options.dedup_key
+        self.dedup.window_ms = options.dedup_window_ms
+        self.drops_duplicates = settings.is_fifo or self.dedup.column != ""
         if self.admission:
             self.admission.configure(settings, now)
 
@@ -90,13 +101,12 @@ class Table:
 
     @property
     def snapshot_bytes(self) -> int:
-        lanes, window = self.lanes, self.admission.window.packed_bytes if self.admission else 0
+        lanes, window = self.lanes, self.dedup.window.packed_bytes
         return lanes.payload_bytes + 32 * lanes.held + 80 * (lanes.held - lanes.ready) + window
 
     @property
     def memory_bytes(self) -> int:
-        window = self.admission.window.packed_bytes if self.admission else 0
-        return self.snapshot_bytes + ROW_OVERHEAD * self.lanes.held + window
+        return self.snapshot_bytes + ROW_OVERHEAD * self.lanes.held + self.dedup.window.packed_bytes
 
     def limits_with(self, imposed: QueryLimits) -> QueryLimits:
         return imposed if self.own_limits is NO_LIMITS else imposed.within(self.own_limits)
@@ -107,8 +117,7 @@ class Table:
         while expired == MOST_DUE_AT_ONCE:
             self.store.due = NEVER
             self.leases.advance(now)
-            if self.admission:
-                self.admission.forget_old(now)
+            self.dedup.forget_old(now)
             expired = self.store.expire(now)
             self.counters.expired += expired
             if expired and self.time_slice.is_over():
@@ -123,8 +132,7 @@ class Table:
     async def clear(self) -> None:
         await self.store.clear()
         self.leases.exhausted.clear()
-        if self.admission:
-            self.admission.load_window([])
+        self.dedup.load([])
 
     async def snapshot(self, reply_key: bytes) -> TableSnapshot:
         segments: list[Segment] = []
@@ -132,7 +140,7 @@ class Table:
             segments.append(segment.copy())
             if self.time_slice.is_over():
                 await WAKEUP
-        window = self.admission.window.packed() if self.admission else []
+        window = self.dedup.window.packed()
         reserved = [each.row_ids[0] for each in self.reservations.by_key.values()]
         return TableSnapshot(segments, window, reply_key, reserved)
 

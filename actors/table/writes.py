@@ -9,13 +9,14 @@ from uniform.actors.messages.limits import QueryLimits
 from uniform.actors.messages.requests import Append, ExpectColumns, MoveIn, RecordChanges
 from uniform.actors.messages.results import (
     Appended,
+    DedupOutcome,
     Done,
-    FifoOutcome,
     Moved,
     Stored,
     Written,
 )
 from uniform.actors.messages.runs import Counts, Pushes
+from uniform.actors.rows.dedup_entries import DedupEntry
 from uniform.actors.rows.extent import Extent
 from uniform.actors.rows.ids import MISS
 from uniform.actors.rows.intake import admit, common_form, placement_of, placement_when_moved
@@ -131,8 +132,8 @@ async def move_in(table: Table, move: MoveIn, limits: QueryLimits, now: int) -> 
 def claim_room(table: Table, payloads: list[bytes], is_a_move: bool) -> None:
     """A row that moves between tables needs no more memory."""
     count, size, is_starting = len(payloads), 0, table.activity.is_starting
-    # A FIFO table drops duplicates first.
-    if table.admission is None:
+    # Duplicates are dropped first, and need no room.
+    if not table.drops_duplicates:
         _check_size(table, count)
     for payload in payloads:
         size += len(payload)
@@ -143,7 +144,7 @@ def claim_room(table: Table, payloads: list[bytes], is_a_move: bool) -> None:
 
 def _push_as_they_are(table: Table, values: list[bytes], now: int) -> bool:
     """As one extent, if none of the values needs a look of its own. Says whether it did."""
-    form = IRREGULAR if table.admission or table.delay_ms else common_form(values)
+    form = IRREGULAR if table.drops_duplicates or table.delay_ms else common_form(values)
     if form == IRREGULAR:
         return False
     uuids = table.uuids.take(len(values))
@@ -154,7 +155,7 @@ def _push_as_they_are(table: Table, values: list[bytes], now: int) -> bool:
 
 def placements_of(table: Table, rows: list[Row]) -> list[Placement]:
     """Raises UniformError for a row whose columns the table cannot use."""
-    reader = table.column_reader
+    reader = "option DedupKey" if table.dedup.column else table.column_reader
     for index in table.store.key_owner.indexes.every:
         if index.column not in STAMP_COLUMNS:
             reader = "index " + index.name
@@ -172,12 +173,30 @@ def place(
     table.store.add(rows, placements, dues, now, is_transient)
 
 
+def without_duplicates(
+    table: Table, rows: list[Row], placements: list[Placement], now: int, is_transient: bool
+) -> tuple[list[DedupOutcome] | None, list[Row], list[Placement], dict[bytes, DedupEntry]]:
+    """By the DedupKey. A transient row is lost in a crash, so its key must not be remembered."""
+    if is_transient:
+        return None, rows, placements, {}
+    outcomes, fresh = table.dedup.examine(rows, now, table.staged.dedup_entries)
+    kept = [at for at, outcome in enumerate(outcomes) if not outcome.is_duplicate]
+    return outcomes, [rows[at] for at in kept], [placements[at] for at in kept], fresh
+
+
 def _add(table: Table, rows: list[Row], now: int, is_transient: bool) -> Stored:
     placements, held = placements_of(table, rows), table.lanes.held
-    outcomes: list[FifoOutcome] | None = None
+    outcomes: list[DedupOutcome] | None = None
     if table.admission:
         wall = table.clock.wall_at(now)
         outcomes = table.admission.add(rows, placements, now, wall, partial(_check_size, table))
+    elif table.drops_duplicates:
+        outcomes, new, placements, fresh = without_duplicates(
+            table, rows, placements, now, is_transient
+        )
+        _check_size(table, len(new))
+        place(table, new, placements, now, is_transient)
+        table.dedup.remember(fresh.values())
     else:
         place(table, rows, placements, now, is_transient)
     table.counters.inserted += table.lanes.held - held

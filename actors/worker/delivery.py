@@ -208,10 +208,11 @@ class Delivery:
                 self._stats.note_about_dest(DeliveryError.of(refusal))
             self._stats.diverted += len(rows) - len(refusals)
             staying = [rows[at] for at in sorted(refusals)]
-        for attempt, run in groupby(staying, lambda row: row.attempt):
+        causes = {row.receipt: self._stats.told(failure) for row, failure in given_up}
+        for (attempt, cause), run in groupby(staying, lambda r: (r.attempt, causes[r.receipt])):
             delay_ms = min(self._schedule.rest_ms(attempt), MAX_DURATION_MS)
             some = self._let_go([*run])
-            await self._tell_source(partial(self._source.nack, some, delay_ms))
+            await self._tell_source(partial(self._source.nack, some, delay_ms, cause))
             self._failed_rows.note_nack(some, self._clock.seconds() + delay_ms / 1000)
         return staying
 

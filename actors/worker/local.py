@@ -58,8 +58,9 @@ class TableSource(Source):
         result = await self._sessions.run(st.Ack(self._table, _receipts(rows)))
         return result.count if isinstance(result, Affected) else 0
 
-    async def nack(self, rows: list[LeasedRow], delay_ms: int) -> None:
-        await self._sessions.run(st.Nack(self._table, _receipts(rows), delay_ms, not delay_ms))
+    async def nack(self, rows: list[LeasedRow], delay_ms: int, error: str = "") -> None:
+        nack = st.Nack(self._table, _receipts(rows), delay_ms, not delay_ms, error)
+        await self._sessions.run(nack)
 
     async def divert(
         self, rows: list[LeasedRow], to: str, marks: list[Fields]

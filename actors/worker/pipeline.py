@@ -90,7 +90,7 @@ class Source:
         """Says how many were still ours to remove."""
         raise NotImplementedError
 
-    async def nack(self, rows: list[LeasedRow], delay_ms: int) -> None:
+    async def nack(self, rows: list[LeasedRow], delay_ms: int, error: str = "") -> None:
         """Without a delay, it is no fault of the rows', and does not count as an attempt."""
         raise NotImplementedError
 

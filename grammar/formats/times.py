@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from decimal import Decimal
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
@@ -10,9 +11,11 @@ from uniform.grammar.values import Value, to_text
 
 # Uniform's own columns that hold a time.
 TIME_COLUMNS = ("u_created_at", "u_run_at")
+COMPARED_AS_TIMES = (*TIME_COLUMNS, "u_due_at", "u_tick_at")
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MILLISECOND = timedelta(milliseconds=1)
+_LAST_SECOND = 253_402_300_799
 _OFFSET = re.compile(r"([+-])(0?[0-9]|1[0-4]):([0-5][0-9])")
 
 
@@ -23,6 +26,13 @@ def parse_timestamp(value: Value, what: str) -> int:
         cause = f"{what} must be a timestamp such as '2024-01-31 09:00:00', not {shown}"
         raise UniformError(Code.BAD_VALUE, cause, shown)
     return (moment - _EPOCH) // _MILLISECOND
+
+
+def spelt_as_time(column: str, value: Value) -> Value:
+    """`u_run_at` may also be seconds since the epoch. Any other value stays as it is."""
+    if column != "u_run_at" or isinstance(value, bool) or not isinstance(value, (int, Decimal)):
+        return value
+    return format_timestamp(int(value * 1000)) if 0 <= value <= _LAST_SECOND else value
 
 
 def sortable_time(value: Value) -> str | None:

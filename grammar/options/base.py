@@ -18,12 +18,14 @@ Forced = Annotated[int, Meta(ge=-1, description="a whole number of 0 or more, or
 Duration = Annotated[
     int, Meta(ge=0, le=MAX_DURATION_MS, description="whole milliseconds, from 0 to ten years")
 ]
+Timeout = Annotated[int, Meta(ge=1, le=MAX_DURATION_MS, description="1 or more milliseconds")]
 Threshold = Annotated[float, Meta(ge=-1, description="milliseconds, or -1 for off")]
 ReadSize = Annotated[int, Meta(ge=1, le=16 * MIB, description="a number of bytes up to 16 MiB")]
 Flag = Annotated[bool, Meta(description="true or false")]
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_CHARS, description="a name in quotes")]
 NameOrNone = Annotated[str, Meta(max_length=MAX_NAME_CHARS, description='a name in quotes, or ""')]
 Text = Annotated[str, Meta(description="text in quotes")]
+JsonObject = Annotated[dict[str, Any] | str, Meta(description="a JSON object, or its text")]
 # Marks a type whose values are kept out of SHOW, errors and the journal.
 HIDDEN = {"hidden": True}
 _KEY = HIDDEN | {"key": True}

@@ -1,7 +1,7 @@
 """The kinds of proc and their options, in the order in which their stages run."""
 
 from collections.abc import Container, Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta, Struct
 
@@ -17,6 +17,7 @@ from uniform.grammar.options.base import (
     Duration,
     EncryptionKey,
     Flag,
+    JsonObject,
     Missing,
     Name,
     NameOrNone,
@@ -29,7 +30,6 @@ from uniform.grammar.options.base import (
 )
 from uniform.grammar.values import is_base64
 
-Patch = Annotated[dict[str, Any] | str, Meta(description="a JSON object, or its text")]
 Columns = Annotated[list[str] | str, Meta(description='column names, as "a, b" or a list')]
 Status = Annotated[int | str, Meta(description='an HTTP status, as 404 or "404 Not Found"')]
 
@@ -77,7 +77,7 @@ class PingOptions(ProcOptions, frozen=True, kw_only=True):
 
 
 class Patching(ProcOptions, frozen=True, kw_only=True):
-    patch: Patch = ""
+    patch: JsonObject = ""
 
     def __post_init__(self) -> None:
         super().__post_init__()

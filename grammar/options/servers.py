@@ -16,6 +16,7 @@ from uniform.grammar.options.base import (
     ReadSize,
     Text,
     Threshold,
+    Timeout,
 )
 from uniform.grammar.options.users import RoleOrNone
 
@@ -23,6 +24,8 @@ HostNames = Annotated[tuple[str, ...], Meta(description='a list such as ["queue.
 AccountId = Annotated[str, Meta(pattern=r"\A[0-9]{12}\Z", description="12 digits in quotes")]
 Region = Annotated[str, Meta(pattern=r"\A[a-z0-9-]{1,64}\Z", description='a name as "us-east-1"')]
 Address = Annotated[str, Meta(description='an address such as "127.0.0.1:6400"')]
+
+TRANSACTION_TIMEOUT_MS = 60_000
 
 
 class ServerOptions(Options, frozen=True, kw_only=True):
@@ -55,6 +58,14 @@ class LoginOptions(ServerOptions, frozen=True, kw_only=True):
     anonymous: RoleOrNone = ""
 
 
+class RedisOptions(LoginOptions, frozen=True, kw_only=True):
+    transaction_timeout_ms: Timeout = TRANSACTION_TIMEOUT_MS
+
+
+class MysqlOptions(RedisOptions, frozen=True, kw_only=True):
+    implicit_transactions: Flag = False
+
+
 class FastcgiOptions(ServerOptions, frozen=True, kw_only=True):
     FIXED = (*ServerOptions.FIXED, "Table")
 
@@ -84,8 +95,8 @@ class SqsOptions(LoginOptions, frozen=True, kw_only=True):
 
 
 SERVER_OPTIONS: dict[str, type[ServerOptions]] = {
-    "REDIS": LoginOptions,
-    "MYSQL": LoginOptions,
+    "REDIS": RedisOptions,
+    "MYSQL": MysqlOptions,
     "HTTP": HttpOptions,
     "FASTCGI": FastcgiOptions,
     "SQS": SqsOptions,

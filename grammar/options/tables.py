@@ -17,6 +17,8 @@ from uniform.grammar.options.base import (
     Natural,
     Options,
     Positive,
+    Timeout,
+    bad_option,
 )
 
 AttributeMap = Annotated[dict[str, Any], Meta(description="an object of SQS attributes")]
@@ -27,6 +29,7 @@ TagMap = Annotated[
         description="an object of names of up to 128 characters and texts of 256",
     ),
 ]
+Share = Annotated[float, Meta(ge=0, le=1, description="a number from 0 to 1")]
 # These are set and cleared together.
 DEAD_LETTER_OPTIONS = ("MaxAttempts", "DeadLetterTable")
 
@@ -45,6 +48,11 @@ class TableOptions(Options, frozen=True, kw_only=True):
     max_attempts: Natural = 0
     dead_letter_table: NameOrNone = ""
     plaintext: Flag = False
+    backoff_ms: Duration = 0
+    max_backoff_ms: Duration = 3_600_000
+    backoff_jitter: Share = 0
+    dedup_key: NameOrNone = ""
+    dedup_window_ms: Timeout = 300_000
     # Any value may be given; the catalog checks them, and keeps them as text.
     attributes: AttributeMap = msgspec.field(default_factory=dict)
     tags: TagMap = msgspec.field(default_factory=dict)
@@ -54,6 +62,8 @@ class TableOptions(Options, frozen=True, kw_only=True):
             cause = "MaxAttempts and DeadLetterTable go together: set or clear both at once"
             about = "MaxAttempts" if self.max_attempts else "DeadLetterTable"
             raise UniformError(Code.BAD_OPTION, cause, about)
+        if self.backoff_ms > self.max_backoff_ms:
+            raise bad_option("BackoffMs", f"cannot be over MaxBackoffMs, {self.max_backoff_ms}")
 
 
 class IndexOptions(Options, frozen=True, kw_only=True):

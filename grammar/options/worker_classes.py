@@ -2,18 +2,22 @@
 
 import re
 from collections.abc import Iterator
+from datetime import UTC
 from typing import Annotated, Literal
 from urllib.parse import SplitResult
 
 from msgspec import Meta, field
 
 from uniform.grammar.formats.buffers import buffer_of, names_a_buffer, table_in
+from uniform.grammar.formats.cron import CronLine
 from uniform.grammar.formats.signatures import standard_key
+from uniform.grammar.formats.times import zone_named
 from uniform.grammar.options.addresses import Account, read_dsn, shown_url, split_host, split_url
 from uniform.grammar.options.base import (
     HIDDEN,
     EncryptionKeyOrNone,
     Flag,
+    JsonObject,
     Missing,
     Name,
     NameOrNone,
@@ -24,9 +28,10 @@ from uniform.grammar.options.base import (
     bad_option,
     each_of,
     one_of,
+    options_of,
 )
 from uniform.grammar.options.workers import WorkerOptions
-from uniform.grammar.values import Fields
+from uniform.grammar.values import UNREADABLE_JSON, Fields, from_json
 
 _LEAST_DILATION = 0.001
 
@@ -41,6 +46,7 @@ HeaderMap = Annotated[dict[str, str], Meta(description="names and texts", extra=
 _Modes = Literal[
     "1_WAY_PUSH", "1_WAY_PULL", "2_WAY_PUSH", "2_WAY_PULL", "IO_MIX_PUSH", "IO_MIX_PULL"
 ]
+_Missed = Literal["last", "all", "none"]
 _Severities = Literal["critical", "error", "warning", "info"]
 _SmtpTls = Literal["auto", "starttls", "implicit", "none"]
 _Addressing = Literal["auto", "path", "virtual"]
@@ -288,6 +294,36 @@ class FastcgiPushOptions(BackendOptions, frozen=True, kw_only=True):
         return self.host.removeprefix("unix:") if self.host.startswith(("/", "unix:")) else ""
 
 
+class CronOptions(WorkerOptions, frozen=True, kw_only=True):
+    cron: Given
+    row: JsonObject = ""
+    missed_ticks: Annotated[_Missed, one_of(_Missed)] = "last"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.line()
+        self.fields()
+        values, known = self.values(), options_of(CronOptions)
+        for option in ("Query", "DestTable", "Plaintext", "Burst", "Concurrency", "LeaseMs"):
+            if values[option] != known[option].default:
+                raise bad_option(option, "has no use in CRON")
+        if names_a_buffer(self.table):
+            raise bad_option("Table", "cannot be a buffer")
+
+    def line(self) -> CronLine:
+        # The window has checked the zone.
+        return CronLine(self.cron, zone_named(self.time_zone) or UTC)
+
+    def fields(self) -> Fields:
+        try:
+            row = from_json(self.row or "{}") if isinstance(self.row, str) else self.row
+        except UNREADABLE_JSON:
+            row = None
+        if not isinstance(row, dict):
+            raise bad_option("Row", "must be a JSON object")
+        return row
+
+
 class TransferOptions(Replying, frozen=True, kw_only=True):
     mode: Annotated[_Modes, one_of(_Modes)]
     remote_table: NameOrNone = ""
@@ -342,6 +378,7 @@ class TransferOptions(Replying, frozen=True, kw_only=True):
 CLASSES: dict[str, type[WorkerOptions]] = {
     "EXEC_QUERY": ExecOptions,
     "BUFFER_APPL": BufferOptions,
+    "CRON": CronOptions,
     "PUSH_TO_STDOUT": WorkerOptions,
     "PUSH_TO_STDERR": WorkerOptions,
     "PUSH_TO_FILE": FileOptions,

@@ -17,6 +17,7 @@ from uniform.grammar.options.base import (
     Options,
     Text,
     Threshold,
+    Timeout,
     bad_option,
 )
 from uniform.grammar.values import Fields
@@ -26,7 +27,6 @@ Concurrency = Annotated[
     int, Meta(ge=1, le=MAX_CONCURRENCY, description=f"from 1 to {MAX_CONCURRENCY}")
 ]
 Runs = Annotated[float, Meta(ge=-1, multiple_of=1, description="a whole number, or -1 for no end")]
-Timeout = Annotated[int, Meta(ge=1, le=MAX_DURATION_MS, description="1 or more milliseconds")]
 Lease = Annotated[int, Meta(ge=100, le=MAX_DURATION_MS, description="100 or more milliseconds")]
 
 

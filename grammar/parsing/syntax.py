@@ -12,7 +12,6 @@ from uniform.grammar.limits import LIMITS, MAX_TOKENS
 
 _NO_JOINS = "joins are not supported: a statement pops from one table"
 _NO_LOCKS = "locks are not supported, nor needed: a pop is atomic"
-_NO_CHANGES = "rows cannot be changed in place: pop the row and insert a new one"
 _NO_DUMPS = "this looks like a dump, which would empty the table: SELECT removes rows; use PEEK"
 _REFUSED = {
     "ORDER": "ORDER BY is not supported: rows leave in queue order",
@@ -21,12 +20,12 @@ _REFUSED = {
     "DISTINCT": "DISTINCT is not supported: it would consume rows that it does not return",
     "UNION": "UNION is not supported: a statement pops from one table",
     "SQL_NO_CACHE": _NO_DUMPS,
-    "UPDATE": f"UPDATE is not supported: {_NO_CHANGES}",
-    "REPLACE": f"REPLACE is not supported: {_NO_CHANGES}",
+    "REPLACE": "REPLACE is not supported: use UPDATE, or INSERT IGNORE",
     "LOCK": f"LOCK TABLES and other {_NO_LOCKS}",
     **dict.fromkeys(("UNLOCK", "FOR"), _NO_LOCKS),
     **dict.fromkeys(("JOIN", "INNER", "LEFT", "RIGHT", "CROSS", "NATURAL"), _NO_JOINS),
 }
+_UNMENTIONED = {"SEMICOLON", "_METADATA", "_VERSIONED", "_PEEK_AT"}
 _DESCRIPTIONS = {
     "$END": "the end of the statement",
     "NAME": "a name",
@@ -75,7 +74,7 @@ def _keywords(terminals: Iterable[str]) -> list[str]:
 
 
 FIRST_WORDS = frozenset(_keywords(_lark.parse_interactive("").accepts()))
-REFUSED_FIRST_WORDS = frozenset(("UPDATE", "REPLACE", "LOCK", "UNLOCK"))
+REFUSED_FIRST_WORDS = frozenset(("REPLACE", "LOCK", "UNLOCK"))
 # A quote or comment that never closes swallows the rest, so that no text is scanned twice.
 UNCLOSED = rf"""(?!{pattern_of("_METADATA")}|{pattern_of("_VERSIONED")})(?:['"`]|/\*)[\s\S]*"""
 WORD = re.compile(
@@ -142,7 +141,7 @@ def _stray_token(text: str, failure: UnexpectedToken) -> UniformError:
     last_word = "".join(before.split()[-1:])
     if reason := _refusal("" if at_end else token, last_word, before):
         return UniformError(Code.UNSUPPORTED, reason).at(text, offset)
-    expected = set(failure.accepts or failure.expected) - {"SEMICOLON", "_METADATA", "_VERSIONED"}
+    expected = set(failure.accepts or failure.expected) - _UNMENTIONED
     advice = hint(token, _keywords(expected)) if token.type == "NAME" else ""
     if not advice and before.strip():
         names = {

@@ -390,6 +390,7 @@ class Connection:
 
     async def _close(self) -> None:
         input, output = self.input, self.output
+        self.session.undo(self.session.end_transaction())
         output.is_awaited = True
         while not output.is_empty:
             await WAKEUP

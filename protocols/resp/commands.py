@@ -113,15 +113,25 @@ def _ack(words: Words) -> Step:
 
 
 def _nack(words: Words) -> Step:
-    receipts, delay = words[2:], 0
-    if len(receipts) > 1 and receipts[-1].upper() == b"UNTRIED":
+    receipts, delay, error = words[2:], None, ""
+    if (
+        len(receipts) > 1
+        and receipts[-1].upper() == b"UNTRIED"
+        and receipts[-2].upper() != b"ERROR"
+    ):
         checked = list(map(checked_receipt, receipts[:-1]))
         return Execute(st.Nack(text_of(words[1]), checked, is_untried=True), steps.affected)
-    if len(receipts) > 2 and receipts[-2].upper() == b"DELAY":
-        receipts, delay = receipts[:-2], _milliseconds(receipts[-1], "DELAY")
-    return Execute(
-        st.Nack(text_of(words[1]), list(map(checked_receipt, receipts)), delay), steps.affected
-    )
+    while len(receipts) > 2:
+        option = receipts[-2].upper()
+        if option == b"DELAY" and delay is None:
+            delay = _milliseconds(receipts[-1], "DELAY")
+        elif option == b"ERROR" and not error:
+            error = receipts[-1].decode(errors="replace")
+        else:
+            break
+        del receipts[-2:]
+    checked = list(map(checked_receipt, receipts))
+    return Execute(st.Nack(text_of(words[1]), checked, delay, error=error), steps.affected)
 
 
 def _extend(words: Words) -> Step:

@@ -15,6 +15,7 @@ from uniform.actors.messages.runs import (
     commands_in,
 )
 from uniform.actors.runtime.time_slice import TimeSlice, pieces_of
+from uniform.actors.session.deferring import wait_for_rows
 from uniform.actors.session.transactions import run_together
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import LIMITS, MAX_INLINE_BYTES, MAX_VALUES
@@ -202,7 +203,7 @@ class RespConnection(Connection):
             if isinstance(step, Execute):
                 await self._add_outcomes([step], [await self.execute(step.statement)])
             elif isinstance(step, Block):
-                found = await self.session.wait_for_rows(step.selects, step.seconds)
+                found = await wait_for_rows(self.session, step.selects, step.seconds)
                 self.gather(steps.table_and_value(found[0], found[1], self.version))
             elif isinstance(step, Control):
                 reply = await self._control(step)

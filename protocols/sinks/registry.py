@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from uniform.actors.worker.context import WorkerContext
+from uniform.actors.worker.cron import Cron
 from uniform.actors.worker.local import BufferSink
 from uniform.actors.worker.pipeline import Pipeline, Sink
 from uniform.protocols.net.streams import Stream
@@ -49,4 +50,6 @@ _SINKS: dict[str, Callable[[WorkerContext[Any], Streams], Sink]] = {
 def pipelines_for(worker: WorkerContext[Any], streams: Streams) -> list[Pipeline]:
     if worker.kind == "MYSQL_DATA_TRANSFER":
         return transfer_pipelines(worker)
+    if worker.kind == "CRON":
+        return [Cron(worker).pipeline()]
     return [worker.pipeline_to(_SINKS[worker.kind](worker, streams))]

@@ -1,4 +1,5 @@
-"""Leases, lanes, delays, retention and dead letters against a plain list, on a fake clock."""
+"""Leases, lanes, delays, back-off, retention, dead letters, deduplication, UPDATE and transactions
+against a plain list, on a fake clock."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -13,8 +14,9 @@ from tests.actors import model
 from tests.support.local import Local
 from uniform.grammar.errors import UniformError
 
-SIZE, DEAD_SIZE = 25, 2
+SIZE, DEAD_SIZE, MAX_BACKOFF_MS, WINDOW_MS = 25, 2, 25, 100
 HELD = ("ready", "delayed", "leased", "stuck")
+NAMES = dict(zip(HELD, ("ready", "delayed", "leased", "exhausted")))
 
 durations = st.sampled_from([1, 10, 50, 120])
 new_rows = st.fixed_dictionaries(
@@ -23,6 +25,7 @@ new_rows = st.fixed_dictionaries(
         "a": model.values,
         "b": model.values,
         "key": st.integers(0, 15),
+        "d": st.integers(0, 4),
         "u_priority": st.integers(1, 4),
         "u_delay_ms": st.sampled_from([0, 0, 10, 60]),
     },
@@ -39,6 +42,7 @@ class Row:
     place: tuple = ()
     attempts: int = 0
     receipt: str = ""
+    error: str | None = None
 
     @property
     def priority(self):
@@ -54,10 +58,13 @@ class LeasesAgainstList(RuleBasedStateMachine):
         aging=st.sampled_from([0, 40]),
         retention=st.sampled_from([0, 0, 200]),
         attempts=st.integers(1, 3),
+        backoff=st.sampled_from([0, 15]),
+        dedup_key=st.sampled_from(["", "d"]),
         rows=st.lists(new_rows, min_size=6, max_size=12),
         indexed=st.sets(st.sampled_from(["a", "b", "key"])),
     )
-    def begin(self, aging, retention, attempts, rows, indexed):
+    def begin(self, aging, retention, attempts, backoff, dedup_key, rows, indexed):
+        self.backoff, self.dedup_key, self.seen_until = backoff, dedup_key, {}
         self.aging, self.retention, self.max_attempts = aging, retention, attempts
         self.db, self.now, self.order = Local(), 0, count()
         self.rows, self.stuck, self.dead, self.receipts = [], [], [], []
@@ -65,7 +72,9 @@ class LeasesAgainstList(RuleBasedStateMachine):
         self.db.run(f"CREATE TABLE dead ({{Size: {DEAD_SIZE}, AgingMs: 0}})")
         self.db.run(
             f"CREATE TABLE t ({{Size: {SIZE}, AgingMs: {aging}, RetentionMs: {retention},"
-            f" MaxAttempts: {attempts}, DeadLetterTable: 'dead'}})"
+            f" MaxAttempts: {attempts}, DeadLetterTable: 'dead', BackoffMs: {backoff},"
+            f" MaxBackoffMs: {MAX_BACKOFF_MS}, DedupKey: '{dedup_key}',"
+            f" DedupWindowMs: {WINDOW_MS}}})"
         )
         for column in sorted(indexed):
             self.change_index(column)
@@ -106,7 +115,27 @@ class LeasesAgainstList(RuleBasedStateMachine):
             row.place = since, next(self.order), self.next_seq[row.priority]
             self.next_seq[row.priority] += 1
 
+    def backoff_of(self, row):
+        has_attempts = row.attempts < self.max_attempts
+        return has_attempts * min(self.backoff << (row.attempts - 1), MAX_BACKOFF_MS)
+
+    def without_duplicates(self, rows):
+        seen, kept = {key for key, until in self.seen_until.items() if until > self.now}, []
+        for fields in rows:
+            if (key := fields.get(self.dedup_key)) is None or key not in seen:
+                seen.add(key)
+                kept.append(fields)
+        return kept
+
+    def accept_all(self, rows):
+        for fields in rows:
+            self.seen_until[fields.get(self.dedup_key)] = self.now + WINDOW_MS
+            self.accept(fields, fields.get("u_delay_ms", 0))
+
     def settle(self):
+        for row in self.those("leased"):
+            if row.deadline[0] <= self.now and self.backoff_of(row):
+                self.hold(row, "delayed", row.deadline[0] + self.backoff_of(row) - self.now)
         for row in sorted(self.those("delayed", "leased"), key=lambda row: row.deadline):
             if row.deadline[0] <= self.now:
                 self.make_ready(row, row.deadline[0])
@@ -128,13 +157,99 @@ class LeasesAgainstList(RuleBasedStateMachine):
     @rule(rows=st.lists(new_rows, min_size=1, max_size=4))
     def insert(self, rows):
         rows = [{"n": next(self.order), **row} for row in rows]
-        if cause := self.refusal_of(rows):
+        if cause := self.refusal_of(kept := self.without_duplicates(rows)):
             with pytest.raises(UniformError, match=cause):
                 self.db.push("t", *rows)
             return
         self.db.push("t", *rows)
+        self.accept_all(kept)
+
+    @rule(pops=st.integers(0, 2), rows=st.lists(new_rows, max_size=2), commits=st.booleans())
+    def transaction(self, pops, rows, commits):
+        rows, popped = [{"n": next(self.order), **row} for row in rows], self.queue()[:pops]
+        acked = self.those("leased")[:1]
+        assert self.db.run("BEGIN") is None
+        assert self.db.column(f"SELECT n FROM t LIMIT {pops}") == numbers(popped)
         for fields in rows:
-            self.accept(fields, fields.get("u_delay_ms", 0))
+            self.db.push("t", fields)
+        for row in acked:
+            self.db.run(f"ACK t '{row.receipt}'")
+        kept = self.without_duplicates(rows)
+        # Each insert is judged in turn.
+        causes = filter(None, (self.refusal_of(kept[: at + 1]) for at in range(len(kept))))
+        if not commits:
+            self.db.run("ROLLBACK")
+        elif cause := next(causes, None):
+            with pytest.raises(UniformError, match=cause):
+                self.db.run("COMMIT")
+        else:
+            self.db.run("COMMIT")
+            for row in popped + acked:
+                row.state = "consumed"
+            self.accept_all(kept)
+
+    def chosen(self, state, where):
+        rows = [row for row in self.those(state) if not where or where[1](row.fields)]
+        return rows, f"u_state = '{NAMES[state]}'" + (f" AND ({where[0]})" if where else "")
+
+    @rule(state=st.sampled_from(HELD), where=model.filters)
+    def delete_in_a_state(self, state, where):
+        rows, condition = self.chosen(state, where)
+        assert self.db.run(f"DELETE FROM t WHERE {condition}") == len(rows)
+        for row in rows:
+            row.state = "consumed"
+        self.stuck = [row for row in self.stuck if row not in rows]
+
+    @rule(
+        state=st.sampled_from(HELD),
+        where=model.filters,
+        column=st.sampled_from(["a", "b", "key"]),
+        value=st.integers(0, 15),
+    )
+    def update(self, state, where, column, value):
+        rows, condition = self.chosen(state, where)
+        statement = f"UPDATE t SET `{column}` = {value} WHERE {condition}"
+        others = [row.fields.get("key") for row in self.those(*HELD) if row not in rows]
+        if column == "key" and "key" in self.indexes and rows and len(rows) + (value in others) > 1:
+            with pytest.raises(UniformError, match="Duplicate key"):
+                self.db.run(statement)
+            return
+        assert self.db.run(statement) == len(rows)
+        for row in rows:
+            row.fields[column] = value
+
+    @precondition(lambda self: self.those(*HELD))
+    @rule(
+        at=st.integers(0, SIZE),
+        change=st.tuples(st.just("u_priority"), st.integers(1, 4))
+        | st.tuples(st.just("u_delay_ms"), st.sampled_from([0, 30])),
+    )
+    def reschedule(self, at, change):
+        row, (column, value) = (held := self.those(*HELD))[at % len(held)], change
+        condition = f"u_state = '{NAMES[row.state]}' AND n = {row.fields['n']}"
+        statement = f"UPDATE t SET {column} = {value} WHERE {condition}"
+        if row.state == "leased":
+            with pytest.raises(UniformError, match="leased row cannot be rescheduled"):
+                self.db.run(statement)
+            return
+        assert self.db.run(statement) == 1
+        left = row.deadline[0] - self.now if row.state == "delayed" else 0
+        row.fields[column], row.place = value, ()
+        has_been_tried, row.attempts = row.attempts, min(row.attempts, self.max_attempts - 1)
+        self.stuck = [each for each in self.stuck if each is not row]
+        if has_been_tried:
+            self.make_ready(row, self.now)
+        self.hold(row, "delayed", value if column == "u_delay_ms" else left)
+        self.settle()
+
+    @precondition(lambda self: self.those("leased"))
+    @rule(error=st.sampled_from(["", "no", "nor now"]))
+    def fail(self, error):
+        row = self.those("leased")[0]
+        assert self.db.run(f"NACK t '{row.receipt}' ERROR '{error}'") == 1
+        row.error = error or row.error
+        self.hold(row, "delayed", self.backoff_of(row))
+        self.settle()
 
     @rule(ms=durations)
     def wait(self, ms):
@@ -243,6 +358,20 @@ class LeasesAgainstList(RuleBasedStateMachine):
         )
         assert self.db.column("PEEK * FROM t") == numbers(self.queue())
         assert self.db.column("PEEK * FROM dead") == numbers(self.dead)
+
+    @invariant()
+    def u_state_shows_every_row(self):
+        shown = self.db.run("PEEK * FROM t WHERE u_state != 'reserved'")
+        columns = "n", "a", "b", "key", "u_state", "u_attempt", "u_last_error"
+        assert {row["n"]: list(map(row.get, columns)) for row in shown} == {
+            row.fields["n"]: [
+                *map(row.fields.get, columns[:4]),
+                NAMES[row.state],
+                row.attempts,
+                row.error,
+            ]
+            for row in self.those(*HELD)
+        }
 
     @invariant()
     def the_stores_are_sound(self):

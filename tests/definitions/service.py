@@ -16,12 +16,12 @@ from uniform.server.start_plan import plan_start
 class Service(Local):
     """To make another on the same folder is to crash this one."""
 
-    def __init__(self, folder, playbook=None):
+    def __init__(self, folder, playbook=None, ms=0):
         self.folder, self._path = folder, folder / "p.uniform"
         (folder / "data").mkdir(exist_ok=True)
         fakes = DryRun(Streams(None, None))
         self.new_server, self.bind = fakes.new_server, fakes.bind
-        super().__init__(Storage.open(Folder(folder / "data")), restores=False)
+        super().__init__(Storage.open(Folder(folder / "data")), ms, restores=False)
         self.edit(playbook)
         self.printed = []
         self.context.activity.is_starting = True

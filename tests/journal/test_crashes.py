@@ -6,7 +6,7 @@ import os
 import random
 import time
 from contextlib import closing, suppress
-from itertools import count
+from itertools import count, pairwise
 from threading import Thread
 
 import redis
@@ -14,13 +14,17 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from tests.support.process import eventually
+from uniform.grammar.formats.times import parse_timestamp
 
 ROUNDS = int(os.environ.get("CRASH_ROUNDS", 6))
 BALLAST = 30_000
 TABLES = ("plain", "leased", "routed", "odd", "copies", "shipped", "arrived", "failing", "dead")
+TABLES += ("first", "next")
 PLAYBOOK = "".join(f"CREATE TABLE {name} ({{Size: 1000000}});" for name in (*TABLES, "ballast"))
 PLAYBOOK += """
     CREATE TABLE churn;
+    CREATE TABLE ticks ({Size: 1000000});
+    START WORKER CRON c ({Table: 'ticks', Cron: '* * * * * *', MissedTicks: 'all', FrequencyMs: 0});
     CREATE TABLE q.fifo ({Size: 1000000, Attributes: {VisibilityTimeout: 1}});
     ALTER TABLE failing ({MaxAttempts: 1, DeadLetterTable: 'dead'});
     CREATE PROC DEFLECT_WRITE d ({Src: 'routed', Dest: 'odd', CaseQuery: 'odd = 1'});
@@ -37,11 +41,12 @@ class Traffic:
     def __init__(self, server, seed):
         self.server, self.seed, self.sqs_port = server, seed, server.port_of("SQS")
         self.pushed = {
-            name: [] for name in ("plain", "leased", "routed", "shipped", "failing", "q")
+            name: [] for name in ("plain", "leased", "routed", "shipped", "failing", "first", "q")
         }
         self.taken = {name: [] for name in ("plain", "leased", "q")}
         self.in_doubt = {"leased": [], "q": []}
         jobs = (self.push, self.pop, self.lease, self.fail, self.churn, self.send, self.receive)
+        jobs += (self.transact,)
         self.threads = [Thread(target=self._until_killed, args=(job,)) for job in jobs]
         for thread in self.threads:
             thread.start()
@@ -78,6 +83,12 @@ class Traffic:
         for row in self._lease(client, "failing"):
             client.execute_command("NACK", "failing", row["u_receipt"])
 
+    def transact(self, client, n):
+        client.execute_command("BEGIN")
+        if found := client.blpop("first", 1):
+            client.rpush("next", found[1])
+        client.execute_command("COMMIT" if n % 4 else "ROLLBACK")
+
     def churn(self, client, n):
         client.pipeline(transaction=False).rpush("churn", "x" * 100_000).lpop("churn").execute()
 
@@ -97,6 +108,11 @@ class Traffic:
             if self._sqs(web, "DeleteMessage", ReceiptHandle=message["ReceiptHandle"]) == {}:
                 self.taken["q"].append(int(message["Body"]))
             self.in_doubt["q"] = []
+
+
+def are_consecutive(ticks):
+    times = [parse_timestamp(row["u_tick_at"], "") for row in ticks]
+    return all(later - earlier == 1000 for earlier, later in pairwise(times))
 
 
 def check(server, traffic):
@@ -123,6 +139,9 @@ def check(server, traffic):
     assert set(pushed["routed"]) <= {*left["copies"], *left["odd"]}
     assert set(pushed["shipped"]) <= set(left["arrived"])
     assert set(pushed["failing"]) <= {*left["failing"], *left["dead"]}
+    exactly_once = left["next"] + left["first"]
+    assert exactly_once == list(range(max(len(exactly_once), len(pushed["first"]))))
+    assert are_consecutive(server.run("PEEK u_tick_at FROM ticks"))
     assert server.status("ballast")["Ready"] == BALLAST
     for n in pushed["q"][-3:]:
         server.push(
@@ -154,3 +173,4 @@ def test_a_crash_loses_nothing_brings_nothing_back_and_keeps_order(launch, tmp_p
         rows += sum(map(len, traffic.pushed.values()))
     print(f"{ROUNDS} rounds, {mid_compaction} of them during a compaction; {rows} rows")
     assert rows > 10 * ROUNDS
+    assert server.status("ticks")["Ready"] > 0

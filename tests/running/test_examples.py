@@ -2,24 +2,34 @@
 
 import gzip
 import json
+import re
 import subprocess
 import sys
+import time
 from contextlib import closing
+from http.client import HTTPConnection
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
+from standardwebhooks import Webhook
 
 from tests.sqs.sdk import client_for
 from tests.support.process import ROOT, Server, eventually
+from tests.web.test_signatures import SECRET, by_stripe
 from tests.workers.stand_ins import WebService
 from uniform.protocols.sinks.registry import Streams
 from uniform.server.dry_run import DryRun
 
 
+@pytest.fixture(autouse=True)
+def secrets(monkeypatch):
+    for name in ("CARD_KEY", "STRIPE_SECRET", "APP_SECRET"):
+        monkeypatch.setenv(name, SECRET)
+
+
 @pytest.fixture
-def example(request, tmp_path, monkeypatch):
+def example(request, tmp_path):
     """The playbook that the test is named after."""
-    monkeypatch.setenv("CARD_KEY", "a key for a test")
     name = request.node.name.removeprefix("test_").replace("_", "-")
     server = Server.of_example(tmp_path, f"{name}.uniform")
     yield server
@@ -42,8 +52,7 @@ def test_no_playbook_goes_untested():
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("playbooks/**/*.uniform")), ids=lambda p: p.stem)
-def test_each_runs_in_the_order_written_and_so_can_be_piped(path, monkeypatch):
-    monkeypatch.setenv("CARD_KEY", "a key for a test")
+def test_each_runs_in_the_order_written_and_so_can_be_piped(path):
     lines = [step.passage.line for step in DryRun(Streams(None, None)).load([path]).steps]
     assert lines == sorted(lines)
 
@@ -51,6 +60,47 @@ def test_each_runs_in_the_order_written_and_so_can_be_piped(path, monkeypatch):
 def test_quickstart(example):
     example.redis().rpush("jobs", '{"kind": "email"}')
     assert example.mysql().cursor().execute("SELECT * FROM jobs WHERE kind = 'email'") == 1
+
+
+def test_job_service(tmp_path, keep):
+    """With the statements of its page in the manual, and its times made short."""
+    app, delivered = keep(WebService()), []
+
+    def answer(request):
+        if request.target == "/wrong":
+            return 404, b""
+        delivered.append(Webhook(SECRET).verify(request.body, dict(request.headers)))
+        return 200, b""
+
+    def send(event, kind="invoice.paid", secret=SECRET, path="/wrong"):
+        body = json.dumps({"id": event, "type": kind})
+        with closing(HTTPConnection("127.0.0.1", server.port_of("HTTP"))) as link:
+            link.request("POST", path, body, by_stripe(secret, body, int(time.time())))
+            return link.getresponse().status
+
+    app.answer = answer
+    changes = {"http://127.0.0.1:3000": app.url, '"BackoffMs": 10000': '"BackoffMs": 600000'}
+    server = Server.of_example(tmp_path, "job-service.uniform", changes)
+    page = (ROOT / "docs/jobs.md").read_text()
+    resting, run_now, cancel, causes, mend, redrive = re.findall(r"(?m)^([A-Z]+ .*);$", page)
+    assert [send("evt_1"), send("evt_1"), send("evt_2"), send("evt_3", "other")] == [202] * 4
+    assert send("evt_4", secret="a forger's") == 401
+    eventually(lambda: len(server.run(resting)) == 2)
+    assert (server.run(cancel), server.status("hooks")["Ready"]) == (1, 1)
+    for attempt in range(1, 5):
+        [job] = eventually(lambda: server.run(resting))
+        assert (job["id"], job["u_attempt"], "404" in job["u_last_error"]) == (
+            "evt_1",
+            attempt,
+            True,
+        )
+        assert server.run(run_now) == 1
+    assert "404" in eventually(lambda: server.run(causes))[0]["u_error"]
+    assert (server.run(mend), server.run(redrive)) == (1, 1)
+    server.run("ALTER WORKER nightly ({Cron: '* * * * * *', MaxRuns: 1})")
+    eventually(lambda: len(delivered) > 1)
+    assert {each.get("id") or each["kind"] for each in delivered} == {"evt_1", "reconcile"}
+    assert server.stop() == 0
 
 
 def test_webhooks(example):

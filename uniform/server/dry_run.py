@@ -108,6 +108,12 @@ class DryRun:
             checked[-1] = replace(step, edits=_edits_by(step.statement, touched, session.context))
             self._has_slept |= isinstance(step.statement, st.Pause)
             steps.popleft()
+        if session.transaction:
+            begin = [s for s in checked if isinstance(st.without_metadata(s.statement), st.Begin)][
+                -1
+            ]
+            unended = UniformError(Code.SYNTAX, "this transaction is never committed")
+            raise PlaybookError(begin.passage.blame(unended))
 
     async def _follow(self, playbook: Playbook, plan: list[Step], session: Session) -> None:
         for step in plan:

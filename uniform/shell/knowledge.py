@@ -31,11 +31,17 @@ _SECRET_AS_TEXT = re.compile(rf"""(?i)\b(?:{_SECRET_OPTIONS})["']?\s*:(?!\s*{_RE
 TOPICS = {
     "SELECT": """SELECT columns FROM t [WHERE c] [LIMIT [o,] n] [LEASE ms] [WAIT ms]
 REMOVES the rows that it returns, and without LIMIT all that match. PEEK takes the same form and
-removes nothing. Also: RPOP t [n], LLEN t, SELECT COUNT(*), DELETE FROM t, TRUNCATE t, EXPLAIN.""",
-    "INSERT": """INSERT INTO t (a, b) VALUES (1, 'x'), ...
+removes nothing. Also: RPOP t [n], LLEN t, SELECT COUNT(*), DELETE FROM t, TRUNCATE t, EXPLAIN.
+PEEK t shows the first few. With u_state in its WHERE, it sees delayed and leased rows too.""",
+    "UPDATE": """UPDATE t SET col = value, ... [WHERE c] [LIMIT n]
+Edits rows in place. Setting u_run_at or u_priority reschedules them.""",
+    "BEGIN": """BEGIN    COMMIT    ROLLBACK
+The pops, inserts and ACKs between them take effect together, or not at all.""",
+    "INSERT": """INSERT [IGNORE] INTO t (a, b) VALUES (1, 'x'), ...
 RPUSH t '{"a": 1}' ...""",
     "LEASE": """SELECT ... LEASE ms hides rows, and gives each a u_receipt.
-ACK t 'receipt', ...    NACK t 'receipt' [DELAY ms | UNTRIED]    EXTEND t 'receipt' ms""",
+ACK t 'receipt', ...    EXTEND t 'receipt' ms
+NACK t 'receipt' [DELAY ms] [ERROR 'why']    NACK t 'receipt' UNTRIED""",
     "REDRIVE": """REDRIVE dead [TO t] [WHERE c] [LIMIT n]
 Moves dead letters back, each to its u_source unless TO says where.""",
     "SHOW": """SHOW TABLES | INDEXES | PROCS | WORKERS | SERVERS | USERS | CONNECTIONS | ACTORS
@@ -61,6 +67,7 @@ _SAME_AS = {
     **dict.fromkeys(("ACK", "NACK", "EXTEND"), "LEASE"),
     **dict.fromkeys(("TOP", "TRACE", "INSPECT"), "ACTOR"),
     **dict.fromkeys(("START", "PAUSE", "RESUME"), "WORKER"),
+    **dict.fromkeys(("COMMIT", "ROLLBACK"), "BEGIN"),
     "INDEXES": "INDEX",
     "STEP": "NODES",
 }

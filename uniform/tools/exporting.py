@@ -140,15 +140,17 @@ class _Speller:
 
     def _describe(self, hold: Held, line: Line) -> None:
         # A worker's lease ends with its process, and does not count.
-        is_workers = bool(hold.receipt) and hold.kind is LeaseKind.WORKER
+        is_leased = bool(hold.receipt) and not hold.is_backing_off
+        is_workers = is_leased and hold.kind is LeaseKind.WORKER
         is_by_sqs = bool(hold.receipt) and hold.kind is LeaseKind.RECEIVE
         line.attempts = hold.attempts - is_workers
+        line.error = hold.error.decode()
         if is_by_sqs:
             line.first_received_at = format_timestamp(times_in(hold.receipt)[0])
         if not has_joined_its_lane(hold.row_id):
             line.state = "delayed"
         elif hold.due > self._now and not is_workers:
-            line.state = "leased" if hold.receipt else "retrying"
+            line.state = "leased" if is_leased else "retrying"
         else:
             if 0 < self._max_attempts <= line.attempts and not is_by_sqs:
                 line.state = "exhausted"

@@ -5,7 +5,8 @@ import re
 from uniform.grammar import expressions as ex
 from uniform.grammar.errors import Code, UniformError, brief, hint
 from uniform.grammar.formats.like import like_matcher
-from uniform.grammar.formats.times import TIME_COLUMNS, parse_timestamp
+from uniform.grammar.formats.row_states import check_states
+from uniform.grammar.formats.times import COMPARED_AS_TIMES, parse_timestamp
 from uniform.grammar.limits import MAX_PATTERN_CHARS
 from uniform.grammar.parsing.rules.registry import rule
 from uniform.grammar.parsing.rules.words import text_of
@@ -91,6 +92,8 @@ def compare(left: ex.Operand, symbol: str, right: ex.Operand) -> ex.Condition:
         left, symbol, right = right, ex.MIRRORED[symbol], left
     if _is_time(left) or _is_time(right):
         return ex.Compare(symbol, _as_time(left), _as_time(right))
+    if isinstance(right, ex.Constant):
+        check_states(left, right.value)
     return ex.Compare(symbol, left, _against(left, right))
 
 
@@ -105,6 +108,7 @@ def between(left: ex.Operand, no: str | None, low: ex.Operand, high: ex.Operand)
 @rule
 def member(left: ex.Operand, no: str | None, *values: Value) -> ex.Condition:
     left = _resolve(left)
+    check_states(left, *values)
     if _is_time(left):
         return _unless(no, ex.In(_as_time(left), tuple(map(_checked_time, values))))
     return _unless(no, ex.In(left, tuple(_value_against(left, value) for value in values)))
@@ -170,7 +174,11 @@ def _resolve(operand: ex.Operand) -> ex.Operand:
 
 
 def _is_time(operand: ex.Operand) -> bool:
-    return isinstance(operand, ex.Column) and operand.path is None and operand.name in TIME_COLUMNS
+    return (
+        isinstance(operand, ex.Column)
+        and operand.path is None
+        and operand.name in COMPARED_AS_TIMES
+    )
 
 
 def _as_time(operand: ex.Operand) -> ex.Operand:

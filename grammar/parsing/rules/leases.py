@@ -4,7 +4,7 @@ from uniform.grammar import expressions as ex
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.formats.receipts import checked_receipt
-from uniform.grammar.parsing.rules.queries import EVERYTHING, Window, sleep_ms
+from uniform.grammar.parsing.rules.queries import EVERYTHING, Window, refuse_states, sleep_ms
 from uniform.grammar.parsing.rules.registry import rule
 from uniform.grammar.values import Value, duration_ms, to_text
 
@@ -20,8 +20,23 @@ def ack(table: str, receipts: list[bytes]) -> st.Ack:
 
 
 @rule
-def nack(table: str, receipts: list[bytes], delay: Value = 0) -> st.Nack:
-    return st.Nack(table, receipts, duration_ms(delay, "DELAY"))
+def delay(ms: Value) -> int:
+    return duration_ms(ms, "DELAY")
+
+
+@rule
+def cause(text: Value) -> str:
+    return "" if text is None else to_text(text)
+
+
+@rule
+def nack(table: str, receipts: list[bytes], delay_ms: int | None, error: str | None) -> st.Nack:
+    return st.Nack(table, receipts, delay_ms, error=error or "")
+
+
+@rule
+def nack_with_delay_last(table: str, receipts: list[bytes], error: str, delay_ms: int) -> st.Nack:
+    return nack(table, receipts, delay_ms, error)
 
 
 @rule
@@ -40,4 +55,5 @@ def redrive(
 ) -> st.Redrive:
     if to == table:
         raise UniformError(Code.BAD_VALUE, "REDRIVE moves rows to another table", "TO")
+    refuse_states(where, "REDRIVE")
     return st.Redrive(table, where, *(window or EVERYTHING), sleep_ms(where), to)

@@ -8,7 +8,9 @@ from msgspec.structs import replace
 from uniform.grammar import expressions as ex
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief
+from uniform.grammar.formats.row_states import STATE, names_state
 from uniform.grammar.limits import LIMITS, MAX_RESULT_COLUMNS
+from uniform.grammar.options.procs import is_bookkeeping
 from uniform.grammar.parsing.rules.registry import rule
 from uniform.grammar.values import Value, duration_ms, to_json, to_text, whole_number
 
@@ -19,6 +21,8 @@ Window: TypeAlias = tuple[int | None, int]
 Timing: TypeAlias = tuple[int, int | None]
 
 EVERYTHING: Window = (None, 0)
+_FIRST_FEW: Window = (10, 0)
+_MAY_BE_SET = ("u_priority", "u_run_at", "u_delay_ms", "u_error", "u_source")
 _IN_EVERY_ROW = (ex.Column("u_id"), ex.Column("u_created_at"))
 _IN_EVERY_LEASE = (ex.Column("u_receipt"), ex.Column("u_attempt"))
 _LEASE_COLUMNS = tuple((column.name, column) for column in _IN_EVERY_LEASE)
@@ -40,6 +44,11 @@ def insert(table: str, columns: tuple[str, ...], rows: list[list[Value]]) -> st.
 
 
 @rule
+def insert_ignore(table: str, columns: tuple[str, ...], rows: list[list[Value]]) -> st.InsertIgnore:
+    return st.InsertIgnore(table, insert(table, columns, rows).values)
+
+
+@rule
 def names(*columns: str) -> tuple[str, ...]:
     for name, times in Counter(columns).most_common(1):
         if times > 1:
@@ -54,6 +63,25 @@ def push(table: str, *values: bytes) -> st.Insert:
 
 @rule
 def select(
+    items: tuple[Item, ...],
+    table: str | None,
+    where: ex.Condition | None,
+    window: Window | None,
+    timing: Timing | None,
+) -> st.Statement:
+    statement = _query(items, table, where, window, timing)
+    if where is not None and type(statement) is st.Select:
+        refuse_states(where, "SELECT")
+    return statement
+
+
+def refuse_states(where: ex.Condition | None, verb: str) -> None:
+    if names_state(where):
+        cause = f"{verb} takes only ready rows; {STATE} is for PEEK, COUNT, UPDATE and DELETE"
+        raise UniformError(Code.UNSUPPORTED, cause, STATE)
+
+
+def _query(
     items: tuple[Item, ...],
     table: str | None,
     where: ex.Condition | None,
@@ -103,8 +131,38 @@ def peek(
 ) -> st.Statement:
     if timing and timing[0]:
         raise UniformError(Code.UNSUPPORTED, "PEEK takes no rows, so it cannot lease any", "LEASE")
-    statement = select(items, table, where, window, timing)
+    if timing and timing[1] and names_state(where):
+        raise UniformError(Code.UNSUPPORTED, f"a PEEK that names {STATE} cannot WAIT", "WAIT")
+    statement = _query(items, table, where, window, timing)
     return replace(statement, peek=True) if isinstance(statement, st.Select) else statement
+
+
+@rule
+def peek_at(table: str, where: ex.Condition | None, window: Window | None) -> st.Select:
+    return st.Select(table, where, *(window or _FIRST_FEW), sleep_ms(where), peek=True)
+
+
+@rule
+def change(column: ex.Column, symbol: str, value: ex.Operand) -> Item:
+    name = column.name
+    is_now = isinstance(value, ex.Call) and value.name.upper() == "NOW" and not value.arguments
+    if symbol != "=" or not (is_now or isinstance(value, ex.Constant)):
+        raise UniformError(Code.UNSUPPORTED, f"write {name} = a value, or {name} = NOW()", name)
+    if is_bookkeeping(name) and name not in _MAY_BE_SET:
+        raise UniformError(Code.BAD_VALUE, f"{name} is Uniform's own, and cannot be set", name)
+    if name == "u_body" and value == ex.Constant(None):
+        raise UniformError(Code.BAD_VALUE, "u_body must be valid base64", name)
+    return name, value
+
+
+@rule
+def update(
+    table: str, items: tuple[Item, ...], where: ex.Condition | None, window: Window | None
+) -> st.Update:
+    names(*(name for name, _ in items))
+    changes = tuple((name, each.value) for name, each in items if isinstance(each, ex.Constant))
+    to_now = tuple(name for name, each in items if not isinstance(each, ex.Constant))
+    return st.Update(table, where, *(window or EVERYTHING), sleep_ms(where), changes, to_now)
 
 
 @rule

@@ -112,7 +112,12 @@ def commit() -> st.Commit:
 
 @rule
 def rollback(savepoint: str | None) -> st.Rollback:
-    return st.Rollback(to_savepoint=savepoint is not None)
+    return st.Rollback(savepoint)
+
+
+@rule
+def savepoint(name: str) -> st.Savepoint:
+    return st.Savepoint(name)
 
 
 @rule

@@ -67,9 +67,9 @@ class RemoteSource(Source):
         assert self._chosen
         return await self._chosen.ack(rows)
 
-    async def nack(self, rows: list[LeasedRow], delay_ms: int) -> None:
+    async def nack(self, rows: list[LeasedRow], delay_ms: int, error: str = "") -> None:
         assert self._chosen
-        await self._chosen.nack(rows, delay_ms)
+        await self._chosen.nack(rows, delay_ms, error)
 
     def close(self) -> None:
         self._locks.close()
@@ -121,15 +121,18 @@ class _Leases(Source):
     async def ack(self, rows: list[LeasedRow]) -> int:
         return await self._settle("ACK", rows)
 
-    async def nack(self, rows: list[LeasedRow], delay_ms: int) -> None:
-        await self._settle("NACK", rows, f"DELAY {delay_ms}" if delay_ms else "UNTRIED")
+    async def nack(self, rows: list[LeasedRow], delay_ms: int, error: str = "") -> None:
+        await self._settle("NACK", rows, f"DELAY {delay_ms}" if delay_ms else "UNTRIED", error)
 
-    async def _settle(self, verb: str, rows: list[LeasedRow], ending: str = "") -> int:
+    async def _settle(
+        self, verb: str, rows: list[LeasedRow], ending: str = "", error: str = ""
+    ) -> int:
         def settle(connection: RemoteConnection) -> int:
             receipts = [connection.literal(row.receipt.decode()) for row in rows]
             lists = (", ".join(receipts[at : at + 5000]) for at in range(0, len(rows), 5000))
+            cause = f" ERROR {connection.literal(error)}" if error else ""
             return sum(
-                connection.execute(f"{verb} {self._table} {each} {ending}").rowcount
+                connection.execute(f"{verb} {self._table} {each} {ending}{cause}").rowcount
                 for each in lists
             )
 
@@ -235,7 +238,7 @@ class _Locks(Source):
                 raise PermanentError(f"a row was copied, and stays over there too: {outcome.cause}")
         return len(outcomes)
 
-    async def nack(self, rows: list[LeasedRow], delay_ms: int) -> None:
+    async def nack(self, rows: list[LeasedRow], delay_ms: int, error: str = "") -> None:
         for row in rows if delay_ms else ():
             if held := self._locked.get(row.receipt):
                 self._failed.pop(held.key, None)

@@ -15,7 +15,7 @@ _MOST_ROWS = 1000
 # Uniform's own columns, which are left out if the remote table lacks them.
 _BOOKKEEPING = {
     *("u_id", "u_created_at", "u_priority", "u_run_at", "u_delay_ms", "u_content_id"),
-    *("u_receipt", "u_attempt", "u_receives", "u_reply_id", "u_error", "u_source"),
+    *("u_receipt", "u_attempt", "u_receives", "u_reply_id", "u_error", "u_source", "u_tick_at"),
 }
 
 

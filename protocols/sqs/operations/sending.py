@@ -120,5 +120,7 @@ def _outcome(written: Written, reply: SqsReply) -> SqsReply | UniformError:
     if type(written) is not Stored:
         return written if isinstance(written, UniformError) else internal_error()
     if written.marks and (mark := written.marks[0]):
-        reply["MessageId"], reply["SequenceNumber"] = mark.u_id, str(mark.number)
+        reply["MessageId"] = mark.u_id
+        if mark.number:
+            reply["SequenceNumber"] = str(mark.number)
     return reply
