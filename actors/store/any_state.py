@@ -15,8 +15,8 @@ from uniform.actors.store.planner import Path, choose_path, conjuncts
 from uniform.actors.store.search import whole_condition
 from uniform.actors.store.store import Store
 from uniform.grammar import expressions as ex
+from uniform.grammar import row_states as names
 from uniform.grammar import statements as st
-from uniform.grammar.formats import row_states as names
 from uniform.grammar.formats.times import format_timestamp
 from uniform.grammar.predicates import compile_condition
 from uniform.grammar.values import Fields

@@ -26,8 +26,8 @@ from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, hung_up
 from uniform.grammar.expressions import Column, Compare, Constant
 from uniform.grammar.formats.receipts import LeaseKind
-from uniform.grammar.formats.row_states import names_state
 from uniform.grammar.limits import MAX_IN_FLIGHT, MAX_UNREAD_REPLY_BYTES
+from uniform.grammar.row_states import names_state
 from uniform.grammar.sqs_faults import Fault
 
 # Up to this many rows are taken from the head in one step, with no pause.

@@ -12,9 +12,9 @@ from uniform.actors.store.any_state import path_for
 from uniform.actors.store.planner import Lookup, choose_path
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
-from uniform.grammar.formats.row_states import names_state
 from uniform.grammar.limits import MAX_RESULT_COLUMNS
 from uniform.grammar.options.spelling import in_backticks
+from uniform.grammar.row_states import names_state
 from uniform.grammar.values import Fields, to_json
 
 _ROWS_SAMPLED = 100

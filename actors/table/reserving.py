@@ -25,7 +25,7 @@ from uniform.actors.store.search import Tally
 from uniform.actors.table import reads
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
-from uniform.grammar.formats.row_states import names_state
+from uniform.grammar.row_states import names_state
 
 
 async def reserve_all(table: Table, key: ReservationKey, row_ids: list[RowId]) -> None:

@@ -5,11 +5,11 @@ import re
 from uniform.grammar import expressions as ex
 from uniform.grammar.errors import Code, UniformError, brief, hint
 from uniform.grammar.formats.like import like_matcher
-from uniform.grammar.formats.row_states import check_states
 from uniform.grammar.formats.times import COMPARED_AS_TIMES, parse_timestamp
 from uniform.grammar.limits import MAX_PATTERN_CHARS
 from uniform.grammar.parsing.rules.registry import rule
 from uniform.grammar.parsing.rules.words import text_of
+from uniform.grammar.row_states import check_states
 from uniform.grammar.values import Value, duration_ms, to_number, to_text, whole_number
 
 _PATH_STEP = re.compile(r'\.([\w$-]+)|\."([^"\\]*)"|\[([0-9]{1,9})\]')

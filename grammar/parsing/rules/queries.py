@@ -8,10 +8,10 @@ from msgspec.structs import replace
 from uniform.grammar import expressions as ex
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief
-from uniform.grammar.formats.row_states import STATE, names_state
 from uniform.grammar.limits import LIMITS, MAX_RESULT_COLUMNS
 from uniform.grammar.options.procs import is_bookkeeping
 from uniform.grammar.parsing.rules.registry import rule
+from uniform.grammar.row_states import STATE, names_state
 from uniform.grammar.values import Value, duration_ms, to_json, to_text, whole_number
 
 Item: TypeAlias = tuple[str, ex.Operand]
