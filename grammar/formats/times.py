@@ -15,7 +15,8 @@ COMPARED_AS_TIMES = (*TIME_COLUMNS, "u_due_at", "u_tick_at")
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _MILLISECOND = timedelta(milliseconds=1)
-_LAST_SECOND = 253_402_300_799
+# From 2001 to 9999. A lower number is more likely a date, as 20240101; a higher one, ms.
+_FIRST_SECOND, _LAST_SECOND = 10**9, 253_402_300_799
 _OFFSET = re.compile(r"([+-])(0?[0-9]|1[0-4]):([0-5][0-9])")
 
 
@@ -32,7 +33,7 @@ def spelt_as_time(column: str, value: Value) -> Value:
     """`u_run_at` may also be seconds since the epoch. Any other value stays as it is."""
     if column != "u_run_at" or isinstance(value, bool) or not isinstance(value, (int, Decimal)):
         return value
-    return format_timestamp(int(value * 1000)) if 0 <= value <= _LAST_SECOND else value
+    return format_timestamp(int(value * 1000)) if _FIRST_SECOND <= value <= _LAST_SECOND else value
 
 
 def sortable_time(value: Value) -> str | None:

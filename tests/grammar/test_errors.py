@@ -45,7 +45,7 @@ def test_an_error_gives_line_column_and_cause(text, message):
         ("SELECT * FROM t, u", "joins are not supported"),
         ("SELECT DISTINCT a FROM t", "DISTINCT is not supported"),
         ("SELECT DISTINCT * FROM t", "DISTINCT is not supported"),
-        ("UPDATE t SET a = 1", "UPDATE is not supported"),
+        ("REPLACE INTO t (a) VALUES (1)", "REPLACE is not supported"),
         ("LOCK TABLES t READ", "LOCK TABLES"),
         ("SELECT * FROM t FOR UPDATE", "locks are not supported"),
         ("SELECT /*!40001 SQL_NO_CACHE */ * FROM t", "would empty the table"),
