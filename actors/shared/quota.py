@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from ctypes import CDLL
+from functools import cache
 from pathlib import Path
 from typing import Final
 
@@ -23,6 +24,13 @@ _PAGE: Final = resource.getpagesize()
 _trim_heap: Callable[[int], object] = getattr(CDLL(None), "malloc_trim", bool)
 
 
+@cache
+def _statm_of(pid: int) -> int:
+    """Kept open, as it will be needed when there are no descriptors to be had. A node of a cluster
+    has a new quota for each role, and they all share it."""
+    return os.open("/proc/self/statm", os.O_RDONLY)
+
+
 class Quota:
     def __init__(self, sizes: TableSizes, max_memory: int | None = None) -> None:
         self.max_memory, self._sizes = max_memory, sizes
@@ -32,8 +40,7 @@ class Quota:
         # How much the tables held when memory ran out.
         self._ceiling: int | None = None
         self._trimmed_to = 0
-        # Kept open, as it will be needed when there are no descriptors to be had.
-        self._statm = os.open("/proc/self/statm", os.O_RDONLY) if max_memory else -1
+        self._statm = _statm_of(os.getpid()) if max_memory else -1
 
     def claim(self, size: int) -> None:
         """Raises UniformError if there is no room."""

@@ -30,7 +30,8 @@ def look_at(playbook):
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_every_example_is_recreated_by_what_it_shows(path, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("CARD_KEY", "a key for a test")
+    for name in ("CARD_KEY", "STRIPE_SECRET", "APP_SECRET"):
+        monkeypatch.setenv(name, "whsec_dGVzdA==")
     text = re.sub(r'("Bind": "127\.0\.0\.1):\d+', r"\1:0", path.read_text())
     # Nothing is to be dialled, so each worker gets a port on which nothing can listen.
     text = re.sub(r'("Host": "127\.0\.0\.1):\d+', r"\1:1", text)

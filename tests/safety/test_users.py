@@ -41,6 +41,7 @@ BOTH, ADMINS = READERS & WRITERS, {"admin"}
 ON_A_TABLE = {
     "INSERT INTO {} (n) VALUES (1)": WRITERS,
     "/* METADATA ({{role: 'admin'}}); */ RPUSH {} 'a'": WRITERS,
+    "INSERT IGNORE INTO {} (n) VALUES (1)": WRITERS,
     "LLEN {}": ANYONE,
     "SHOW INDEXES FROM {}": ANYONE,
     **dict.fromkeys(("SELECT * FROM {}", "PEEK * FROM {}", "SELECT * FROM {} WAIT 1"), READERS),
@@ -50,12 +51,13 @@ ON_A_TABLE = {
     **dict.fromkeys(
         (f"ACK {{}} {RECEIPT}", f"NACK {{}} {RECEIPT}", f"EXTEND {{}} {RECEIPT} 1"), READERS
     ),
-    **dict.fromkeys(("DELETE FROM {}", "TRUNCATE {}"), BOTH),
+    **dict.fromkeys(("DELETE FROM {}", "UPDATE {} SET n = 2", "TRUNCATE {}"), BOTH),
     **dict.fromkeys(("REDRIVE {} TO ours_dead", "REDRIVE ours_dead TO {}"), BOTH),
 }
 OTHERS = {
     **dict.fromkeys(("PING", "VERSION", "SELECT 1 AS a", "SLEEP 0", "USE a", "SET @a = 1"), ANYONE),
     **dict.fromkeys(("BEGIN", "COMMIT", "ROLLBACK", "SAVEPOINT a", "/* METADATA ({}); */"), ANYONE),
+    "RELEASE SAVEPOINT a": ANYONE,
     **{
         f"SHOW {each}": ANYONE
         for each in ("TABLES", "INDEXES", "VARIABLES", "STATUS", "METADATA", "NODES")
