@@ -16,7 +16,7 @@ from uniform.actors.messages.envelopes import Batch
 from uniform.actors.messages.results import Stored, Written
 from uniform.actors.session.open_transaction import Removal, Write
 from uniform.actors.session.state import SessionState
-from uniform.grammar.errors import Code, UniformError, internal_error
+from uniform.grammar.errors import Code, UniformError, hung_up, internal_error
 from uniform.grammar.formats.buffers import table_in
 from uniform.grammar.limits import MAX_COPIES
 
@@ -35,10 +35,14 @@ class _Services:
 
 async def commit(session: SessionState) -> None:
     """If it raises UniformError, the transaction has been rolled back."""
+    has_popped = session.transaction is not None and session.transaction.has_popped
     steps = session.end_transaction()
     writes = [step for step in steps if isinstance(step, Write)]
     removals = [step for step in steps if isinstance(step, Removal)]
     try:
+        # Of a pipeline whose client has gone, the pops were refused or their rows never read.
+        if has_popped and session.is_abandoned:
+            raise hung_up()
         if writes or removals:
             await apply_together(session, writes, removals)
     except UniformError as refusal:

@@ -65,6 +65,8 @@ def _timeout_ms(session: Session) -> int:
 
 
 def _as_lease(session: Session, pop: st.Select) -> st.Select:
+    assert session.transaction
+    session.transaction.has_popped = True
     kind, ms = LeaseKind.WORKER, _timeout_ms(session)
     return replace(pop, columns=(), as_pushed=False, lease_ms=ms, lease_kind=kind)
 

@@ -36,6 +36,8 @@ class OpenTransaction:
     def __init__(self) -> None:
         # A text is the name of a savepoint.
         self.steps: list[Write | Removal | str] = []
+        # Whether or not the pop gave rows.
+        self.has_popped = False
         self._bytes = 0
 
     def add(self, step: Write | Removal | str) -> None:
@@ -50,7 +52,7 @@ class OpenTransaction:
     def cut_after(self, savepoint: str) -> list[Write | Removal | str]:
         """Gives the steps that it drops."""
         for at in reversed(range(len(self.steps))):
-            if self.steps[at] == savepoint:
+            if isinstance(step := self.steps[at], str) and step.lower() == savepoint.lower():
                 dropped, self.steps = self.steps[at + 1 :], self.steps[: at + 1]
                 self._bytes -= sum(map(_size_of, dropped))
                 return dropped

@@ -69,6 +69,10 @@ class SessionState:
         self.mailbox.cancel()
         self.set_variables(self.variables)
 
+    @property
+    def is_abandoned(self) -> bool:
+        return self._abandoned
+
     def check_for_hangup(self) -> None:
         if not self._client_is_there():
             self.abandon()
@@ -79,6 +83,11 @@ class SessionState:
         self.autocommit = variables.get("autocommit", 1) == 1
         if self.transaction is None and self._begins_unasked():
             self.transaction = OpenTransaction()
+        elif self.transaction and not (
+            self.transaction.steps or self.in_transaction or self._begins_unasked()
+        ):
+            # ImplicitTransactions has been turned off, and this client may never commit.
+            self.transaction = None
         zone = session_zone(str(variables.get("time_zone", "UTC")))
         # None for UTC, in which times are read anyway.
         self.zone: tzinfo | None = None if zone == UTC else zone

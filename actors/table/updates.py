@@ -11,13 +11,14 @@ from uniform.actors.rows.segment import SEGMENT_ROWS
 from uniform.actors.rows.states import DELAYED, GONE, LEASED
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.store.edits import replace_rows
+from uniform.actors.store.indexes import Index
 from uniform.actors.table import reads
 from uniform.actors.table.table import Table
 from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.formats.times import format_timestamp
 from uniform.grammar.limits import LIMITS
 from uniform.grammar.options.procs import is_among
-from uniform.grammar.values import Fields, to_json
+from uniform.grammar.values import Fields, Value, to_json
 
 _TIMING = {"u_run_at", "u_delay_ms"}
 _SCHEDULE = {*_TIMING, "u_priority"}
@@ -32,6 +33,8 @@ async def update(table: Table, edit: Edit, limits: QueryLimits, now: int) -> Aff
     if reschedules and table.admission:
         raise UniformError(Code.BAD_VALUE, "a row in a FIFO table cannot be rescheduled")
     _check_transforms(edit, table.name, changes)
+    if "u_source" in changes:
+        _check_transforms(edit, str(changes["u_source"]), changes)
     edited: list[tuple[RowId, Row]] = []
     size = 0
     for row_id in await reads.search(table, edit.update, limits, now):
@@ -45,6 +48,8 @@ async def update(table: Table, edit: Edit, limits: QueryLimits, now: int) -> Aff
         if table.time_slice.is_over():
             await WAKEUP
     _check_keys(table, edited, changes)
+    if reschedules:
+        await _check_kept_keys(table, edited, changes)
     table.journal.claim(size, len(edited), False)
     due = placement_of(given).due(now, wall) if is_timed else None
     for start in range(0, len(edited), SEGMENT_ROWS):
@@ -82,13 +87,27 @@ def _check_keys(table: Table, edited: list[tuple[RowId, Row]], changes: Fields) 
     """Every row gets the same value, so two of them tell as much as all."""
     for index in [each for each in table.store.indexes.unique if each.column in changes]:
         old = [table.lanes.row(row_id).fields().get(index.column) for row_id, _ in edited[:2]]
+        _check_free_of(index, old, [changes[index.column]] * len(old))
+
+
+async def _check_kept_keys(table: Table, edited: list[tuple[RowId, Row]], changes: Fields) -> None:
+    """A pop that was put back may repeat a key. Such a row, once out, could not be added again."""
+    for index in [each for each in table.store.indexes.unique if each.column not in changes]:
+        for row_id, row in edited:
+            old = table.lanes.row(row_id).fields().get(index.column)
+            _check_free_of(index, [old], [row.fields().get(index.column)])
+            if table.time_slice.is_over():
+                await WAKEUP
+
+
+def _check_free_of(index: Index, old: list[Value], new: list[Value]) -> None:
+    for value in old:
+        index.release_key(value)
+    try:
+        index.check_free(new)
+    finally:
         for value in old:
-            index.release_key(value)
-        try:
-            index.check_free([changes[index.column]] * len(old))
-        finally:
-            for value in old:
-                index.hold_key(value)
+            index.hold_key(value)
 
 
 def _reschedule(table: Table, row_id: RowId, row: Row, due: int | None, now: int) -> None:

@@ -28,6 +28,7 @@ from uniform.actors.worker.pipeline import (
 from uniform.grammar import statements as st
 from uniform.grammar.errors import UniformError
 from uniform.grammar.formats.times import format_timestamp
+from uniform.grammar.limits import MAX_DELIVERY_BYTES
 from uniform.grammar.options.worker_classes import CronOptions
 from uniform.grammar.values import to_json
 
@@ -85,7 +86,9 @@ class Cron(Source, Sink):
         if missed != "all" and next(self._line.ticks_after(last), now) < late:
             last = max(last, (self._line.last_tick_by(now) if missed == "last" else late) - 1)
         ticks = takewhile(now.__ge__, self._line.ticks_after(last))
-        return list(islice(ticks, _MOST_TICKS))
+        # No more than one delivery holds, or a later one could pass another that has failed.
+        fitting = max(MAX_DELIVERY_BYTES // len(self._row_for(0)), 1)
+        return list(islice(ticks, min(fitting, _MOST_TICKS)))
 
     async def _last_tick(self, session: Session) -> int:
         """A new schedule has no ticks from before it began."""

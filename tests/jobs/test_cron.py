@@ -7,6 +7,7 @@ import pytest
 
 from uniform.grammar.errors import UniformError
 from uniform.grammar.formats.cron import CronLine
+from uniform.grammar.limits import MAX_DELIVERY_BYTES
 
 # The fake clock starts at 22:13:20 UTC.
 MINUTE, HOUR = 60_000, 3_600_000
@@ -63,6 +64,18 @@ def test_a_tick_waits_for_room(db):
     db.run("ALTER TABLE t ({Size: 10})")
     db.advance(30_000)
     assert ticks(db) == ["22:14:00", "22:15:00", "22:16:00"]
+
+
+def test_a_large_tick_that_is_refused_is_not_passed_by_the_next(service):
+    service.run("CREATE INDEX i ({Table: 't', Key: 'u_tick_at', Unique: true})")
+    service.push("t", {"u_tick_at": "2023-11-14T23:00:00.000Z"})
+    row = {"text": "x" * (MAX_DELIVERY_BYTES // 2)}
+    start(service, Cron="@hourly", MissedTicks="all", Row=row, Retries=0)
+    service = service.restarted_after(2 * HOUR)
+    service.advance(5000)
+    assert ticks(service) == ["23:00:00"]
+    service.advance(MINUTE)
+    assert ticks(service) == ["23:00:00", "00:00:00"]
 
 
 def test_a_wall_clock_that_steps_back_repeats_no_tick(db):
