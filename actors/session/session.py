@@ -90,9 +90,13 @@ class Session(SessionState):
         else:
             work = self._start_routed(statements, route)
         last = statements[-1]
-        may_warn = not isinstance(last, Run) and type(last) is Select and bool(last.needs_one_of)
-        watched = self._has_target or self._log.level is _DEBUG
-        if watched or self.in_transaction or not self.autocommit or may_warn:
+        if (
+            self._has_target
+            or self._log.level is _DEBUG
+            or self.in_transaction
+            or not self.autocommit
+            or (type(last) is Select and last.needs_one_of)
+        ):
             return self.watch(statements, work)
         return work
 

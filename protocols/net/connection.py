@@ -170,7 +170,8 @@ class Connection:
     def reply(self, data: bytes) -> None:
         """Writes the end of a reply, after any that are gathered. Rows that were popped for it are
         gone once that is sent."""
-        self.output.end_reply(self.gathered + len(data))
+        if self.output.taken:
+            self.output.end_reply(self.gathered + len(data))
         if self.gathered:
             self.gather(data)
             self.send_gathered()

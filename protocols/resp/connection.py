@@ -86,15 +86,18 @@ class RespConnection(Connection):
                         await self._answer(words)
                 elif len(fed) == 1 and len(requests.lasts) == 1:
                     # With no neighbours, nothing can be left over for another batch.
-                    self._add_outcome(run, (await session.run_batch([run.statement]))[0])
-                    if self.output.taken:
-                        self.output.end_reply(self.gathered)
+                    outcome = (await session.run_batch([run.statement]))[0]
+                    if isinstance(outcome, UniformError):
+                        self._add_refusal(outcome)
+                    else:
+                        self.reply(run.shape(outcome, self.version))
                 elif not self._join_batch(run):
                     await self._run_batch()
                     self._join_batch(run)
             if self._batch:
                 await self._run_batch()
-            self.send_gathered()
+            if self.gathered:
+                self.send_gathered()
             if self.input.unanswered > MAX_INLINE_BYTES and self.session.grant.is_locked:
                 self.write(codec.error(self.session.grant.login_error()))
                 return

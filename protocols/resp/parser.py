@@ -79,7 +79,13 @@ class RequestParser:
             if self._lacking > 0:
                 return runs
             data, self._pieces = b"".join(self._pieces), []
-        at, self._request_start, self._lacking = 0, -1, 0
+        at = 0
+        # A producer sends the same command again and again, mostly whole.
+        if is_between and self._heads and len(self._heads[0].words) > 1:
+            at = _read_run(self._heads[0], data, 0, runs)
+            if at == len(data):
+                return runs
+        self._request_start, self._lacking = -1, 0
         try:
             while at < len(data) and self.failure is None:
                 after = self._read_piece(data, at, runs)

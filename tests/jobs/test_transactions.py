@@ -2,6 +2,7 @@
 
 import json
 
+import mysql.connector
 import pymysql
 import pytest
 import sqlalchemy
@@ -174,3 +175,19 @@ def test_the_time_limit_is_the_servers(own_server):
     assert own_server.run(f"SELECT n FROM {table} WAIT 20000") == [{"n": 1}]
     with pytest.raises(pymysql.Error, match="rolled back"):
         link.commit()
+
+
+def test_prepared_statements(server, table):
+    link = server.keep(mysql.connector.connect(host="127.0.0.1", port=server.mysql_port, user="a"))
+    link.start_transaction()
+    with link.cursor(prepared=True) as cursor:
+        cursor.execute(f"INSERT IGNORE INTO {table} (n, u_delay_ms) VALUES (?, ?)", (1, 10**7))
+        link.commit()
+        cursor.execute(
+            f"UPDATE {table} SET n = ?, u_delay_ms = ? WHERE u_state = ?", (2, 0, "delayed")
+        )
+        cursor.execute(f"SELECT n FROM {table} LEASE ?", (60_000,))
+        [(n, receipt, _)] = cursor.fetchall()
+        cursor.execute(f"NACK {table} ? ERROR ?", (receipt, "why"))
+    [row] = server.run(f"PEEK {table} WHERE u_state = 'ready'")
+    assert (n, row["u_last_error"]) == (2, "why")
