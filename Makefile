@@ -66,7 +66,12 @@ bench: $(COMPILED)/installed .tools/moto
 node-clients:
 	npm install --prefix tests/clients --no-package-lock --no-audit --no-fund
 
-tools: .tools/minio-server .tools/botocore-query
+tools: .tools/minio-server .tools/botocore-query .tools/mycli
+
+# On its own, as it needs an older cryptography than the tests run against.
+.tools/mycli:
+	$(PYTHON) -m venv $@
+	$@/bin/pip install --quiet mycli==2.30.1
 
 # The last release that speaks SQS's Query protocol.
 .tools/botocore-query:

@@ -18,14 +18,21 @@ REQUIRED, EMPTY = "required", "empty"
 SERVER, WEB = ("language", "Servers"), ("web", "Options")
 LOGIN = ("security", "Without users")
 TIMEOUT = ("transactions", "Options")
+PEEKING = ("security", "Looking without taking")
 WORKER = ("workers", "Options")
 # For each kind, the sections whose tables together give its options.
 PLACES = {
     "TABLE": [("language", "Tables")],
     "INDEX": [("language", "Indexes")],
     "USER": [("security", "Users")],
-    "REDIS": [SERVER, LOGIN, TIMEOUT],
-    "MYSQL": [SERVER, LOGIN, TIMEOUT, ("transactions", "Drivers that turn autocommit off")],
+    "REDIS": [SERVER, LOGIN, PEEKING, TIMEOUT],
+    "MYSQL": [
+        SERVER,
+        LOGIN,
+        PEEKING,
+        TIMEOUT,
+        ("transactions", "Drivers that turn autocommit off"),
+    ],
     "FASTCGI": [SERVER, WEB],
     "HTTP": [SERVER, WEB, ("web", "HTTP options")],
     "SQS": [SERVER, LOGIN, ("sqs", "Options")],

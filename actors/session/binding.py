@@ -1,5 +1,6 @@
 """Fills in what a statement leaves to its session: the database that a dotted name may start with,
-and the zone of a time that names none. Plans are shared, so this comes after the plan cache."""
+the zone of a time that names none, and whether a SELECT only peeks. Plans are shared, so this comes
+after the plan cache."""
 
 from datetime import tzinfo
 from typing import Any, TypeVar
@@ -27,6 +28,9 @@ def bound(session: SessionState, statement: S) -> S:
             changes[field] = table_meant(value, session.directory.routes, session.schema)
         elif isinstance(statement, (st.Explain, st.Adopt, st.WithMetadata)):
             changes[field] = bound(session, value) if isinstance(value, st.Statement) else value
+    # A lease or a Redis list command is a consumer's, which would get the same row for ever.
+    if isinstance(statement, st.Select) and not (statement.lease_ms or statement.as_pushed):
+        changes |= {"peek": True} if session.only_peeks else {}
     if zone := session.zone:
         if isinstance(statement, st.Insert):
             changes["values"] = [_row_in_zone(value, zone) for value in statement.values]

@@ -52,7 +52,7 @@ _DEBUG: Final = Level.DEBUG
 class Session(SessionState):
     def is_batchable(self, statement: Run | st.Statement) -> TypeGuard[Batchable]:
         """Whether a statement can go straight to its table, in a batch with its neighbours."""
-        if self.transaction is not None:
+        if self.transaction is not None or self.is_read_only or self.grant.only_peeks:
             return False
         if isinstance(statement, Run):
             return self.zone is None and not (self.delays_selects and isinstance(statement, Pops))
@@ -81,7 +81,8 @@ class Session(SessionState):
             table = statements[0].table
         route = self._routes.get(table)
         work: Awaitable[Outcomes]
-        if not self.grant.is_admin and (refusal := self.cut_to_allowed(statements)):
+        is_free = self.grant.is_admin and not self.is_read_only
+        if not is_free and (refusal := self.cut_to_allowed(statements)):
             return _at_once([refusal] * commands_in(statements[0]))
         if route is not None and route.is_plain:
             batch = Batch(statements, self.limits)

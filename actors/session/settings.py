@@ -16,6 +16,7 @@ from uniform.grammar.values import Fields, Value, duration_ms, to_text
 def all_variables(session: Session) -> Fields:
     log, plans = session.context.log, session.context.plans
     values = var.DEFAULTS | {name: v for name, v in session.variables.items() if name[0] != "@"}
+    values["transaction_read_only"] = int(session.only_peeks)
     values |= {old: values[new] for old, new in var.OLD_NAMES.items()}
     if session.timeout_seconds:
         values["wait_timeout"] = values["interactive_timeout"] = int(session.timeout_seconds)

@@ -20,7 +20,7 @@ from uniform.grammar import statements as st
 from uniform.grammar.errors import brief
 from uniform.grammar.formats.table_names import DEFAULT_DATABASE
 from uniform.grammar.formats.times import session_zone
-from uniform.grammar.options.servers import MysqlOptions, ServerOptions
+from uniform.grammar.options.servers import MysqlOptions, RedisOptions, ServerOptions
 from uniform.grammar.statements import TableStatement
 from uniform.grammar.values import Fields, Value
 
@@ -98,6 +98,9 @@ class SessionState:
         self.limits = NO_LIMITS if limits == NO_LIMITS else limits
         self._default_limit = None if most == NO_LIMIT else most
         self._has_target = options.latency_target_ms >= 0
+        self.is_read_only = variables.get("transaction_read_only") == 1 or (
+            isinstance(options, RedisOptions) and options.peek_only
+        )
         self.delays_selects = most != NO_LIMIT or options.force_select_sleep_ms > 0
         self.timeout_seconds = _number(variables.get("wait_timeout"), 0) or options.timeout_ms / 1e3
 
@@ -139,6 +142,13 @@ class SessionState:
     def check(self, statement: st.Statement) -> None:
         if not self.grant.is_admin:
             self.grant.check(statement)
+        if self.is_read_only and not isinstance(statement, st.Show):
+            self.context.users.read_only.check(statement)
+
+    @property
+    def only_peeks(self) -> bool:
+        """Whether its SELECTs are PEEKs."""
+        return self.is_read_only or self.grant.only_peeks
 
     @property
     def record(self) -> int:

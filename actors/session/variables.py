@@ -84,6 +84,7 @@ _SETTABLE: dict[str, tuple[Value, Check]] = {
     "sql_select_limit": (NO_LIMIT, whole_number),
     "wait_timeout": (_YEAR_SECONDS, _seconds),
     "whole_rows": (0, switch),
+    "transaction_read_only": (0, switch),
     "time_zone": ("+00:00", _time_zone),
     "character_set_client": ("utf8mb4", _charset),
     "character_set_connection": ("utf8mb4", _charset),
@@ -116,7 +117,6 @@ _FIXED: Fields = {
     "query_cache_type": "OFF",
     "read_only": 0,
     "system_time_zone": "UTC",
-    "transaction_read_only": 0,
     "version": MYSQL_VERSION,
     "version_comment": "Uniform, where every SELECT is a pop",
 }

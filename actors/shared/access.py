@@ -20,23 +20,27 @@ class Right(IntFlag):
     WRITE = 4
     ADMIN = 8
     BOTH = 6
+    # To look at rows. READ is to take them.
+    PEEK = 16
 
 
 ROLES = {
-    "admin": Right.SEE | Right.BOTH | Right.ADMIN,
-    "readwrite": Right.SEE | Right.BOTH,
+    "admin": Right.SEE | Right.PEEK | Right.BOTH | Right.ADMIN,
+    "readwrite": Right.SEE | Right.PEEK | Right.BOTH,
     "write": Right.SEE | Right.WRITE,
-    "read": Right.SEE | Right.READ,
+    "read": Right.SEE | Right.PEEK | Right.READ,
+    "peek": Right.SEE | Right.PEEK,
 }
 # What is not listed needs an admin.
 _NEEDS: dict[type, Right] = {
     **dict.fromkeys((st.Insert, st.InsertIgnore, msg.Append, msg.MoveIn), Right.WRITE),
-    **dict.fromkeys((st.Select, st.Range, st.Count, st.Explain, st.Describe), Right.READ),
-    **dict.fromkeys((st.Ack, st.Nack, st.Extend, msg.ChangeVisibility), Right.READ),
-    **dict.fromkeys((st.ShowCreateTable, st.ShowLanes, st.ShowPartitions), Right.READ),
+    **dict.fromkeys((st.Range, st.Count, st.Explain, st.Describe), Right.PEEK),
+    **dict.fromkeys((st.Select, st.Ack, st.Nack, st.Extend, msg.ChangeVisibility), Right.READ),
+    **dict.fromkeys((st.ShowCreateTable, st.ShowLanes, st.ShowPartitions), Right.PEEK),
     **dict.fromkeys((st.Delete, st.Update, st.Truncate, st.Redrive, msg.Reserve), Right.BOTH),
     msg.TableStatus: Right.SEE,
 }
+_VERBS = {Right.BOTH: "read and write", Right.ADMIN: "administer", Right.PEEK: "read"}
 _ABOUT_THE_SESSION = (
     *(st.Evaluate, st.SetMetadata, st.WithMetadata, st.Use, st.Begin, st.Commit, st.Rollback),
     *(st.Pause, st.Ping, st.Version, st.Quit, st.Nothing, st.Savepoint),
@@ -79,6 +83,7 @@ class Grant:
         """Without a role, nothing is allowed. `advice` then says what to do, if not to log in."""
         self.advice = advice
         self.is_admin, self.is_locked = role == "admin", role is None
+        self.only_peeks = role == "peek"
         self._rights = int(ROLES[role]) if role else 0
         globs = "|".join(translate(glob.strip()) for glob in tables.split(","))
         self._matches = re.compile(globs).match
@@ -102,7 +107,10 @@ class Grant:
         if self.is_locked:
             raise self.login_error()
         if right.value & ~self._rights or (table is not None and not self.sees(table)):
-            what = {Right.BOTH: "read and write", Right.ADMIN: "administer"}.get(right, right.name)
+            if self.only_peeks and (table is None or self.sees(table)):
+                cause = "may only look at rows, with SELECT, PEEK or LRANGE, and change nothing"
+                raise UniformError(Code.DENIED, f"{self._who} {cause}")
+            what = _VERBS.get(right, right.name)
             where = "Uniform" if table is None else f"'{brief(table)}'"
             raise UniformError(Code.DENIED, f"{self._who} may not {str(what).lower()} {where}")
 
@@ -114,6 +122,8 @@ class Grant:
                 pass
             case st.Count(table, where=None):
                 self._require_on(table, Right.SEE)
+            case st.Select(table, peek=True):
+                self._require_on(table, Right.PEEK)
             case st.TableStatement(table):
                 self._require_on(table, _NEEDS.get(type(statement), Right.ADMIN))
             case st.Show(topic, _, table) if topic in _OPEN_TOPICS:

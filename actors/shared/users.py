@@ -38,6 +38,8 @@ class Users:
         self.known: dict[str, User] = {}
         # For playbooks, workers and web requests, which run only what an admin set up.
         self.trusted = Grant(directory, "Uniform", "admin")
+        # What a session keeps to, besides its own grant, while it is read-only.
+        self.read_only = Grant(directory, "a read-only connection", "peek")
         self._directory = directory
         self._local = Grant(directory, "a client that has not logged in", None)
         # For each value of a server's option Anonymous.

@@ -60,6 +60,7 @@ class LoginOptions(ServerOptions, frozen=True, kw_only=True):
 
 class RedisOptions(LoginOptions, frozen=True, kw_only=True):
     transaction_timeout_ms: Timeout = TRANSACTION_TIMEOUT_MS
+    peek_only: Flag = False
 
 
 class MysqlOptions(RedisOptions, frozen=True, kw_only=True):

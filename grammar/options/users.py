@@ -8,12 +8,12 @@ from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.options.base import Options, Secret, SecretOrNone
 
 Role = Annotated[
-    Literal["admin", "readwrite", "write", "read"],
-    Meta(description='"admin", "readwrite", "write" or "read"'),
+    Literal["admin", "readwrite", "write", "read", "peek"],
+    Meta(description='"admin", "readwrite", "write", "read" or "peek"'),
 ]
 RoleOrNone = Annotated[
-    Literal["admin", "readwrite", "write", "read", ""],
-    Meta(description='"admin", "readwrite", "write" or "read", or "" for none'),
+    Literal["admin", "readwrite", "write", "read", "peek", ""],
+    Meta(description='"admin", "readwrite", "write", "read" or "peek", or "" for none'),
 ]
 Globs = Annotated[
     str, Meta(min_length=1, max_length=1024, description='patterns such as "jobs_*, mail"')

@@ -186,6 +186,25 @@ def test_a_celery_worker_runs_a_task(server, json_sqs, tmp_path):
     assert json_sqs.depths("celery") == [0, 0, 0]
 
 
+def test_a_dramatiq_worker_runs_a_task_and_retries_it(server, tmp_path):
+    environment = os.environ | {
+        "BROKER": f"http://127.0.0.1:{server.port_of('SQS')}",
+        "PYTHONPATH": str(Path(__file__).parent),
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    result = tmp_path / "result"
+    send = f"import dramatiq_app; dramatiq_app.write.send({str(result)!r}, 'é<&>')"
+    subprocess.run([sys.executable, "-c", send], env=environment, check=True)
+    dramatiq = [sys.executable, "-m", "dramatiq", "dramatiq_app", "--processes=1", "--threads=1"]
+    with subprocess.Popen(dramatiq, env=environment) as worker:
+        try:
+            eventually(lambda: result.exists() and result.read_text() == "é<&>", 60)
+            eventually(lambda: server.status("dramatiq")["Acked"] == 2)
+        finally:
+            worker.terminate()
+    assert [server.status("dramatiq")[state] for state in ("Ready", "Leased")] == [0, 0]
+
+
 def test_a_body_that_cannot_be_decrypted_does_not_pass_for_the_message(local, db):
     url = local.queue()
     src = f"Src: '{table_of(url)}'"

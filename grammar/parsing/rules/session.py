@@ -28,6 +28,7 @@ _SYNONYMS = {
     "FULL PROCESSLIST": "CONNECTIONS",
     "FULL COLUMNS": "COLUMNS",
 }
+_READ_ONLY = "transaction_read_only"
 _ISOLATION_LEVELS = ("READ UNCOMMITTED", "READ COMMITTED", "REPEATABLE READ", "SERIALIZABLE")
 
 
@@ -92,16 +93,24 @@ def trait(*words: str) -> Assignment | None:
     level = text.removeprefix("ISOLATION LEVEL ")
     if level != text and level in _ISOLATION_LEVELS:
         return "transaction_isolation", ex.Constant(level.replace(" ", "-"))
-    if text == "READ ONLY":
-        cause = "a transaction cannot be READ ONLY, because SELECT removes rows; use PEEK"
-        raise UniformError(Code.UNSUPPORTED, cause, words[0])
-    if text not in ("READ WRITE", "WITH CONSISTENT SNAPSHOT"):
+    if text in ("READ ONLY", "READ WRITE"):
+        return _READ_ONLY, ex.Constant(int(text == "READ ONLY"))
+    if text != "WITH CONSISTENT SNAPSHOT":
         raise UniformError(Code.SYNTAX, f"a transaction cannot be {brief(text)}", words[0])
     return None
 
 
 @rule
-def begin(*_traits: Assignment | None) -> st.Begin:
+def assign_for_one(*traits: Assignment | None) -> st.Set:
+    if (_READ_ONLY, ex.Constant(1)) in traits:
+        cause = "one transaction cannot be READ ONLY, because SELECT removes rows; use PEEK"
+        raise UniformError(Code.UNSUPPORTED, f"{cause}, or SET SESSION TRANSACTION", "READ")
+    return assign(*(each for each in traits if each and each[0] != _READ_ONLY))
+
+
+@rule
+def begin(*traits: Assignment | None) -> st.Begin:
+    assign_for_one(*traits)
     return st.Begin()
 
 
