@@ -73,3 +73,5 @@ MAX_BACKUP_RECORD_BYTES = 256 * MIB
 
 # How long a closing connection has for its last reply, and a stopping worker for its delivery.
 GRACE_SECONDS: Final = 5
+# A refused push or a proc's failure stays an alert for so long, if nothing is tried after it.
+FAILURE_ALERT_MS: Final = 300_000

@@ -83,7 +83,7 @@ class Catalog(Actor):
         self._context, self._host, self._log = context, host, context.log
         self._calls = Correlator(self.myAddress, self.send)
         self._applier = Applier(self, context, host, self._calls, self._task)
-        self._reporter = Reporter(self._applier, self._stats_of)
+        self._reporter = Reporter(self._applier, context.clock, self._stats_of)
         # What came from the journal, and no script's CREATE has taken over yet.
         self._unadopted: set[Key] = set(context.specs.live)
         self._applier.restore(replay)

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from thespian.actors import ActorAddress
@@ -11,13 +12,17 @@ from uniform.actors.catalog.definitions import Definition
 from uniform.actors.catalog.playbook import in_running_order, playbook_of
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.results import PLAYBOOK_COLUMNS, Rows, report
+from uniform.actors.runtime.clock import Clock
 from uniform.actors.worker.context import table_written_by
 from uniform.grammar import statements as st
 from uniform.grammar.definitions import Kind
 from uniform.grammar.errors import UniformError
 from uniform.grammar.formats.table_names import table_meant
+from uniform.grammar.formats.times import format_timestamp
+from uniform.grammar.options.worker_classes import CronOptions
 from uniform.grammar.values import Fields
 
+_NEXT_RUNS = 3
 _NOT_LISTENING: Fields = {
     "Address": "",
     **dict.fromkeys(("Connections", "Accepted", "Answers", "LatencyMs"), 0),
@@ -27,9 +32,9 @@ _NOT_LISTENING: Fields = {
 
 class Reporter:
     def __init__(
-        self, applier: Applier, stats_of: Callable[[ActorAddress], Awaitable[Fields]]
+        self, applier: Applier, clock: Clock, stats_of: Callable[[ActorAddress], Awaitable[Fields]]
     ) -> None:
-        self._applier, self._stats_of = applier, stats_of
+        self._applier, self._clock, self._stats_of = applier, clock, stats_of
         self._by_kind = applier.definitions.by_kind
 
     async def show(self, show: st.Show) -> Rows:
@@ -76,6 +81,7 @@ class Reporter:
     async def _worker(self, worker: Definition) -> Fields:
         entry = self._applier.workers.entries[worker.key.name]
         status: Fields = {"Type": worker.spec.type, "State": "stopped", "InHand": 0}
+        status |= {"Failing": False, "RetryAt": None}
         status |= entry.stats.status()
         if entry.address:
             # It may be gone by the time that it is asked, if it is handing over.
@@ -84,6 +90,9 @@ class Reporter:
         status |= {"State": "changing"} if entry.successor else {}
         writes = table_written_by(worker.options)
         status |= {"Writes": table_meant(writes, self._applier.definitions)} if writes else {}
+        if isinstance(worker.options, CronOptions):
+            ticks = worker.options.line().ticks_after(int(self._clock.wall_seconds()))
+            status["NextRuns"] = [format_timestamp(at * 1000) for at in islice(ticks, _NEXT_RUNS)]
         return _described(worker, status)
 
 

@@ -8,7 +8,6 @@ from itertools import islice
 from traceback import format_exc
 from typing import TypeAlias
 
-import msgspec
 from thespian.actors import Actor, ActorAddress, ActorExitRequest
 
 from uniform.actors.chain import requests
@@ -45,7 +44,7 @@ class ChainActor(Actor):
         elif isinstance(message, ConfigureChain):
             self._configure(message)
         elif isinstance(message, GetStats):
-            stats = {name: msgspec.to_builtins(proc.stats) for name, proc in self._procs.items()}
+            stats = {name: proc.stats.shown(self.clock.ms()) for name, proc in self._procs.items()}
             self.send(sender, Reply(message.tag, stats))
         elif isinstance(message, Stop):
             self._is_stopping = True
@@ -64,6 +63,7 @@ class ChainActor(Actor):
             proc = known.get(spec.name)
             if proc is None or proc.spec is not spec:
                 proc = Proc(spec, proc.stats if proc else ProcStats())
+                proc.stats.failed_at = None
             self._procs[spec.name] = proc
         enabled = [proc for proc in self._procs.values() if proc.options.enabled]
         self._setup, self._group = Setup(configure.table, enabled, configure.routes), None
@@ -106,8 +106,7 @@ class ChainActor(Actor):
             self.send(self._log, Note(level, source, text))
 
     def report(self, proc: Proc, refusal: UniformError, rows: int) -> None:
-        proc.stats.failed += rows
-        proc.stats.last_error = unquoted(refusal)
-        if (now := self.clock.ms()) >= proc.quiet_until:
+        proc.stats.note_failure(rows, unquoted(refusal), now := self.clock.ms())
+        if now >= proc.quiet_until:
             proc.quiet_until = now + COMPLAINT_INTERVAL_MS
             self._note(Level.ERROR, f"proc {proc.name}", proc.stats.last_error)

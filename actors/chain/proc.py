@@ -10,21 +10,41 @@ from uniform.actors.rows.documents import with_patch
 from uniform.actors.rows.row import Row
 from uniform.grammar import expressions as ex
 from uniform.grammar.formats.patches import read_patch
+from uniform.grammar.limits import FAILURE_ALERT_MS
 from uniform.grammar.options import procs
 from uniform.grammar.parsing.cases import RECORD, read_case
 from uniform.grammar.predicates import STAMP_COLUMNS, Predicate, compile_condition, reads_stamp
+from uniform.grammar.values import Fields
 
 
-class ProcStats(Struct, rename="pascal"):
+class ProcStats(Struct):
     """Kept across an ALTER."""
 
     matched: int = 0
     failed: int = 0
     last_error: str = ""
+    # When it last failed, or None once it has acted without a failure.
+    failed_at: int | None = None
+    # The request in hand has failed, and has yet to add what it matched.
+    is_mid_failure: bool = False
 
-    def add(self, matched: int = 0, failed: int = 0) -> None:
+    def add(self, matched: int) -> None:
         self.matched += matched
-        self.failed += failed
+        if matched and not self.is_mid_failure:
+            self.failed_at = None
+        self.is_mid_failure = False
+
+    def note_failure(self, rows: int, cause: str, now: int) -> None:
+        self.failed += rows
+        self.last_error, self.failed_at, self.is_mid_failure = cause, now, True
+
+    def shown(self, now: int) -> Fields:
+        return {
+            "Matched": self.matched,
+            "Failed": self.failed,
+            "Failing": self.failed_at is not None and now <= self.failed_at + FAILURE_ALERT_MS,
+            "LastError": self.last_error,
+        }
 
 
 class Proc:

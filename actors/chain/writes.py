@@ -123,8 +123,9 @@ def _move(job: Job, branches: int, proc: Proc, pushes: list[Push]) -> Awaitable[
 async def _send(job: Job, branches: int, proc: Proc, pushes: list[Push]) -> list[Written]:
     outcomes = await job.write_to(proc.dest, pushes, branches, job.request_context.fired)
     for push, outcome in zip(pushes, outcomes):
-        if type(outcome) is not Stored:
-            job.tally(partial(proc.stats.add, failed=len(push) - _stored_count(outcome)))
+        if not isinstance(outcome, Stored):
+            refusal = outcome.refusal if isinstance(outcome, Partly) else outcome
+            job.report(proc, refusal, len(push) - _stored_count(outcome))
     job.fired(proc, sum(map(len, pushes)))
     return outcomes
 
@@ -207,7 +208,9 @@ def _verify(
                 try:
                     proc.verifier.check(row.fields(False), job.wall_ms())
                 except UniformError as refusal:
-                    raise _reported(job, proc, refusal) from None
+                    reported = _reported(job, proc, refusal)
+                    job.fired(proc, 0)
+                    raise reported from None
                 job.fired(proc, 1)
         return push
 

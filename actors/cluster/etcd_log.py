@@ -95,6 +95,9 @@ class EtcdLog:
         if not may_use_reserve:
             self.room.claim(size)
 
+    def shortage(self) -> str:
+        return self.room.shortage()
+
     def status(self) -> Fields:
         return {
             "Journal_bytes": self.stored_bytes,

@@ -15,6 +15,7 @@ from uniform.grammar.limits import MIB
 _DEFAULT_QUOTA = 2048 * MIB
 # The parts of the quota that the rows of all clusters may have, and that may be in use at all.
 _ROWS_PART, _IN_USE_PART = 0.2, 0.6
+_NEARLY_FULL = 0.8
 _MOST_SLACK_BYTES = 8 * MIB
 
 
@@ -47,6 +48,12 @@ class Room:
 
     def note_growth(self, size: int) -> None:
         self._growth += size
+
+    def shortage(self) -> str:
+        usage = self.usage
+        rows = (self.measure() + usage.others) / (usage.quota * _ROWS_PART)
+        share = max(rows, usage.in_use / (usage.quota * _IN_USE_PART))
+        return f"etcd has {share:.0%} of what it may hold" if share >= _NEARLY_FULL else ""
 
     def claim(self, size: int) -> None:
         usage, self.held = self.usage, self.measure()

@@ -20,7 +20,10 @@ from uniform.actors.journal.writer import NO_SPACE, Writer, sync_and_close
 from uniform.actors.runtime.files import sync_folder
 from uniform.actors.runtime.threads import Threads
 from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.limits import MIB
 from uniform.grammar.values import Fields
+
+_SPARE_BYTES = 256 * MIB
 
 
 class Storage(Struct, frozen=True):
@@ -89,6 +92,16 @@ class FolderLog:
 
     def claim(self, size: int, rows: int, may_use_reserve: bool) -> None:
         self.reserve.claim(size, rows, may_use_reserve)
+
+    def shortage(self) -> str:
+        """A compaction needs room for a second copy of the rows."""
+        disk = os.fstatvfs(self.writer.descriptor)
+        free = disk.f_bavail * disk.f_frsize
+        if free >= self.disk_bytes + min(_SPARE_BYTES, disk.f_blocks * disk.f_frsize // 10):
+            return ""
+        return (
+            f"the disk has {free // MIB} MiB free, and the journal is {self.disk_bytes // MIB} MiB"
+        )
 
     def status(self) -> Fields:
         return {"Journal_bytes": self.disk_bytes, "Journal_compactions": self.compactions}

@@ -41,6 +41,10 @@ class Journal:
         self._sure_until = 0.0
         # Another node has, or may have. Nothing more will be committed.
         self.is_lost = False
+        # The log refused the last claim.
+        self._is_short = False
+        # Since when a record has waited to be committed, with no commit meanwhile.
+        self._waiting_since = 0
         self._open: list[tuple[int, Changes]] = []
         self._transactions = self._bytes_claimed = self._rows_claimed = 0
         self._waiting: list[tuple[int, Callback]] = []
@@ -111,10 +115,24 @@ class Journal:
             if self.refusal:
                 raise UniformError(self.refusal.code, self.refusal.cause)
             self._bytes_claimed = self._rows_claimed = 0
+            self._is_short = True
             self.log.claim(size + _BYTES_AHEAD, rows + _ROWS_AHEAD, may_use_reserve)
+            self._is_short = False
             self._bytes_claimed, self._rows_claimed = size + _BYTES_AHEAD, rows + _ROWS_AHEAD
         self._bytes_claimed -= size
         self._rows_claimed -= rows
+
+    def refusal_of_rows(self) -> UniformError | None:
+        """What a push would get. It claims nothing unless the last claim was refused."""
+        try:
+            if self._is_short:
+                self.claim(0, 1, False)
+        except UniformError as refusal:
+            return refusal
+        return self.refusal
+
+    def stalled_ms(self) -> int:
+        return self._clock.ms() - self._waiting_since if self.committed < self.sealed else 0
 
     def record_clock_step(self) -> None:
         """Or a restart would take a step of the wall clock for time that has passed."""
@@ -141,6 +159,8 @@ class Journal:
         self.sealed += 1
         record = self.empty_record()
         record.changes, self._skew = changes, record.skew
+        if self.committed == self.sealed - 1:
+            self._waiting_since = record.time
         for follower in self._followers:
             follower(record)
         if self.log is None:
@@ -151,6 +171,8 @@ class Journal:
     # For the log
 
     def note_committed(self, number: int) -> None:
+        if self.committed < number < self.sealed:
+            self._waiting_since = self._clock.ms()
         self.committed = number
         waiting, self._waiting = self._waiting, []
         for each in waiting:

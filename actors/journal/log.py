@@ -30,6 +30,9 @@ class Log(Protocol):
     def claim(self, size: int, rows: int, may_use_reserve: bool) -> None:
         """Raises UniformError unless there will be room for so many more bytes and rows."""
 
+    def shortage(self) -> str:
+        """Says how little room is left, if it will soon run out."""
+
     def status(self) -> Fields: ...
 
     def close(self) -> None: ...

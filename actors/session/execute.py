@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from uniform.actors.messages.requests import BeginBackup, ReadBackup
 from uniform.actors.messages.results import Affected, Done, Result, Rows, Scalar, report
 from uniform.actors.runtime.notes import Level
-from uniform.actors.session import deferring, inspection, settings
+from uniform.actors.session import alerts, deferring, inspection, settings
 from uniform.actors.session.backup import begin_backup
 from uniform.actors.session.binding import bound
 from uniform.actors.session.commit import apply_together, commit
@@ -122,6 +122,17 @@ async def execute(session: Session, statement: st.Statement) -> Result:
     return Done()
 
 
+async def records(session: Session, statement: st.Statement) -> list[alerts.Record]:
+    """None if the user may not see them, if their table has just been dropped, or on a standby."""
+    try:
+        found = await execute(session, statement)
+    except UniformError as refusal:
+        if refusal.code in (Code.DENIED, Code.NO_TABLE, Code.NOT_LEADER):
+            return []
+        raise
+    return list(map(from_json, found.rows)) if isinstance(found, Rows) else []
+
+
 async def _begin(session: Session) -> None:
     """As in MySQL, it commits any transaction that is open."""
     if isinstance(session.options, AdminOptions) or session.origin.get("Protocol") == "WORKER":
@@ -143,6 +154,9 @@ async def _show(session: Session, show: st.Show) -> Result:
             return _pairs(session.context.status())
         case "NODES":
             return show_nodes(session.context.cluster)
+        case "ALERTS":
+            sources = [await records(session, st.Show(topic)) for topic in alerts.TOPICS]
+            return alerts.as_rows(await alerts.present_alerts(session, *sources))
         case "ACTORS":
             return inspection.show_actors(session.context.base)
         case "METADATA":

@@ -51,6 +51,7 @@ _OPEN_TOPICS = (
     *_TABLE_COLUMNS,
     *("COLUMNS", "LANES", "PARTITIONS", "VARIABLES", "METADATA", "STATUS", "DATABASES", "WARNINGS"),
     "NODES",
+    "ALERTS",
 )
 # A standby has no tables, procs or workers.
 _LEADERS_TOPICS = (

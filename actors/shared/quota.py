@@ -19,6 +19,7 @@ ROW_OVERHEAD: Final = 64
 
 # How many bytes of rows are let in between one look at memory and the next.
 _STEP: Final = 256 * 1024
+_NEARLY_FULL: Final = 0.9
 _PAGE: Final = resource.getpagesize()
 # glibc keeps the gaps that large requests leave between rows, unless it is asked not to.
 _trim_heap: Callable[[int], object] = getattr(CDLL(None), "malloc_trim", bool)
@@ -50,6 +51,22 @@ class Quota:
             if self.max_memory:
                 self._check_memory(size, self.max_memory)
             self._left = _STEP
+
+    def refusal(self) -> UniformError | None:
+        """What pushes get, if they have run out of memory and would do so again."""
+        try:
+            if self.max_memory and self._ceiling is not None:
+                self._check_memory(_STEP, self.max_memory)
+        except UniformError as refusal:
+            return refusal
+        return None
+
+    def is_low(self) -> bool:
+        """Memory that rows have left stays resident, so that alone would not show a recovery."""
+        if not self.max_memory or self.resident_bytes() < self.max_memory * _NEARLY_FULL:
+            return False
+        ceiling = self._ceiling or self.max_memory // 8
+        return self._sizes.memory_bytes() >= ceiling * _NEARLY_FULL
 
     def room_for_reply(self) -> int:
         """A reply is made and then encoded, so it needs its size twice over. Even a full server has

@@ -74,7 +74,7 @@ def _take_head(
     taken = None if lease_ms else Taken(table.name, table.number)
     rows: list[bytes] = []
     while table.lanes.ready and len(rows) < most and most_bytes >= 0:
-        extent = store.head(most - len(rows), most_bytes, now)
+        extent, table.taken_at = store.head(most - len(rows), most_bytes, now), now
         leases: list[Hold] = []
         made = _made(table, select, extent, leases, now)
         if taken is None:
@@ -164,6 +164,8 @@ async def take(
     is_pop = not (select.peek or select.lease_ms)
     shows_states, skew = select.peek and names_state(select.where), table.clock.wall_at(now) - now
     await fit_reply(table, select, found)
+    if found and not select.peek:
+        table.taken_at = now
     rows: list[bytes] = []
     leases: list[Hold] = []
     if len(found) > ROWS_PER_SLICE:

@@ -7,6 +7,7 @@ from uniform.actors.messages.limits import QueryLimits, least
 from uniform.actors.messages.requests import IndexStatus
 from uniform.actors.messages.results import Rows, report
 from uniform.actors.rows.ids import PRIORITIES, ready_since
+from uniform.actors.rows.row import Row
 from uniform.actors.rows.states import DELAYED, EXHAUSTED, LEASED, RESERVED
 from uniform.actors.store.any_state import path_for
 from uniform.actors.store.planner import Lookup, choose_path
@@ -24,7 +25,7 @@ _TEXT = "longtext"
 
 def table_status(table: Table, waiting: int, now: int) -> Rows:
     counts, buffer = table.lanes.counts, table.store.buffer
-    heads = [ready_since(lane.first()) for lane in table.lanes.by_number if lane.ready]
+    heads = [lane.first() for lane in table.lanes.by_number if lane.ready]
     depth: Fields = {
         "Name": table.name,
         "Ready": table.lanes.ready,
@@ -33,9 +34,16 @@ def table_status(table: Table, waiting: int, now: int) -> Rows:
         "Stuck": counts[EXHAUSTED],
         "Buffered": buffer.lanes.held if buffer else 0,
         "Waiting": waiting,
-        "OldestMs": now - min([now, *heads]),
+        "OldestMs": now - min([now, *map(ready_since, heads)]),
+        "UnreadMs": now - table.taken_at,
+        "HasDeadLetters": any(_is_a_dead_letter(table.lanes.row(each)) for each in heads),
+        "Refusing": table.last_refusal.standing(table.counters.inserted, table.lanes.held, now),
     }
     return report([depth | table.counters.shown() | table.options.shown()])
+
+
+def _is_a_dead_letter(row: Row) -> bool:
+    return b"u_source" in row.payload and {"u_source", "u_error"} <= row.fields(False).keys()
 
 
 def show_lanes(table: Table, show: st.ShowLanes, limits: QueryLimits, now: int) -> Rows:

@@ -118,6 +118,8 @@ async def finish(table: Table, finish: msg.Finish, limits: QueryLimits, now: int
         fate = finish.fates[at] if at < len(finish.fates) else Fate.RETURNED
         table.reservations.finish(reserved, at, fate, now + finish.lease_ms)
         table.counters.count(fate)
+        if fate is not Fate.RETURNED:
+            table.taken_at = now
         if table.time_slice.is_over():
             await WAKEUP
     return Finished(taken)

@@ -28,6 +28,7 @@ def stage(table: Table, stage: Stage, limits: QueryLimits, now: int) -> Appended
             outcomes.append(_stage(table, rows, now, stage.is_transient and not table.is_buffer))
         except UniformError as refusal:
             table.staged.refused += len(rows)
+            table.note_refusal(refusal, now)
             outcomes.append(refusal.with_traceback(None))
     return Appended(outcomes)
 

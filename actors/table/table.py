@@ -20,7 +20,9 @@ from uniform.actors.store.reservations import Reservations
 from uniform.actors.store.store import MOST_DUE_AT_ONCE, Store
 from uniform.actors.table.counters import Counters
 from uniform.actors.table.opening import TableStorage
+from uniform.actors.table.refusals import LastRefusal
 from uniform.actors.table.staged import Staged
+from uniform.grammar.errors import UniformError
 from uniform.grammar.options.attributes import Settings
 from uniform.grammar.options.tables import IndexOptions, TableOptions
 
@@ -41,6 +43,9 @@ class Table:
         self.clock, self.time_slice = clock, time_slice
         self.journal, self.quota, self.activity = storage.journal, storage.quota, storage.activity
         self.counters, self.uuids = Counters(), UuidSupply()
+        self.last_refusal = LastRefusal()
+        # When a reader last took a row, or else when the table was opened.
+        self.taken_at = clock.ms()
         # A receive got nothing because too many rows were in flight.
         self.is_withholding = False
         self.is_locked, self.staged = False, Staged()
@@ -78,6 +83,7 @@ class Table:
         )
         limits = QueryLimits.of(options.force_limit, options.force_offset, options.max_scan_time_ms)
         self.own_limits = NO_LIMITS if limits == NO_LIMITS else limits
+        self.last_refusal.forget()
         self.store.configure(options)
         self.store.partition(settings)
         self.leases.max_attempts = options.max_attempts
@@ -107,6 +113,9 @@ class Table:
     @property
     def memory_bytes(self) -> int:
         return self.snapshot_bytes + ROW_OVERHEAD * self.lanes.held + self.dedup.window.packed_bytes
+
+    def note_refusal(self, refusal: UniformError, now: int) -> None:
+        self.last_refusal.note(refusal, self.counters.inserted, self.lanes.held, now)
 
     def limits_with(self, imposed: QueryLimits) -> QueryLimits:
         return imposed if self.own_limits is NO_LIMITS else imposed.within(self.own_limits)

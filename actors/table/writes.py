@@ -38,8 +38,9 @@ def insert(table: Table, insert: Insert, limits: QueryLimits, now: int) -> Store
         if _push_as_they_are(table, values, now):
             return Stored(len(values), table.lanes.ready, table.name)
         return _add(table, admit(values, table.uuids, table.clock.wall_at(now)), now, False)
-    except UniformError:
+    except UniformError as refusal:
         table.counters.refused += len(values)
+        table.note_refusal(refusal, now)
         raise
 
 
@@ -77,6 +78,7 @@ def append(table: Table, append: Append, limits: QueryLimits, now: int) -> Appen
             outcomes.append(_add(table, rows, now, is_transient))
         except UniformError as refusal:
             table.counters.refused += len(rows)
+            table.note_refusal(refusal, now)
             outcomes.append(refusal.with_traceback(None))
         finally:
             return_former_keys(table, former)

@@ -17,6 +17,7 @@ from uniform.actors.worker.schedule import Schedule
 from uniform.actors.worker.session_pool import SessionPool
 from uniform.actors.worker.stats import WorkerStats
 from uniform.grammar import statements as st
+from uniform.grammar.formats.times import format_timestamp
 from uniform.grammar.limits import GRACE_SECONDS, MIB
 from uniform.grammar.options.workers import WorkerSpec
 from uniform.grammar.values import Fields
@@ -77,15 +78,29 @@ class WorkerActor(Actor):
         self._burst = max(options.burst, opening.query.limit or 1)
         self._takes: set[Deferred[Any]] = set()
         self._in_flight: set[Deferred[None]] = set()
-        self._retries_waiting = self._bytes_waiting = 0
+        # When each retry that is waiting falls due, by its id.
+        self._retries_due: dict[int, float] = {}
+        self._bytes_waiting = 0
+        # Those whose source failed when it was last asked for rows.
+        self._unreachable: set[Delivery] = set()
+        self._wall_seconds = context.clock.wall_seconds
         self._is_finished = False
         self._life = self._spawn(self._live())
 
     def _status(self) -> Fields:
         leased = sum(len(delivery.leased) for delivery in self._deliveries)
         state = "delivering" if leased else "idle" if self._schedule.is_open else "off hours"
-        state = "paused" if self._schedule.is_paused else state
-        shown: Fields = {"State": "finished" if self._is_finished else state, "InHand": leased}
+        is_failing = self._stats.is_failing and not self._is_finished
+        state = "retrying" if self._unreachable or (is_failing and self._retries_due) else state
+        now, throttled = self._clock.seconds(), self._schedule.seconds_throttled
+        state = "paused" if self._schedule.is_paused else "throttled" if throttled else state
+        wait = max(min(self._retries_due.values(), default=now) - now, throttled)
+        shown: Fields = {
+            "State": "finished" if self._is_finished else state,
+            "InHand": leased,
+            "Failing": is_failing,
+            "RetryAt": format_timestamp(int((self._wall_seconds() + wait) * 1e3)) if wait else None,
+        }
         return shown | self._stats.status()
 
     def _retire(self, grace_seconds: float) -> None:
@@ -146,12 +161,15 @@ class WorkerActor(Actor):
             await schedule.until_open()
             if not (had_rows or self._has_runs_left()):
                 break
-            seconds = 0 if self._options.frequency_ms else schedule.rest_of_minute()
+            # A wait for rows would hide for a minute that the source answers again.
+            waits = not (self._options.frequency_ms or delivery in self._unreachable)
+            seconds = schedule.rest_of_minute() if waits else 0
             self._takes.add(take := Deferred.fromCoroutine(delivery.take(self._burst, seconds)))
             try:
                 rows = await schedule.unless_stopped(take)
             except DeliveryError as failure:
                 self._stats.note(failure)
+                self._unreachable.add(delivery)
                 continue
             except CancelledError:
                 if schedule.is_stopped:
@@ -160,6 +178,9 @@ class WorkerActor(Actor):
             finally:
                 self._takes.discard(take)
             reached = True
+            if delivery in self._unreachable:
+                self._unreachable.remove(delivery)
+                self._stats.note_source_answers()
             if rows and not had_rows:
                 had_rows = True
                 self._count_run()
@@ -170,7 +191,7 @@ class WorkerActor(Actor):
 
     def _has_too_many_retries(self) -> bool:
         is_too_large = self._bytes_waiting >= _MOST_BYTES_WAITING
-        return is_too_large or self._retries_waiting >= _MOST_RETRIES_WAITING
+        return is_too_large or len(self._retries_due) >= _MOST_RETRIES_WAITING
 
     def _start(self, job: Coroutine[Any, Any, None]) -> None:
         self._in_flight.add(running := self._spawn(job))
@@ -188,7 +209,7 @@ class WorkerActor(Actor):
 
     async def _retry(self, delivery: Delivery, retry: Retry, slots: DeferredSemaphore) -> None:
         size = sum(len(row.whole) for row in retry.rows)
-        self._retries_waiting += 1
+        self._retries_due[id(retry)] = self._clock.seconds() + retry.seconds
         self._bytes_waiting += size
         try:
             await self._schedule.sleep(retry.seconds)
@@ -197,7 +218,7 @@ class WorkerActor(Actor):
             # each fail at once would be as many nested calls.
             await deferLater(self._clock, 0)
         finally:
-            self._retries_waiting -= 1
+            del self._retries_due[id(retry)]
             self._bytes_waiting -= size
         await self._deliver(delivery, retry.rows, slots)
 

@@ -142,7 +142,7 @@ class Delivery:
             for at, failure in sorted(failures.items()):
                 rows[at].tries += 1
                 if isinstance(failure, TransientError):
-                    self._schedule.hold_off(failure.retry_after)
+                    self._schedule.obey_retry_after(failure.retry_after)
                 if self._is_worth_another(failure, rows[at].tries):
                     self._stats.note(failure)
                     again.append(rows[at])

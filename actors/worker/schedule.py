@@ -25,7 +25,7 @@ class Schedule:
         self._until_resumed: list[Deferred[None]] = []
         self._options, self._clock, self._now = options, clock, now
         self._window = options.window()
-        self._not_before = 0.0
+        self._not_before = self._retry_after = 0.0
         self._waits: set[Deferred[Any]] = set()
 
     @property
@@ -79,6 +79,15 @@ class Schedule:
     def hold_off(self, seconds: float) -> None:
         until = self._clock.seconds() + min(seconds, _LONGEST_RETRY_AFTER)
         self._not_before = max(self._not_before, until)
+
+    def obey_retry_after(self, seconds: float) -> None:
+        self.hold_off(seconds)
+        self._retry_after = self._not_before if seconds else self._retry_after
+
+    @property
+    def seconds_throttled(self) -> float:
+        """What is left of the pause that the destination asked for."""
+        return max(self._retry_after - self._clock.seconds(), 0)
 
     def backoff(self, failures: int) -> float:
         """Seconds to wait after this many failures in a row."""

@@ -21,10 +21,20 @@ class WorkerStats:
         self.runs = self.delivered = self.failed = self.retried = self.diverted = 0
         self._clock, self._log, self._seconds = clock, log, 0.0
         self._last_error, self._last_error_at = "", 0
+        # What had been delivered and diverted at the last error, and whether that was a row's own.
+        self._delivered_at_error = self._diverted_at_error = -1
+        self._was_permanent = False
         self._quiet_until: dict[str, int] = {}
 
     def configure(self, options: WorkerOptions) -> None:
         self._target_ms, self._secrets = options.latency_target_ms, options.secrets()
+
+    @property
+    def is_failing(self) -> bool:
+        """No row has been delivered since the last error. A row that was refused for good, and
+        has moved to DestTable, is dealt with."""
+        is_dealt_with = self._was_permanent and self.diverted > self._diverted_at_error
+        return self.delivered == self._delivered_at_error and not is_dealt_with
 
     def status(self) -> Fields:
         return {
@@ -48,7 +58,13 @@ class WorkerStats:
 
     def note(self, failure: DeliveryError) -> None:
         self._last_error, self._last_error_at = self.told(failure), self._clock.wall_ms()
+        self._delivered_at_error, self._diverted_at_error = self.delivered, self.diverted
+        self._was_permanent = isinstance(failure, PermanentError)
         self._complain("error", Level.ERROR, self._last_error)
+
+    def note_source_answers(self) -> None:
+        """After it had failed to."""
+        self._delivered_at_error = -1
 
     def note_about_dest(self, failure: DeliveryError) -> None:
         first_cause = self._last_error.partition("; and DestTable")[0]

@@ -53,6 +53,7 @@ class TableOptions(Options, frozen=True, kw_only=True):
     backoff_jitter: Share = 0
     dedup_key: NameOrNone = ""
     dedup_window_ms: Timeout = 300_000
+    backlog_alert_ms: Duration = 300_000
     # Any value may be given; the catalog checks them, and keeps them as text.
     attributes: AttributeMap = msgspec.field(default_factory=dict)
     tags: TagMap = msgspec.field(default_factory=dict)

@@ -7,6 +7,7 @@ from typing import cast
 from urllib.parse import parse_qsl
 
 from uniform.actors.messages.results import Affected, Rows
+from uniform.actors.session.alerts import why_offline
 from uniform.actors.session.execute import execute
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief
@@ -94,13 +95,7 @@ class AdminConnection(HttpChannel):
         return "no recent commit" if context.cluster and not context.cluster.leader() else ""
 
     async def _trouble(self) -> str:
-        if self.session.context.activity.is_stopping:
-            return "shutting down"
-        try:
-            await self.session.ping()
-        except UniformError as refusal:
-            return refusal.cause
-        return ""
+        return await why_offline(self.session)
 
     def _check_host(self, request: HttpRequest) -> None:
         """Guards against DNS rebinding, by which any web page could be of our origin."""

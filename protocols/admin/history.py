@@ -4,11 +4,12 @@ from array import array
 from collections.abc import Iterable
 from contextlib import suppress
 
+from uniform.actors.session.execute import records
 from uniform.actors.session.session import Session
 from uniform.actors.shared.context import Context
 from uniform.grammar.errors import UniformError
 from uniform.grammar.statements import Show
-from uniform.protocols.admin.survey import STATES, records
+from uniform.protocols.admin.survey import STATES
 
 _SECONDS_APART = 2
 _SAMPLES = 300

@@ -16,10 +16,13 @@ from prometheus_client.core import (
 
 from uniform.actors.cluster.roster import ROLES
 from uniform.actors.runtime.system import TURN_SECONDS
+from uniform.actors.session.alerts import CRITICAL, WARNING, Record
+from uniform.actors.session.execute import records
 from uniform.actors.session.session import Session
+from uniform.grammar.formats.times import parse_timestamp
 from uniform.grammar.options.attributes import FIFO_SUFFIX
-from uniform.grammar.statements import Show, ShowPartitions
-from uniform.protocols.admin.survey import STATES, WAYS_OUT, Record, records, survey
+from uniform.grammar.statements import ShowPartitions
+from uniform.protocols.admin.survey import STATES, WAYS_OUT, survey
 from uniform.protocols.net.latency import BOUNDS
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -72,7 +75,7 @@ class _Page:
         self._meanings: dict[str, str] = {}
         self._samples: dict[str, dict[tuple[tuple[str, str], ...], float]] = {}
 
-    def add(self, name: str, meaning: str, value: float, **labels: object) -> None:
+    def add(self, name: str, meaning: str, value: float, /, **labels: object) -> None:
         """Samples with the same labels are summed."""
         self._meanings[name] = meaning
         samples, key = (
@@ -124,7 +127,8 @@ async def metrics(session: Session) -> bytes:
     for name, column, meaning in _OF_THE_PROCESS:
         if isinstance(value := status.get(column), int):
             page.add(name, meaning, value)
-    for node in await records(session, Show("NODES")):
+    _add_alerts(page, seen["alerts"])
+    for node in seen["nodes"]:
         _add_node(page, node)
     for at, table in enumerate(seen["tables"]):
         await give_way()
@@ -137,6 +141,20 @@ async def metrics(session: Session) -> bytes:
         pieces.append(piece)
         await give_way()
     return b"".join(pieces)
+
+
+def _add_alerts(page: _Page, alerts: list[Record]) -> None:
+    """The detail is no label, as a series would then end whenever a figure in it changed."""
+    for severity in (CRITICAL, WARNING):
+        count = sum(alert["Severity"] == severity for alert in alerts)
+        page.add("alerts", "How many alerts SHOW ALERTS gives", count, severity=severity)
+    for alert in alerts:
+        labels = {label.lower(): alert[label] for label in ("Alert", "Severity", "Kind", "Name")}
+        page.add("alert", "Present for as long as SHOW ALERTS gives it", 1, **labels)
+        if alert["Until"]:
+            until = parse_timestamp(alert["Until"], "Until") / 1000
+            meaning = "When a stuck worker tries again"
+            page.add("worker_retry_timestamp_seconds", meaning, until, worker=alert["Name"])
 
 
 def _add_node(page: _Page, node: Record) -> None:

@@ -1,31 +1,19 @@
 """What there is to see. It is all asked for with statements, so a user sees what SHOW gives it."""
 
-from typing import Any
+from msgspec import to_builtins
 
-from uniform.actors.messages.results import Rows
-from uniform.actors.session.execute import execute
+from uniform.actors.session.alerts import TOPICS, Record, present_alerts
+from uniform.actors.session.execute import records
 from uniform.actors.session.session import Session
-from uniform.grammar import statements as st
-from uniform.grammar.errors import Code, UniformError
-from uniform.grammar.values import from_json
-
-Record = dict[str, Any]
+from uniform.grammar.statements import Show
 
 WAYS_OUT = ("Popped", "Acked", "Deleted", "Expired", "DeadLettered", "Redriven", "LateReplies")
 STATES = ("Ready", "Leased", "Delayed")
 
 
-async def records(session: Session, statement: st.Statement) -> list[Record]:
-    """None if the user may not see them, if their table has just been dropped, or on a standby."""
-    try:
-        found = await execute(session, statement)
-    except UniformError as refusal:
-        if refusal.code in (Code.DENIED, Code.NO_TABLE, Code.NOT_LEADER):
-            return []
-        raise
-    return list(map(from_json, found.rows)) if isinstance(found, Rows) else []
-
-
 async def survey(session: Session) -> dict[str, list[Record]]:
-    topics = ("TABLES", "PROCS", "WORKERS", "SERVERS")
-    return {topic.lower(): await records(session, st.Show(topic)) for topic in topics}
+    topics = (*TOPICS, "SERVERS", "NODES")
+    seen = {topic.lower(): await records(session, Show(topic)) for topic in topics}
+    # As SHOW ALERTS does, but without asking every table a second time.
+    alerts = await present_alerts(session, *(seen[topic.lower()] for topic in TOPICS))
+    return seen | {"alerts": to_builtins(alerts)}

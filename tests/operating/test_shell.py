@@ -94,8 +94,9 @@ def lines_of(done):
 
 def test_an_operator_finds_a_stuck_worker_and_pauses_it(terminal, daemon):
     assert (daemon / "uniform-data/shop/admin.sock").stat().st_mode & 0o777 == 0o600
+    terminal.sees("Attached to", "critical  worker courier: ")
     terminal.enters("top\r")
-    terminal.sees("WORKERS (1)", "courier", "refused")
+    terminal.sees("WORKERS (1)", "critical  worker courier: ", "refused")
     terminal.types("q")
     terminal.enters("INSPECT ACTOR cou\t")
     terminal.sees("INSPECT ACTOR courier")

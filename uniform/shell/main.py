@@ -50,6 +50,9 @@ class Shell:
 
     def serve(self, where: str) -> None:
         print(f"Attached to {where}. SELECT removes rows, and PEEK does not. HELP helps.")
+        # The first statement will say so if the service cannot be asked.
+        with suppress(Refused, OSError):
+            Console(highlight=False).print(*watching.health(self._client), sep="\n")
         prompts = PromptSession[str](
             "uniform> ",
             multiline=True,

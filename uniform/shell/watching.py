@@ -1,4 +1,4 @@
-"""`top` and `trace`. Each runs until a key or Ctrl-C is pressed."""
+"""The alerts; and `top` and `trace`, each of which runs until a key or Ctrl-C is pressed."""
 
 import select
 import sys
@@ -12,6 +12,7 @@ from rich import box
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.table import Table
+from rich.text import Text
 
 from uniform.client.blocking import Client
 from uniform.client.display import cell
@@ -20,6 +21,7 @@ from uniform.grammar.values import from_json
 _Record = dict[str, Any]
 
 _TRACE_MS = 200
+_MOST_ALERTS = 5
 # For each list: the columns shown, the counters shown as rates, and what sorts a row to the top.
 _VIEWS = {
     "TABLES": (
@@ -42,14 +44,32 @@ def _keyboard() -> Iterator[Callable[[float], bool]]:
         )
 
 
+def health(client: Client) -> list[Text]:
+    """A line for each of the gravest alerts."""
+    alerts = client.rows("SHOW ALERTS")
+    lines = [_line_for(alert) for alert in alerts[:_MOST_ALERTS]]
+    if len(alerts) > _MOST_ALERTS:
+        lines.append(Text(f"and {len(alerts) - _MOST_ALERTS} more, which SHOW ALERTS lists"))
+    return lines or [Text("Healthy: no alerts.", style="green")]
+
+
+def _line_for(alert: _Record) -> Text:
+    about = f"{alert['Kind']} {alert['Name']}: " if alert["Name"] else ""
+    until = f"; next try at {alert['Until']}" if alert["Until"] else ""
+    colour = "red" if alert["Severity"] == "critical" else "yellow"
+    line = Text.assemble((alert["Severity"], colour), "  ", cell(about + alert["Detail"] + until))
+    line.no_wrap, line.overflow = True, "ellipsis"
+    return line
+
+
 def top(client: Client, console: Console) -> None:
     earlier: dict[str, dict[object, _Record]] = {}
     then = time.monotonic()
     with _keyboard() as is_pressed, Live(console=console, screen=True, auto_refresh=False) as live:
         while True:
             seconds, then = time.monotonic() - then, time.monotonic()
-            most = max((console.height - 2) // len(_VIEWS) - 3, 1)
-            parts: list[RenderableType] = ["Any key goes back to the shell."]
+            parts: list[RenderableType] = ["Any key goes back to the shell.", *health(client), ""]
+            most = max((console.height - 1 - len(parts)) // len(_VIEWS) - 3, 1)
             for topic, (columns, counters, order) in _VIEWS.items():
                 records = _with_rates(
                     client, topic, counters, earlier.setdefault(topic, {}), seconds
