@@ -25,6 +25,7 @@ from benchmarks import (
     sqs,
     stalls,
     watching,
+    web,
     workers,
 )
 from benchmarks.servers import INSTALLED, LOAD_CORE
@@ -44,8 +45,14 @@ PARTS = {
     "leases": leases.leases,
     "jobs": jobs.jobs,
     "procs": procs.procs,
+    "transforms": procs.transforms,
     "files": workers.files,
-    "php": workers.php,
+    "workers": workers.workers,
+    "sinks": workers.sinks,
+    "transfers": workers.transfers,
+    "fastcgi": web.fastcgi,
+    "proxy": web.proxy,
+    "php": web.php,
     "sqs": sqs.against_moto,
     "backlog": sqs.with_backlog,
     "journal": journal.throughput,

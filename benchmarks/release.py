@@ -3,9 +3,12 @@
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from benchmarks.servers import Running, uniform
 from tests.release.checkout import RELEASE, ROOT, source_command, unpack_release
 
 _FOLDER = ROOT / ".build" / f"release-{RELEASE}"
@@ -24,3 +27,15 @@ def compiled_release() -> tuple[str, ...]:
             # A build that was interrupted must not pass for a whole one.
             Path(scratch, "built").rename(_FOLDER)
     return source_command(_FOLDER)
+
+
+@contextmanager
+def beside_the_release() -> Iterator[tuple[Running, Running]]:
+    """This build and the compiled release, each with a journal."""
+    with (
+        TemporaryDirectory() as first,
+        TemporaryDirectory() as second,
+        uniform(Path(first)) as ours,
+        uniform(Path(second), compiled_release()) as theirs,
+    ):
+        yield ours, theirs

@@ -61,3 +61,13 @@ def print_costs(prefix: str, measured: dict[str, Sample], base: dict[str, Sample
     for work in measured:
         cost, base_cost = measured[work].cpu_microseconds, base[work].cpu_microseconds
         row(prefix + work, f"{cost:.1f}", f"{base_cost:.1f}", f"{cost / base_cost:.2f}x")
+
+
+def print_savings(
+    ours: dict[str, Sample], theirs: dict[str, Sample], targets: dict[str, float] | None = None
+) -> None:
+    """The ratio is their CPU over ours, so more is better."""
+    for work in ours:
+        cost, peer = ours[work].cpu_microseconds, theirs[work].cpu_microseconds
+        target = [f"{targets[work]:g}x" if work in targets else ""] if targets else []
+        row(work, f"{cost:.1f}", f"{peer:.1f}", f"{peer / cost:.2f}x", *target)

@@ -58,9 +58,11 @@ def free_port() -> int:
 
 
 @contextmanager
-def _started(port: int, *command: object) -> Iterator[subprocess.Popen[bytes]]:
+def started(
+    port: int, *command: object, core: int = SERVER_CORE
+) -> Iterator[subprocess.Popen[bytes]]:
     quiet = subprocess.DEVNULL
-    process = subprocess.Popen(pinned(SERVER_CORE, *command), stdout=quiet, stderr=quiet)
+    process = subprocess.Popen(pinned(core, *command), stdout=quiet, stderr=quiet)
     try:
         for _ in range(600):
             with socket.socket() as probe:
@@ -82,7 +84,7 @@ def playing(
     with TemporaryDirectory() as folder:
         (path := Path(folder, "bench.uniform")).write_text(playbook)
         keeping = ("--data-dir", data_dir) if data_dir else ("--memory",)
-        with _started(port, *command, "-c", path, *keeping) as process:
+        with started(port, *command, "-c", path, *keeping) as process:
             yield process
 
 
@@ -108,7 +110,7 @@ def redis(data_dir: Path | None = None, rewrites: bool = True) -> Iterator[Runni
     options = ("--bind", "127.0.0.1", "--port", port, "--save", "")
     options += ("--dir", data_dir, "--appendonly", "yes") if data_dir else ()
     options += () if rewrites else ("--auto-aof-rewrite-percentage", 0)
-    with _started(port, program("redis-server"), *options) as process:
+    with started(port, program("redis-server"), *options) as process:
         yield Running(process, resp_port=port)
 
 
@@ -122,19 +124,19 @@ def mariadb() -> Iterator[Running]:
             *("--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket"),
             *("--skip-grant-tables", "--skip-name-resolve", "--max-heap-table-size=1G"),
         )
-        with _started(port, program("mariadbd"), *common, *options) as process:
+        with started(port, program("mariadbd"), *common, *options) as process:
             yield Running(process, mysql_port=port)
 
 
 @contextmanager
 def twisted_web() -> Iterator[Running]:
     port = free_port()
-    with _started(port, sys.executable, Path(__file__).with_name("empty_site.py"), port) as process:
+    with started(port, sys.executable, Path(__file__).with_name("empty_site.py"), port) as process:
         yield Running(process, http_port=port)
 
 
 @contextmanager
 def moto() -> Iterator[Running]:
     port, server = free_port(), Path(__file__).parents[1] / ".tools/moto/bin/moto_server"
-    with _started(port, server, "--host", "127.0.0.1", "--port", port) as process:
+    with started(port, server, "--host", "127.0.0.1", "--port", port) as process:
         yield Running(process, sqs_port=port)
