@@ -1,5 +1,6 @@
 """The worker actor: it decides when to take rows, and how many deliveries overlap."""
 
+from collections import deque
 from collections.abc import Coroutine
 from typing import Any
 
@@ -184,9 +185,10 @@ class WorkerActor(Actor):
             if rows and not had_rows:
                 had_rows = True
                 self._count_run()
-            for batch in delivery.batches(rows) if rows else ():
+            batches = deque(delivery.batches(rows) if rows else ())
+            while batches:
                 await schedule.unless_stopped(slots.acquire())
-                self._start(self._deliver(delivery, batch, slots))
+                self._start(self._deliver(delivery, batches, slots))
         return reached
 
     def _has_too_many_retries(self) -> bool:
@@ -198,12 +200,16 @@ class WorkerActor(Actor):
         running.addCallback(lambda _: self._in_flight.remove(running))
 
     async def _deliver(
-        self, delivery: Delivery, rows: list[LeasedRow], slots: DeferredSemaphore
+        self, delivery: Delivery, batches: deque[list[LeasedRow]], slots: DeferredSemaphore
     ) -> None:
         """In a slot that the caller has acquired. Rows wait for a retry without one."""
         try:
-            for retry in await delivery.run(rows):
-                self._start(self._retry(delivery, retry, slots))
+            while batches:
+                for retry in await delivery.run(batches.popleft()):
+                    self._start(self._retry(delivery, retry, slots))
+                # The slot would only come back for the next batch, unless others wait for it too.
+                if len(slots.waiting) > 1:
+                    break
         finally:
             slots.release()
 
@@ -220,7 +226,7 @@ class WorkerActor(Actor):
         finally:
             del self._retries_due[id(retry)]
             self._bytes_waiting -= size
-        await self._deliver(delivery, retry.rows, slots)
+        await self._deliver(delivery, deque([retry.rows]), slots)
 
     def _count_run(self) -> None:
         self._stats.runs += 1

@@ -1,12 +1,12 @@
 """Delivers the rows of one pipeline, and acknowledges, retries or gives up on each."""
 
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import count, groupby
 from typing import Any, TypeVar
 
 from msgspec import Struct
-from twisted.internet.defer import CancelledError, Deferred
+from twisted.internet.defer import CancelledError
 from twisted.internet.interfaces import IReactorTime
 
 from uniform.actors.rows.documents import project, with_columns, without_delay
@@ -24,6 +24,7 @@ from uniform.actors.worker.pipeline import (
 from uniform.actors.worker.schedule import Schedule
 from uniform.actors.worker.session_pool import SessionPool
 from uniform.actors.worker.stats import WorkerStats
+from uniform.actors.worker.timeouts import TimedOut, Timeouts
 from uniform.grammar.errors import UniformError
 from uniform.grammar.expressions import Column
 from uniform.grammar.limits import MAX_DELIVERY_BYTES, MAX_DURATION_MS
@@ -60,6 +61,7 @@ class Delivery:
         self._source, self._sink, self._origin = pipeline.source, pipeline.sink, pipeline.origin
         self._columns, self._options, self._sessions = columns, options, sessions
         self._schedule, self._stats, self._clock = schedule, stats, clock
+        self._timeouts = Timeouts(clock)
 
     async def take(self, most: int, seconds: float) -> list[LeasedRow]:
         """Raises DeliveryError."""
@@ -71,17 +73,21 @@ class Delivery:
         self.leased.update({row.receipt: row for row in rows})
         return rows
 
-    def batches(self, rows: list[LeasedRow]) -> Iterator[list[LeasedRow]]:
+    def batches(self, rows: list[LeasedRow]) -> Iterable[list[LeasedRow]]:
         """The rows, cut into batches that may be delivered at the same time."""
-        return iter([rows]) if self._keeps_groups else self._deliveries_of(rows)
+        return [rows] if self._keeps_groups else self._deliveries_of(rows)
 
     async def run(self, rows: list[LeasedRow]) -> list[Retry]:
         """One try at each row. If this is cancelled, the unsettled rows stay leased."""
+        if not (self._keeps_groups or self._schedule.is_paused):
+            _, retry = await self._deliver(rows)
+            return [retry] if retry else []
         retries: list[Retry] = []
         # The FIFO groups that have had a failure. Without a retry, their later rows go back.
         blocked: dict[str, Retry | None] = {}
         for some in self._deliveries_of(rows) if self._keeps_groups else [rows]:
-            due, returned = list[LeasedRow](), list[LeasedRow]()
+            due: list[LeasedRow] = []
+            returned: list[LeasedRow] = []
             for row in some:
                 if self._schedule.is_paused and not row.tries:
                     returned.append(row)
@@ -106,11 +112,15 @@ class Delivery:
 
     def _deliveries_of(self, rows: list[LeasedRow]) -> Iterator[list[LeasedRow]]:
         """Two rows of a FIFO group travel together only if the second cannot arrive alone."""
+        most = self._sink.rows_at_once()
+        if most == 1:
+            yield from [[row] for row in rows]
+            return
         start, size, groups = 0, 0, set[str]()
         are_apart = self._keeps_groups and not self._sink.is_all_or_nothing
         for at, row in enumerate(rows):
             size += len(row.data)
-            is_full = at - start == self._sink.most_rows or size > MAX_DELIVERY_BYTES
+            is_full = at - start == most or size > MAX_DELIVERY_BYTES
             if at > start and (is_full or (are_apart and _group_of(row) in groups)):
                 yield rows[start:at]
                 start, size, groups = at, len(row.data), set()
@@ -120,23 +130,21 @@ class Delivery:
 
     async def _deliver(self, rows: list[LeasedRow]) -> tuple[list[LeasedRow], Retry | None]:
         """Gives the rows that were given up on and stay in their table, and those to retry."""
-        unreadable = [(row, PermanentError(row.unreadable)) for row in rows if row.unreadable]
-        stayed = await self._give_up(unreadable)
-        rows = [row for row in rows if not row.unreadable]
-        if stayed and self._keeps_groups:
-            # Rows behind an unreadable one in its FIFO group must not be delivered before it.
-            groups = set(map(_group_of, stayed))
-            if behind := [row for row in rows if _group_of(row) in groups]:
-                await self._nack(behind)
-                rows = [row for row in rows if row.receipt in self.leased]
+        stayed: list[LeasedRow] = []
+        for row in rows:
+            if row.unreadable:
+                stayed, rows = await self._give_up_unreadable(rows)
+                break
         while rows:
             failures = await self._try(rows)
-            delivered = [row for at, row in enumerate(rows) if at not in failures]
+            delivered = [r for at, r in enumerate(rows) if at not in failures] if failures else rows
             self._stats.delivered += len(delivered)
             if self._sink.removes_rows:
                 self._let_go(delivered)
             else:
                 await self._ack(delivered)
+            if not failures:
+                break
             again: list[LeasedRow] = []
             given_up: list[tuple[LeasedRow, DeliveryError]] = []
             for at, failure in sorted(failures.items()):
@@ -156,6 +164,21 @@ class Delivery:
                 await self._schedule.sleep(self._schedule.backoff(1))
         return stayed, None
 
+    async def _give_up_unreadable(
+        self, rows: list[LeasedRow]
+    ) -> tuple[list[LeasedRow], list[LeasedRow]]:
+        """Gives those of them that stay in their table, and the rows that can be delivered."""
+        unreadable = [(row, PermanentError(row.unreadable)) for row in rows if row.unreadable]
+        stayed = await self._give_up(unreadable)
+        rows = [row for row in rows if not row.unreadable]
+        if stayed and self._keeps_groups:
+            # Rows behind an unreadable one in its FIFO group must not be delivered before it.
+            groups = set(map(_group_of, stayed))
+            if behind := [row for row in rows if _group_of(row) in groups]:
+                await self._nack(behind)
+                rows = [row for row in rows if row.receipt in self.leased]
+        return stayed, rows
+
     async def extend_leases(self) -> None:
         if self.leased:
             await self._tell_source(partial(self._source.extend, list(self.leased.values())))
@@ -166,6 +189,7 @@ class Delivery:
             if rows:
                 await self._tell_source(partial(self._source.nack, rows, 0))
         finally:
+            self._timeouts.close()
             self._source.close()
             self._sink.close()
 
@@ -178,8 +202,8 @@ class Delivery:
 
     async def _try(self, rows: list[LeasedRow]) -> dict[int, DeliveryError]:
         try:
-            if not rows[0].tries:
-                await self._schedule.sleep(self._sink.seconds_before(rows[0]))
+            if not rows[0].tries and (seconds := self._sink.seconds_before(rows[0])):
+                await self._schedule.sleep(seconds)
             await self._schedule.until_welcome()
             for row in rows if self._columns else ():
                 row.data = project(row.whole, self._columns)
@@ -257,25 +281,20 @@ class Delivery:
 
     async def _timed(self, work: Coroutine[Any, Any, T], whose: str, extra_seconds: float = 0) -> T:
         """Any failure comes out as a DeliveryError, unless the worker itself cancelled the work."""
-        doing = Deferred.fromCoroutine(work)
-        timer = self._clock.callLater(self._options.timeout_ms / 1000 + extra_seconds, doing.cancel)
         try:
-            return await doing
-        except CancelledError:
-            if timer.active():
-                raise
+            return await self._timeouts.within(
+                self._options.timeout_ms / 1000 + extra_seconds, work
+            )
+        except TimedOut:
             raise TransientError(
                 f"{whose} took over {self._options.timeout_ms} ms (TimeoutMs)"
             ) from None
         except UniformError as refusal:
             raise DeliveryError.of(refusal) from None
-        except DeliveryError:
+        except (DeliveryError, CancelledError):
             raise
         except Exception:
             raise self._stats.fault() from None
-        finally:
-            if timer.active():
-                timer.cancel()
 
 
 def _group_of(row: LeasedRow) -> str:

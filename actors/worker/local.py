@@ -1,11 +1,11 @@
 """Sources and sinks that are this database's own tables."""
 
 from collections.abc import Callable
+from typing import Any
 
 from msgspec.structs import replace
 
 from uniform.actors.messages.requests import UNREADABLE
-from uniform.actors.messages.results import Affected
 from uniform.actors.rows.documents import split_lease, without_columns, without_delay
 from uniform.actors.session import moves
 from uniform.actors.worker.pipeline import DeliveryError, Fetch, LeasedRow, NoRoom, Sink, Source
@@ -25,13 +25,16 @@ _UNREADABLE = UNREADABLE.encode()
 
 
 def rows_from_leases(leased: list[bytes]) -> list[LeasedRow]:
-    return [_leased_row(*split_lease(each)) for each in leased]
+    return [
+        LeasedRow(receipt, attempt, row, row)
+        if row.find(_UNREADABLE) < 0
+        else _marked_row(row, receipt, attempt)
+        for row, receipt, attempt in map(split_lease, leased)
+    ]
 
 
-def _leased_row(row: bytes, receipt: bytes, attempt: int) -> LeasedRow:
-    is_marked = row.find(_UNREADABLE) >= 0
-    cause = to_text(from_json(row).get(UNREADABLE) or "") if is_marked else ""
-    if cause:
+def _marked_row(row: bytes, receipt: bytes, attempt: int) -> LeasedRow:
+    if cause := to_text(from_json(row).get(UNREADABLE) or ""):
         # A remote row is stored in DestTable from these bytes, and would keep the mark for good.
         row = without_columns(row, UNREADABLE)
     return LeasedRow(receipt, attempt, row, row, cause)
@@ -54,9 +57,8 @@ class TableSource(Source):
     async def extend(self, rows: list[LeasedRow]) -> None:
         await self._sessions.run(st.Extend(self._table, _receipts(rows), self._lease_ms))
 
-    async def ack(self, rows: list[LeasedRow]) -> int:
-        result = await self._sessions.run(st.Ack(self._table, _receipts(rows)))
-        return result.count if isinstance(result, Affected) else 0
+    async def ack(self, rows: list[LeasedRow]) -> bool:
+        return await self._sessions.ack(self._table, _receipts(rows))
 
     async def nack(self, rows: list[LeasedRow], delay_ms: int, error: str = "") -> None:
         nack = st.Nack(self._table, _receipts(rows), delay_ms, not delay_ms, error)
@@ -94,8 +96,29 @@ class ExecSink(Sink):
     def __init__(self, sessions: SessionPool, query: ExecQuery) -> None:
         self._sessions, self._query = sessions, query
 
+    def rows_at_once(self) -> int:
+        query = self._query
+        is_quick = query.is_insert and not self._sessions.has_write_procs(query.table)
+        return _MOST_STORED_AT_ONCE if is_quick else 1
+
     async def send(self, row: LeasedRow) -> None:
-        await self._sessions.run(self._query.statement_for(row.fields()))
+        await self._sessions.run(self._query.statement_for(row.some_fields(self._query.columns)))
+
+    async def deliver(self, rows: list[LeasedRow]) -> dict[int, DeliveryError]:
+        query = self._query
+        if not query.is_insert:
+            return await super().deliver(rows)
+        inserts: dict[int, Any] = {}
+        refusals: dict[int, UniformError] = {}
+        for at, row in enumerate(rows):
+            try:
+                inserts[at] = query.statement_for(row.some_fields(query.columns))
+            except UniformError as refusal:
+                refusals[at] = refusal
+        positions = list(inserts)
+        refused = await self._sessions.insert(query.table, list(inserts.values()))
+        refusals |= {positions[at]: refusal for at, refusal in refused.items()}
+        return {at: DeliveryError.of(refusal) for at, refusal in refusals.items()}
 
 
 class BufferSink(Sink):

@@ -1,11 +1,15 @@
 """What a worker is made of. Sources and sinks only move rows; every policy is the worker's."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
+from uniform.actors.rows.documents import split_columns
 from uniform.actors.shared.logger import unquoted
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.values import Fields, from_json, to_text
 
+_SMALL_ROW_BYTES = 1000
 _TRANSIENT = (
     *(Code.TABLE_FULL, Code.OFFLINE, Code.TOO_MANY_WAITERS, Code.INTERRUPTED),
     *(Code.NO_ROOM, Code.NO_TABLE, Code.INTERNAL, Code.NOT_LEADER),
@@ -59,10 +63,21 @@ class LeasedRow(Struct, gc=False):
         fields: Fields = from_json(self.data)
         return fields
 
+    def some_fields(self, names: Iterable[str]) -> Fields:
+        """At least these, if it has them. The rest of a large row is not worth decoding."""
+        if len(self.data) < _SMALL_ROW_BYTES:
+            return self.fields()
+        texts = split_columns(self.data)
+        return {name: from_json(bytes(texts[name])) for name in names if name in texts}
+
+    def may_have(self, name: bytes) -> bool:
+        """If not, it need not be decoded to look. An ASCII name may be spelt with escapes."""
+        return self.data.find(name) >= 0 or self.data.find(b"\\u00") >= 0
+
     def column(self, name: str) -> str:
         """One of Uniform's own, which a sink needs whether or not the Query selects it."""
-        value = from_json(self.whole).get(name)
-        if value is None:
+        text = split_columns(self.whole).get(name)
+        if text is None or (value := from_json(bytes(text))) is None:
             raise PermanentError(f"the row has no {name}")
         return to_text(value)
 
@@ -86,8 +101,8 @@ class Source:
     async def extend(self, rows: list[LeasedRow]) -> None:
         raise NotImplementedError
 
-    async def ack(self, rows: list[LeasedRow]) -> int:
-        """Says how many were still ours to remove."""
+    async def ack(self, rows: list[LeasedRow]) -> bool:
+        """Says whether any was still ours to remove."""
         raise NotImplementedError
 
     async def nack(self, rows: list[LeasedRow], delay_ms: int, error: str = "") -> None:
@@ -109,6 +124,10 @@ class Sink:
     is_all_or_nothing = False
     # Whether delivering a row also takes it out of its source, so that it needs no ACK.
     removes_rows = False
+
+    def rows_at_once(self) -> int:
+        """`most_rows`, unless that depends on something which can change."""
+        return self.most_rows
 
     def seconds_before(self, row: LeasedRow) -> float:
         """How long the row is to wait for its turn. Asked once for each, in order."""

@@ -59,7 +59,8 @@ class Schedule:
 
     async def until_welcome(self) -> None:
         """Until any Retry-After has passed."""
-        await self.sleep(0)
+        if self.is_stopped:
+            raise CancelledError
         while (left := self._not_before - self._clock.seconds()) > 0:
             await self.sleep(left)
 

@@ -27,15 +27,19 @@ class ExecQuery:
     def __init__(self, text: str) -> None:
         self._fillers: list[_Filler] = []
         self._words: list[str] = []
+        # All that its fields may read of a row.
+        self.columns: set[str] = set()
         try:
             self._prepared = PlanCache().prepare(_TOKEN.sub(self._lift, text))
-            sample = self._sample()
+            whole = self._sample()
+            sample = whole and st.without_metadata(whole)
             # A sample that cannot be made leaves only the words to go by.
             if isinstance(sample, st.Select) or {"SELECT", "RPOP", "LPOP"} & {*self._words[:1]}:
                 raise _refused("it would pop rows and throw them away; to do that, use DELETE")
         except UniformError as error:
             raise UniformError(Code.BAD_OPTION, f"in {_OPTION}: {error.cause}", _OPTION) from None
         self.table = sample.table if isinstance(sample, st.TableStatement) else ""
+        self.is_insert = type(whole) is st.Insert
 
     def statement_for(self, row: Fields) -> st.Statement:
         return self._prepared.bind([fill(row) for fill in self._fillers])
@@ -43,7 +47,7 @@ class ExecQuery:
     def _sample(self) -> st.Statement | None:
         for value in _SAMPLE_VALUES:
             try:
-                return st.without_metadata(self._prepared.bind([value] * len(self._fillers)))
+                return self._prepared.bind([value] * len(self._fillers))
             except UniformError as error:
                 about_a_value = error.code in (Code.BAD_VALUE, Code.BAD_OPTION) and self._fillers
                 if not about_a_value or error.about == "VALUES":
@@ -67,6 +71,7 @@ class ExecQuery:
         if not isinstance(text, str):
             raise _refused("a ${field} is a value, and cannot be part of a name")
         template, words = Template(text, _OPTION), self._words
+        self.columns |= template.columns
         if token.string[: token.start()].rstrip().endswith("->>"):
             raise _refused("a ${field} cannot be part of a JSON path")
         if words[-1:] == ["LIKE"]:
@@ -74,14 +79,15 @@ class ExecQuery:
                 raise _refused("a pattern with a ${field} cannot have an ESCAPE")
             return partial(template.render, escape=partial(re.sub, r"[\\%_]", r"\\\g<0>"))
         if template.texts == ["", ""]:
-            read = read_field if token["field"] else _read_as_text
-            return partial(read, name=template.fields[0])
+            read, name = read_field if token["field"] else _read_as_text, template.fields[0]
+            return lambda row: read(row, name)
         if {"CREATE", "ALTER", "START"} & {*words[:1]}:
             raise _refused("in an option, a ${field} must be the whole value")
         # As in a plain RPUSH, JSON may come with SQL's escapes or as it would be typed.
         for each in (template, Template(token[0][1:-1].replace("''", "'"), _OPTION)):
             if _is_json(each):
-                return partial(_fill_json, each)
+                self.columns |= each.columns
+                return partial(_fill_json, each, _are_quoted(each))
         if {"RPUSH", "LPUSH"} & {*words} and text.lstrip().startswith("{"):
             raise _refused("what it pushes is not valid JSON")
         return template.render
@@ -98,13 +104,18 @@ def _is_json(template: Template) -> bool:
         return False
 
 
-def _fill_json(template: Template, row: Fields) -> str:
-    """Within a JSON string a field is text, and elsewhere a whole value."""
+def _are_quoted(template: Template) -> list[bool]:
+    """For each field, whether it stands within a JSON string."""
     quotes = accumulate(re.sub(r"\\.", "", text).count('"') for text in template.texts)
+    return [quotes_before % 2 == 1 for quotes_before in quotes]
+
+
+def _fill_json(template: Template, are_quoted: list[bool], row: Fields) -> str:
+    """Within a JSON string a field is text, and elsewhere a whole value."""
     fillings = []
-    for name, quotes_before in zip(template.fields, quotes):
+    for name, is_quoted in zip(template.fields, are_quoted):
         value = read_field(row, name)
-        spelt = to_json(to_text(value))[1:-1] if quotes_before % 2 else to_json(value)
+        spelt = to_json(to_text(value))[1:-1] if is_quoted else to_json(value)
         fillings.append(spelt.decode())
     return template.joined(fillings)
 

@@ -2,6 +2,7 @@
 
 import re
 from base64 import b64decode, b64encode
+from collections.abc import Awaitable
 from typing import Any
 
 from msgspec import Struct, ValidationError, convert
@@ -82,7 +83,7 @@ class Backend(Sink):
     # The first status that does not count as having taken the row.
     refuses_from = 300
 
-    async def ask(self, row: LeasedRow) -> HttpAnswer:
+    def ask(self, row: LeasedRow) -> Awaitable[HttpAnswer]:
         raise NotImplementedError
 
     async def send(self, row: LeasedRow) -> None:

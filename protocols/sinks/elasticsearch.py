@@ -37,7 +37,7 @@ class ElasticsearchSink(Sink):
         self._type = _segment(options.es_type)
         # Only old servers take another type, and their bulk requests have another form.
         self.most_rows = _MOST_IN_BULK if options.es_type == "_doc" else 1
-        self._web = Web(worker.clock, options.ca_file, options.concurrency)
+        self._web = Web(worker.clock, options.ca_file)
 
     async def deliver(self, rows: list[LeasedRow]) -> dict[int, DeliveryError]:
         ids = dict(enumerate(row.column("u_id") for row in rows))

@@ -37,7 +37,7 @@ class PagerDutySink(Sink):
         self._source = Template(options.origin, "Source")
         self._link = Template(options.link, "Link")
         self._link_text = Template(options.link_text, "LinkText")
-        self._web = Web(worker.clock, options.ca_file, options.concurrency)
+        self._web = Web(worker.clock, options.ca_file)
 
     async def send(self, row: LeasedRow) -> None:
         if len(event := to_json(self._event(row))) > _LARGEST_EVENT:

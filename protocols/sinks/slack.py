@@ -34,7 +34,7 @@ class SlackSink(Sink):
     def __init__(self, worker: WorkerContext[SlackOptions]) -> None:
         self._options = options = worker.options
         self._text = Template(options.text, "Text") if options.text else None
-        self._web = Web(worker.clock, options.ca_file, options.concurrency)
+        self._web = Web(worker.clock, options.ca_file)
 
     async def send(self, row: LeasedRow) -> None:
         if self._options.text_only:

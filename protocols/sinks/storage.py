@@ -39,7 +39,7 @@ class StorageSink(Sink):
         self._options, self._now, self._worker = worker.options, worker.now, worker.name
         options, url = worker.options, worker.options.bucket_url()
         self._scheme, self._host, self._root = url.scheme, url.netloc, url.path
-        self._web = Web(worker.clock, options.ca_file, options.concurrency)
+        self._web = Web(worker.clock, options.ca_file)
         self._threads = Threads(worker.clock)
 
     async def send(self, row: LeasedRow) -> None:

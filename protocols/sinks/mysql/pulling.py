@@ -63,7 +63,7 @@ class RemoteSource(Source):
         assert self._chosen
         await self._chosen.extend(rows)
 
-    async def ack(self, rows: list[LeasedRow]) -> int:
+    async def ack(self, rows: list[LeasedRow]) -> bool:
         assert self._chosen
         return await self._chosen.ack(rows)
 
@@ -118,8 +118,8 @@ class _Leases(Source):
     async def extend(self, rows: list[LeasedRow]) -> None:
         await self._settle("EXTEND", rows, f"{self._lease_ms}")
 
-    async def ack(self, rows: list[LeasedRow]) -> int:
-        return await self._settle("ACK", rows)
+    async def ack(self, rows: list[LeasedRow]) -> bool:
+        return await self._settle("ACK", rows) > 0
 
     async def nack(self, rows: list[LeasedRow], delay_ms: int, error: str = "") -> None:
         await self._settle("NACK", rows, f"DELAY {delay_ms}" if delay_ms else "UNTRIED", error)
@@ -220,7 +220,7 @@ class _Locks(Source):
         for connection in {each.transaction.connection for each in held}:
             await connection.run(lambda connection: connection.execute("DO 0"))
 
-    async def ack(self, rows: list[LeasedRow]) -> int:
+    async def ack(self, rows: list[LeasedRow]) -> bool:
         def delete(
             held: list[_LockedRow], connection: RemoteConnection
         ) -> list[int | DeliveryError]:
@@ -236,7 +236,7 @@ class _Locks(Source):
         for _, outcome in outcomes:
             if isinstance(outcome, DeliveryError):
                 raise PermanentError(f"a row was copied, and stays over there too: {outcome.cause}")
-        return len(outcomes)
+        return bool(outcomes)
 
     async def nack(self, rows: list[LeasedRow], delay_ms: int, error: str = "") -> None:
         for row in rows if delay_ms else ():

@@ -10,7 +10,10 @@ class SelectedSink(Sink):
     """Fails such a row, which would otherwise arrive as NULLs and be deleted over there."""
 
     def __init__(self, sink: Sink, columns: tuple[Column, ...]) -> None:
-        self._sink, self._columns, self.most_rows = sink, columns, sink.most_rows
+        self._sink, self._columns = sink, columns
+
+    def rows_at_once(self) -> int:
+        return self._sink.rows_at_once()
 
     async def deliver(self, rows: list[LeasedRow]) -> dict[int, DeliveryError]:
         fit = [at for at, row in enumerate(rows) if has_any(self._columns, from_json(row.whole))]
