@@ -46,6 +46,8 @@ class Spec(Struct, frozen=True, omit_defaults=True):
     # A proc's: those of one table and kind run in this order.
     position: int = 0
     is_made_by_sqs: bool = False
+    # A table that a Redis command made, and that no admin has changed since.
+    is_on_demand: bool = False
 
 
 # What a playbook has for a definition that it drops, which is not the same as saying nothing.

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import Enum, auto
+from functools import lru_cache
 from heapq import nsmallest
 from itertools import islice
 
@@ -23,6 +24,7 @@ class Code(Enum):
     NOT_FOUND = auto()
     EXISTS = auto()
     IN_USE = auto()
+    WRONG_TYPE = auto()
     TABLE_FULL = auto()
     NO_ROOM = auto()
     DUPLICATE_KEY = auto()
@@ -73,16 +75,27 @@ def hung_up() -> UniformError:
     return UniformError(Code.INTERRUPTED, "no rows are given to a client that has hung up")
 
 
+def wrong_type(
+    cause: str = "Operation against a key holding the wrong kind of value",
+) -> UniformError:
+    return UniformError(Code.WRONG_TYPE, cause)
+
+
 def no_such(kind: str, name: str, known: Iterable[str]) -> UniformError:
-    code = Code.NO_TABLE if kind == "Table" else Code.NOT_FOUND
+    code = Code.NO_TABLE if kind in ("Table", "Stream", "Group") else Code.NOT_FOUND
     return UniformError(code, f"{kind} '{brief(name)}' doesn't exist{hint(name, known)}", name)
 
 
 def hint(word: str, known: Iterable[str]) -> str:
     """The clause that ends an error about a misspelt word, or nothing."""
-    names = list(islice(known, _MOST_NAMES_SEARCHED + 1))
-    if len(names) > _MOST_NAMES_SEARCHED or len(word) > _LONGEST_HINT:
-        return ""
+    names = tuple(islice(known, _MOST_NAMES_SEARCHED + 1))
+    is_cheap = 0 < len(names) <= _MOST_NAMES_SEARCHED and len(word) <= _LONGEST_HINT
+    return _hint(word, names) if is_cheap else ""
+
+
+# Under AutoCreate, consumers poll tables that are not there yet.
+@lru_cache(maxsize=64)
+def _hint(word: str, names: tuple[str, ...]) -> str:
     spellings = {name.lower(): name for name in names if len(name) <= _LONGEST_HINT}
     typed = word.lower()
     letters = set(typed)

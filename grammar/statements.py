@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from uniform.grammar.definitions import Key, Kind, Spec
 from uniform.grammar.expressions import Column, Condition, Operand
+from uniform.grammar.formats.entries import EntryId
 from uniform.grammar.formats.receipts import LeaseKind
 from uniform.grammar.options.tables import TableOptions
 from uniform.grammar.values import Fields, Value
@@ -41,6 +42,13 @@ class Query(TableStatement, frozen=True):
     sleep_ms: int = 0
 
 
+class EntryRead(Struct, frozen=True):
+    """What makes a SELECT a read of a stream: a lease for this consumer, or a peek at these ids."""
+
+    consumer: bytes = b""
+    ids: tuple[EntryId, ...] = ()
+
+
 class Select(Query, frozen=True):
     """A pop, or with `peek` a look. No `columns` means all of them."""
 
@@ -50,14 +58,18 @@ class Select(Query, frozen=True):
     # None leaves it to a LONG_POLL proc.
     wait_ms: int | None = None
     lease_kind: LeaseKind = LeaseKind.CLIENT
-    # As Redis's list commands do, give a value that is no JSON object as it was pushed.
+    # As Redis's list commands do, give a value that is no JSON object as it was pushed. A lease, or
+    # a read of a stream, then gives each value `labelled` with its receipt or its id.
     as_pushed: bool = False
     # A row that has none of these is passed over, since it would be consumed and shown as NULLs.
     needs_one_of: tuple[Column, ...] = ()
+    entries: EntryRead | None = None
 
 
 class Count(Query, frozen=True):
     label: str = "length"
+    # LLEN, which a stream refuses.
+    is_of_a_list: bool = False
 
 
 class Delete(Query, frozen=True):

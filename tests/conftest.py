@@ -11,7 +11,8 @@ from hypothesis import HealthCheck, settings
 from tests.support.certificates import Authority
 from tests.support.forks import ForkingPopen
 from tests.support.local import Local
-from tests.support.process import SERVERS, UNIFORM, Server
+from tests.support.process import SERVERS, UNIFORM, Server, eventually, free_port, is_listening
+from tests.support.programs import program
 
 pytest_plugins = ["tests.sqs.clients"]
 
@@ -90,6 +91,18 @@ def launch(tmp_path):
     yield launch
     for server in started:
         server.kill()
+
+
+@pytest.fixture(scope="session")
+def real_port(tmp_path_factory):
+    """That of a real redis-server."""
+    port = free_port()
+    command = [program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    folder = tmp_path_factory.mktemp("redis")
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
+        eventually(lambda: is_listening(port))
+        yield port
+        process.kill()
 
 
 @pytest.fixture

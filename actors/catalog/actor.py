@@ -16,13 +16,15 @@ from uniform.actors.catalog.definitions import Draft
 from uniform.actors.catalog.differences import changes_in, live_changes
 from uniform.actors.catalog.edits import Editor
 from uniform.actors.catalog.host import Host
+from uniform.actors.catalog.on_demand import OnDemand
 from uniform.actors.catalog.show import Reporter
 from uniform.actors.journal.replay import Replay
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.correlator import Correlator
 from uniform.actors.messages.envelopes import CatalogRequest, GetStats, Reply
+from uniform.actors.messages.lists import CreateOnDemand
 from uniform.actors.messages.notices import Stop
-from uniform.actors.messages.results import Done, Result, Rows, report
+from uniform.actors.messages.results import Affected, Done, Result, Rows, report
 from uniform.actors.runtime.notes import Level
 from uniform.actors.runtime.task import WAKEUP, Task
 from uniform.actors.shared.context import Context
@@ -84,6 +86,7 @@ class Catalog(Actor):
         self._calls = Correlator(self.myAddress, self.send)
         self._applier = Applier(self, context, host, self._calls, self._task)
         self._reporter = Reporter(self._applier, context.clock, self._stats_of)
+        self._on_demand = OnDemand(context, self._applier, partial(self._edit, may_adopt=False))
         # What came from the journal, and no script's CREATE has taken over yet.
         self._unadopted: set[Key] = set(context.specs.live)
         self._applier.restore(replay)
@@ -133,6 +136,8 @@ class Catalog(Actor):
                 await self._edit(request, may_adopt=False)
             case st.ForSqs(change) | st.Adopt(change):
                 await self._edit(change, may_adopt=isinstance(request, st.Adopt))
+            case CreateOnDemand():
+                return Affected(await self._on_demand.create(request))
             case st.Kill():
                 self._kill(request)
             case st.Shutdown(must_save=True) if not self._context.journal.log:

@@ -37,7 +37,7 @@ def changes_in(draft: Draft, stored: StoredDefinitions) -> Iterator[Difference]:
 def live_changes(
     draft: Draft, stored: StoredDefinitions, kept: Mapping[Key, str]
 ) -> Iterator[Difference]:
-    """Those that outlast the draft. A queue that SQS made is data, and so is none."""
+    """Those that outlast the draft. A table that a client made is data, and so is none."""
     live = stored.live | {key: new and new.spec for key, new in draft.changes.items()}
     playbook = stored.playbook | draft.playbook_edits
     for key in playbook | live:
@@ -50,7 +50,7 @@ def live_changes(
             details = _details(key, ours, theirs, "{}, where the playbook has {}")
         elif theirs:
             details = ["it is in the playbook, but was dropped live"]
-        elif ours and not ours.is_made_by_sqs:
+        elif ours and not (ours.is_made_by_sqs or ours.is_on_demand):
             details = [f"it is not in the playbook{f', but {kept[key]}' if key in kept else ''}"]
         else:
             continue

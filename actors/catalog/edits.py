@@ -80,7 +80,7 @@ class Editor:
         key = old.key
         changes = schema_of(key, old.spec).checked_changes(changes)
         changes = self._given(key, replace(old.spec, block=changes), old).block
-        spec = replace(old.spec, block=old.spec.block | changes)
+        spec = replace(old.spec, block=old.spec.block | changes, is_on_demand=False)
         self._put(self._resolved(key, spec, old, changes))
 
     def _drop(self, old: Definition, frees_sources: bool) -> None:
@@ -90,7 +90,7 @@ class Editor:
         ):
             if user.key.kind is Kind.INDEX:
                 self.draft.put(user.key, None)
-            elif user.key.kind is Kind.TABLE and frees_sources:
+            elif user.key.kind is Kind.TABLE and frees_sources and not user.options.group_of:
                 self._alter(user, {"MaxAttempts": 0, "DeadLetterTable": ""})
 
     def _resolved(self, key: Key, spec: Spec, old: Definition | None, given: Fields) -> Definition:

@@ -76,7 +76,7 @@ def linked(definition: Definition, tables: Definitions) -> Definition:
     links: list[tuple[Link, str]] = []
     proc = None
     if key.kind is Kind.TABLE:
-        uses = [options.dead_letter_table]
+        uses = [options.dead_letter_table, options.group_of]
     elif key.kind is Kind.INDEX:
         uses, links = [options.table], [(Link.BELONGS, options.table)]
     elif key.kind is Kind.PROC:

@@ -16,6 +16,7 @@ from uniform.actors.messages.route import Route
 from uniform.actors.runtime.task import Task
 from uniform.actors.shared.context import Context
 from uniform.actors.shared.queue import Queue
+from uniform.actors.shared.stream import Stream
 from uniform.actors.table.actor import TableActor
 from uniform.actors.table.opening import OpenTable, TableStorage
 from uniform.grammar.definitions import Key, Kind
@@ -102,6 +103,9 @@ class Tables:
         fresh = [self._add(each, draft) for each in tables if each.key.name not in self._known]
         for queue in fresh:
             self._open(queue, None, None)
+        if fresh:
+            # Clients may be waiting for them.
+            self._directory.announce_change([queue.name for queue in fresh])
         for table in tables:
             if draft.before.get(table.key):
                 self._redefine(table, draft)
@@ -151,7 +155,8 @@ class Tables:
         self._directory.last_table += 1
         name, options, now = table.key.name, table.options, self._context.clock.wall_seconds()
         indexes = _indexes_of(name, draft)
-        defined = Defined(name, options, options, indexes, now, table.spec.is_made_by_sqs)
+        origin = table.spec.is_made_by_sqs, table.spec.is_on_demand
+        defined = Defined(name, options, options, indexes, now, *origin)
         self._record(self._directory.last_table, defined)
         return self._list(self._directory.last_table, defined)
 
@@ -164,6 +169,7 @@ class Tables:
             declared=draft.adopted.get(name, queue.definition.declared),
             indexes=_indexes_of(name, draft),
             is_made_by_sqs=table.spec.is_made_by_sqs,
+            is_on_demand=table.spec.is_on_demand,
         )
         if defined.options != queue.options:
             self._configure(name, defined.options)
@@ -189,8 +195,13 @@ class Tables:
     def _list(self, number: int, definition: Defined) -> Queue:
         address = self._catalog.createActor(TableActor)
         self._context.base.set_name(address, "table", definition.name)
-        self._directory.routes[definition.name] = Route(address, address, address)
-        queue = self._known[definition.name] = Queue(number, definition)
+        name, options = definition.name, definition.options
+        route = Route(address, address, address, not options.stream, is_stream=options.stream)
+        self._directory.routes[name] = route
+        queue = self._known[name] = Queue(number, definition)
+        if its_stream := queue.stream_name:
+            stream = self._directory.streams.setdefault(its_stream, Stream(its_stream))
+            stream.groups = sorted([*stream.groups, name]) if options.group_of else stream.groups
         self._list_buffer(queue)
         return queue
 
@@ -215,6 +226,7 @@ class Tables:
             queue.name in self._paused,
             own,
             buffer,
+            self._directory.streams.get(queue.stream_name),
         )
         self._catalog.send(self._directory.routes[queue.name].table, opening)
 

@@ -22,6 +22,7 @@ class Defined(Struct, tag=0, array_like=True):
     indexes: dict[str, IndexOptions]
     created_at: float
     is_made_by_sqs: bool
+    is_on_demand: bool = False
 
 
 class Dropped(Struct, tag=1, array_like=True):
@@ -119,11 +120,24 @@ class Ticked(Struct, tag=12, array_like=True):
     time: int
 
 
+class Cursor(Struct, tag=13, array_like=True, gc=False):
+    """The last entry that a group has delivered. For a stream, the last that it has been given, how
+    many in all, and the greatest that XDEL has removed."""
+
+    last_id: bytes
+    added: int = 0
+    last_deleted: bytes = b""
+
+
+class Membership(Struct, tag=14, array_like=True, gc=False):
+    consumer: bytes
+    is_in_the_group: bool
+
+
 # A bare id says that the row has gone.
 _OfRows: TypeAlias = int | Added | Held | Removed | MovedIn | Returned | Cleared
-Change: TypeAlias = (
-    _OfRows | Defined | Dropped | Deduplicated | ReplyKey | Specified | PlaybookApplied | Ticked
-)
+_OfTables: TypeAlias = Defined | Dropped | Deduplicated | ReplyKey | Cursor | Membership
+Change: TypeAlias = _OfRows | _OfTables | Specified | PlaybookApplied | Ticked
 # Changes may have been encoded already, by a long job between its slices.
 Changes: TypeAlias = list[Change] | Raw
 

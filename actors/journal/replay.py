@@ -22,15 +22,20 @@ class ReplayedTable:
         self.lanes = Lanes()
         self.dedup_entries: list[bytes] = []
         self.reply_key = b""
+        self.cursor: ch.Cursor | None = None
+        self.consumers: dict[bytes, ch.Membership] = {}
 
     def copy(self) -> "ReplayedTable":
         twin = ReplayedTable(self.definition)
         twin.lanes, twin.reply_key = self.lanes.copy(), self.reply_key
         twin.dedup_entries = self.dedup_entries[:]
+        twin.cursor, twin.consumers = self.cursor, self.consumers.copy()
         return twin
 
     def snapshot(self) -> TableSnapshot:
-        return TableSnapshot(self.lanes.segments(), self.dedup_entries[:], self.reply_key)
+        of_stream: list[ch.Change] = [*filter(None, [self.cursor]), *self.consumers.values()]
+        segments = self.lanes.segments()
+        return TableSnapshot(segments, self.dedup_entries[:], self.reply_key, (), of_stream)
 
     def apply(self, change: ch.Change) -> None:
         lanes = self.lanes
@@ -50,6 +55,12 @@ class ReplayedTable:
         elif type(change) is ch.Held:
             if lanes.state_of(change.row_id) is not GONE:
                 lanes.set_hold(change.row_id, hold_in(change).packed())
+        elif type(change) is ch.Cursor:
+            self.cursor = change
+        elif type(change) is ch.Membership:
+            self.consumers[change.consumer] = change
+            if not change.is_in_the_group:
+                del self.consumers[change.consumer]
         elif type(change) is ch.Deduplicated:
             self._add_dedup_entries(change.entries)
         elif type(change) is ch.Cleared:

@@ -23,11 +23,15 @@ class TableSnapshot(Struct):
     reply_key: bytes
     # One row of each reservation. Another table may have stored those rows already.
     reserved: Sequence[RowId] = ()
+    # The cursor and the consumers of a stream or a group.
+    of_stream: Sequence[Change] = ()
 
     def as_changes(self) -> Iterator[list[Change]]:
         """In small lists, as encoding one keeps other threads waiting. Uses up the snapshot."""
         if self.reply_key:
             yield [ReplyKey(self.reply_key)]
+        if self.of_stream:
+            yield [*self.of_stream]
         for segment in draining(self.segments):
             yield from changes_for(segment)
         for entries in draining(self.dedup_entries):

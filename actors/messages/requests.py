@@ -255,6 +255,10 @@ class Resume(TableRequest[out.Done], frozen=True):
     """Rows may expire, and leave as dead letters, from now on."""
 
 
+class Retire(TableRequest[out.Affected], frozen=True):
+    """If it is empty and nobody waits there, it refuses rows as if it were gone, and answers 1."""
+
+
 class AddIndex(TableRequest[out.Done], frozen=True):
     """In place of any of that name, which stays if this one cannot be built."""
 

@@ -11,6 +11,7 @@ from uniform.actors.messages.runs import Counts, Popped
 from uniform.actors.rows.row import Row
 from uniform.actors.rows.taken import Taken
 from uniform.grammar.errors import UniformError
+from uniform.grammar.formats.entries import EntryId
 from uniform.grammar.values import Value, to_json
 
 # The columns of SHOW PLAYBOOK, whose rows are printed as plain lines.
@@ -150,9 +151,52 @@ class ReceiptStatuses(Struct):
     statuses: list[ReceiptStatus]
 
 
+class Positions(Struct):
+    positions: list[int]
+
+
+class PendingEntry(Struct, gc=False):
+    entry: EntryId
+    consumer: bytes
+    idle_ms: int
+    attempts: int
+
+
+class PendingEntries(Struct):
+    entries: list[PendingEntry]
+
+
+class Claimed(Struct):
+    ids: list[EntryId]
+    # Those that were out of attempts.
+    dead_letters: list[EntryId]
+    # Where a search is to go on.
+    next_id: EntryId
+
+
+class ConsumerStatus(Struct, gc=False):
+    name: bytes
+    idle_ms: int
+    # How many entries are pending, and the first and last of those.
+    pending: int
+    first: EntryId
+    last: EntryId
+
+
+class GroupStatus(Struct):
+    last_delivered: EntryId
+    ready: int
+    consumers: list[ConsumerStatus]
+
+    @property
+    def pending(self) -> int:
+        return sum([each.pending for each in self.consumers])
+
+
+_ForRedis: TypeAlias = Positions | PendingEntries | Claimed | GroupStatus
 _ForClients: TypeAlias = Counts | Popped | Rows | Scalar | Stored | Affected | Done
 _ForUniform: TypeAlias = Appended | Reservation | Reserved | Paired | Moved | ReceiptStatuses
-Result: TypeAlias = _ForClients | _ForUniform | Finished | TableSnapshot
+Result: TypeAlias = _ForClients | _ForRedis | _ForUniform | Finished | TableSnapshot
 Outcome: TypeAlias = Result | UniformError
 
 

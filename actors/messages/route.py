@@ -18,5 +18,6 @@ class Route(Struct, frozen=True):
     # The other tables from which a read of this one can come, and so its receipts.
     read_sources: tuple[str, ...] = ()
     is_buffer: bool = False
+    is_stream: bool = False
     # How long an empty pop waits of its own accord, as one from a buffer does.
     poll_ms: int = 0

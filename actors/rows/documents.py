@@ -90,6 +90,16 @@ def project(document: bytes, columns: tuple[tuple[str, Column], ...]) -> bytes:
     return projected
 
 
+def labelled(label: bytes, value: bytes) -> bytes:
+    """A value that need not be JSON, with its receipt or the id of its entry."""
+    return b"%b\n%b" % (label, value)
+
+
+def split_label(row: bytes) -> tuple[bytes, bytes]:
+    label, _, value = row.partition(b"\n")
+    return label, value
+
+
 def as_pushed(document: bytes) -> bytes:
     """What a Redis pop returns."""
     return b64decode(from_json(document)["u_body"]) if document[0] == SPACE else document

@@ -31,6 +31,8 @@ class Line(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True,
     error: str = ""
     # It was pushed as bytes that are no JSON object, and a Redis pop gives those back.
     opaque: bool = False
+    # In an Exact table, the text as it was pushed, if the document does not show that.
+    pushed: str = ""
     # The document; or its text as a string, if that has line breaks.
     row: Raw
 

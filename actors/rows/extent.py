@@ -5,7 +5,7 @@ from mypy_extensions import mypyc_attr
 from uniform.actors.rows.documents import SPACE, as_pushed
 from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.row import Row
-from uniform.actors.rows.stamps import RAW, documents
+from uniform.actors.rows.stamps import RAW, documents, exact
 from uniform.actors.runtime.ids import UUID_BYTES
 
 
@@ -52,10 +52,12 @@ class Extent:
     def documents(self) -> list[bytes]:
         return documents(self.payloads, self.form, self.uuids, self.created_at)
 
-    def as_pushed(self) -> list[bytes]:
+    def as_pushed(self, is_exact: bool) -> list[bytes]:
         """What Redis's list commands return."""
         if self.form == RAW:
             return self.payloads
+        if is_exact:
+            return [exact(payload, self.form) for payload in self.payloads]
         made = self.documents()
         for document in made:
             if document[0] == SPACE:

@@ -4,8 +4,9 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
+from uniform.actors.rows.documents import as_pushed
 from uniform.actors.rows.ids import USUAL_PRIORITY, RowId
-from uniform.actors.rows.stamps import RAW, WHOLE, documents
+from uniform.actors.rows.stamps import RAW, WHOLE, documents, exact, unstamped
 from uniform.grammar.values import Fields, from_json
 
 _NO_UUID: Final = bytes(16)
@@ -70,6 +71,20 @@ class Row:
             return {}
         fields: Fields = from_json(self.document() if with_stamp else self.payload)
         return fields
+
+    @property
+    def is_remade(self) -> bool:
+        """Whether procs or a move have made its payload, with the stamp in it, and no client."""
+        return self.form == WHOLE and self.uuid == _NO_UUID
+
+    def as_pushed(self, is_exact: bool) -> bytes:
+        """What Redis's list commands return."""
+        if not is_exact:
+            return as_pushed(self.document())
+        if self.is_remade:
+            payload, form, _, _ = unstamped(self.payload)
+            return exact(payload, form)
+        return exact(self.payload, self.form)
 
     def changed_to(self, document: bytes) -> "Row":
         return Row(document, origin=self.origin)

@@ -6,7 +6,7 @@ from base64 import b64decode, b64encode
 from functools import lru_cache
 from typing import Final
 
-from uniform.actors.rows.documents import BARE, BARE_OPENING, split_columns, with_columns
+from uniform.actors.rows.documents import BARE, BARE_OPENING, as_pushed, split_columns, with_columns
 from uniform.actors.rows.reserved import NONE_RESERVED, given, read_reserved
 from uniform.actors.runtime.ids import UUID_CHARS, read_uuid, spell_uuids
 from uniform.grammar.errors import UniformError
@@ -86,6 +86,11 @@ def _completed(payload: bytes, uuid: bytes, time: bytes) -> bytes:
     # A bare value that comes from another table, stamped already, stays one.
     is_bare = payload.startswith(BARE_OPENING) and given(reserved.u_body) is not None
     return BARE + text if is_bare else text
+
+
+def exact(payload: bytes, form: int) -> bytes:
+    """The value without a stamp. Once procs have changed an opaque one, it lies in `u_body`."""
+    return as_pushed(payload) if form >= WHOLE else payload
 
 
 def form_of(payload: bytes) -> int:

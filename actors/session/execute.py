@@ -10,6 +10,7 @@ from uniform.actors.session.backup import begin_backup
 from uniform.actors.session.binding import bound
 from uniform.actors.session.commit import apply_together, commit
 from uniform.actors.session.explain import explain
+from uniform.actors.session.groups import show_groups
 from uniform.actors.session.moves import redrive
 from uniform.actors.session.nodes import show_nodes
 from uniform.actors.session.open_transaction import OpenTransaction
@@ -157,6 +158,8 @@ async def _show(session: Session, show: st.Show) -> Result:
         case "ALERTS":
             sources = [await records(session, st.Show(topic)) for topic in alerts.TOPICS]
             return alerts.as_rows(await alerts.present_alerts(session, *sources))
+        case "GROUPS":
+            return await show_groups(session)
         case "ACTORS":
             return inspection.show_actors(session.context.base)
         case "METADATA":

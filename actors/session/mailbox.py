@@ -46,6 +46,11 @@ class Mailbox:
     def is_asking(self) -> bool:
         return self._asked is not None
 
+    @property
+    def holds_record(self) -> bool:
+        """Whether its session is keeping the journal's open record from being sealed."""
+        return self.deferred_pause_ms is not None
+
     def close(self) -> None:
         self._cell.close()
 

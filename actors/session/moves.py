@@ -40,7 +40,7 @@ async def redrive_rows(session: Session, statement: st.Redrive) -> Refusals:
         session.check(msg.MoveIn(statement.to, []))
         session.directory.route(statement.to)
     deliver = partial(_to_their_sources, session, statement)
-    return (await _move(session, statement.table, statement, deliver, Fate.REDRIVEN))[1]
+    return (await move(session, statement.table, statement, deliver, Fate.REDRIVEN))[1]
 
 
 async def divert(
@@ -62,7 +62,7 @@ async def divert(
         for some in _deliveries(marked):
             append = msg.Append(to, [[row] for row in some], transformed_by=kinds)
             try:
-                refusals += map(_refusal_in, (await session.request(append)).outcomes)
+                refusals += map(refusal_in, (await session.request(append)).outcomes)
             except UniformError as refusal:
                 refusals += [refusal] * len(some)
         return refusals
@@ -76,7 +76,7 @@ def _transforms_of(session: Session, table: str) -> tuple[str, ...]:
     return tuple({proc.kind for proc in procs if isinstance(proc.options, Transforming)})
 
 
-def _refusal_in(written: Written) -> UniformError | None:
+def refusal_in(written: Written) -> UniformError | None:
     if isinstance(written, Stored):
         return None
     return written.refusal if isinstance(written, Partly) else written
@@ -96,13 +96,13 @@ async def unbuffer(session: Session, buffer: str, receipt: bytes, document: byte
             # The worker's Query may have left the mark out.
             row = stored.changed_to(with_columns(document, {msg.SEALED: sealed}))
         append = msg.Append(table, [[row]], is_from_buffer=True)
-        return list(map(_refusal_in, (await session.request(append)).outcomes))
+        return list(map(refusal_in, (await session.request(append)).outcomes))
 
     if refusal := (await _move_leased(session, buffer, [receipt], deliver))[0]:
         raise refusal
 
 
-async def _move(
+async def move(
     session: Session, table: str, wanted: st.Query | list[bytes], deliver: Deliver, fate: Fate
 ) -> tuple[Reserved, Refusals]:
     key = session.mailbox.number, table
@@ -121,7 +121,7 @@ async def _move_leased(
 ) -> Refusals:
     refusals: Refusals = [UniformError(Code.BAD_VALUE, "its lease has ended")] * len(receipts)
     for source in session.directory.read_from(table):
-        reserved, answers = await _move(session, source, receipts, deliver, Fate.ACKED)
+        reserved, answers = await move(session, source, receipts, deliver, Fate.ACKED)
         for at, refusal in zip(reserved.positions, answers):
             refusals[at] = refusal
     return refusals

@@ -9,14 +9,14 @@ from uniform.actors.messages.envelopes import Batch, Wait
 from uniform.actors.messages.limits import least
 from uniform.actors.messages.requests import Fate
 from uniform.actors.messages.results import Finished, Reservation, Result, Rows
-from uniform.actors.rows.documents import as_leased, as_pushed, project
+from uniform.actors.rows.documents import as_leased, labelled, project
 from uniform.actors.rows.taken import Taken
 from uniform.actors.runtime.memory import draining
 from uniform.actors.session.mirrored_reads import finish_with_copies
 from uniform.actors.session.named_columns import ColumnCheck
 from uniform.actors.session.state import SessionState
 from uniform.grammar import statements as st
-from uniform.grammar.errors import Code, UniformError, hung_up, internal_error
+from uniform.grammar.errors import Code, UniformError, hung_up, internal_error, wrong_type
 from uniform.grammar.formats.receipts import LeaseKind
 
 # A worker fails a row that read procs cannot decode, and SQS must not pass its Body off as sound.
@@ -37,8 +37,12 @@ async def take(
         version, recheck_ms = context.directory.version, None
         waits: dict[str, tuple[st.Select, Wait]] = {}
         for select in selects:
-            session.check(select)
-            rows, reservation = await _attempt(session, select, checks[select.table])
+            try:
+                session.check(select)
+                rows, reservation = await _attempt(session, select, checks[select.table])
+            except UniformError as refusal:
+                _raise_unless_empty(session, select, refusal)
+                rows, reservation = Rows([]), Reservation([], {})
             if rows.rows:
                 return select.table, rows
             recheck_ms = least(recheck_ms, reservation.recheck_ms)
@@ -58,7 +62,12 @@ async def take(
         period = (recheck_ms or 0) / 1000
         patience = min(left, period - context.clock.wall_seconds() % period) if period else left
         topics: list[object] = [session.grant, *checks]
-        if woken := await mailbox.wait_for_rows([w for _, w in waits.values()], patience, topics):
+        try:
+            woken = await mailbox.wait_for_rows([w for _, w in waits.values()], patience, topics)
+        except UniformError as refusal:
+            _raise_unless_empty(session, selects[0], refusal)
+            continue
+        if woken:
             select, wait = waits[woken[0]]
             if wait.select is select:
                 rows = replace(woken[1], passed_over=rows.passed_over)
@@ -68,11 +77,18 @@ async def take(
                 return select.table, rows
 
 
+def _raise_unless_empty(session: SessionState, select: st.Select, refusal: UniformError) -> None:
+    is_of_a_list = select.as_pushed and select.entries is None
+    if not (is_of_a_list and session.takes_for_empty(refusal)):
+        raise refusal
+
+
 async def look(session: SessionState, query: st.Count | st.Range) -> Result:
     request = msg.Read(query.table, query, _reservation_key(session, query), takes=False)
     found = await session.ask(session.context.directory.route(query.table).reads, request)
     if isinstance(found, Reservation):
-        return Rows([as_pushed(item.row.document()) for item in found.items])
+        is_exact = session.is_exact(query.table)
+        return Rows([item.row.as_pushed(is_exact) for item in found.items])
     return found
 
 
@@ -110,6 +126,8 @@ async def _attempt(
     session: SessionState, select: st.Select, check: ColumnCheck, through_procs: bool = False
 ) -> tuple[Rows, Reservation]:
     route = session.context.directory.route(select.table)
+    if route.is_stream and select.as_pushed and select.entries is None:
+        raise wrong_type()
     if not (route.has_read_procs or through_procs):
         rows = cast(Rows, await session.run_at(route.table, select))
         return rows, Reservation([], {select.table: not select.peek}, poll_ms=route.poll_ms or None)
@@ -128,6 +146,7 @@ async def _read_through_procs(
     reservation_key = _reservation_key(session, select)
     # With whole_rows, the client is a transfer that pulls from here.
     marks = select.lease_ms > 0 and (session.whole_rows or select.lease_kind in _MARKED_LEASES)
+    marks &= not select.as_pushed
     read = msg.Read(
         select.table, check.for_table(), reservation_key, not select.peek, marks_unreadable=marks
     )
@@ -166,7 +185,7 @@ async def _final_form(
     rows, fates, popped = [], [Fate.POPPED] * reservation.size, []
     for position in reservation.unread:
         fates[position] = Fate.RETURNED
-    source = reservation.reserved_in or select.table
+    source, is_exact = reservation.reserved_in or select.table, session.is_exact(select.table)
     for item in draining(reservation.items):
         if reservation.items:
             await session.mailbox.step()
@@ -175,15 +194,16 @@ async def _final_form(
             if reservation.reserved_in:
                 fates[item.position] = Fate.RETURNED
             continue
-        if select.lease_ms:
-            if reservation.reserved_in:
-                fates[item.position] = Fate.LEASED
-            row = as_leased(row, item.receipt, item.attempt)
+        if reservation.reserved_in and select.lease_ms:
+            fates[item.position] = Fate.LEASED
         elif reservation.reserved_in:
             popped.append(item.position)
-        if select.columns:
-            row = project(row, select.columns)
-        rows.append(as_pushed(row) if select.as_pushed else row)
+        if select.as_pushed:
+            row = item.row.as_pushed(is_exact)
+            row = labelled(item.receipt, row) if item.receipt else row
+        elif select.lease_ms:
+            row = as_leased(row, item.receipt, item.attempt)
+        rows.append(project(row, select.columns) if select.columns else row)
     labels = tuple(label for label, _ in select.columns)
     passed_over = reservation.passed_over + len(check.left_ids)
     return Rows(rows, labels, passed_over), fates, popped

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.envelopes import Batch, Outcomes
+from uniform.actors.messages.lists import DeleteKey, FindValue, RemoveValue
 from uniform.actors.messages.results import (
     Affected,
     Outcome,
@@ -35,7 +36,7 @@ from uniform.actors.messages.runs import (
     first_command,
 )
 from uniform.actors.runtime.notes import Level
-from uniform.actors.session import reading
+from uniform.actors.session import entries, reading, streams
 from uniform.actors.session.binding import bound
 from uniform.actors.session.named_columns import warnings_about
 from uniform.actors.session.state import SessionState
@@ -160,8 +161,7 @@ class Session(SessionState):
         self.mailbox.check_client()
         # A misspelt name is an error even while an earlier table has rows.
         for select in selects:
-            self.check(select)
-            self.directory.route(select.table)
+            self.check_even_if_missing(select)
             self._log.note(Level.DEBUG, self.name, f"SELECT on {select.table}")
         await self._before_query(selects[0])
         return await reading.take(self, selects, seconds)
@@ -190,7 +190,10 @@ class Session(SessionState):
         self, statements: list[Batchable], route: Route | None
     ) -> Awaitable[Outcomes]:
         """Pushes still travel together, and so do pops that no proc stands before."""
-        if route is not None and not route.is_buffer:
+        if route is not None and route.is_stream:
+            if adds := streams.adds_in(statements):
+                return entries.add(self, self.directory.streams[adds[0].table], adds)
+        elif route is not None and not route.is_buffer:
             if pushes := list(takewhile(_is_push, statements)):
                 batch = Batch(pushes, self.limits, self.request_context())
                 return self.mailbox.apply(route.writes, batch)
@@ -205,6 +208,11 @@ class Session(SessionState):
             return [refusal.with_traceback(None)]
 
     async def _run_one(self, statement: TableStatement, route: Route) -> Result:
+        if route.is_stream and (result := await streams.run(self, statement)) is not None:
+            return result
+        if route.has_read_procs and isinstance(statement, (FindValue, RemoveValue, DeleteKey)):
+            cause = f"the read procs of '{statement.table}' stand between its rows and their values"
+            raise UniformError(Code.UNSUPPORTED, f"{cause}; use DELETE, or a lease and ACK")
         if isinstance(statement, Select):
             wait_ms = statement.wait_ms
             seconds = None if wait_ms is None and not statement.peek else (wait_ms or 0) / 1000

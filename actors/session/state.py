@@ -14,13 +14,19 @@ from uniform.actors.messages.results import Result, result_in
 from uniform.actors.session.mailbox import Mailbox
 from uniform.actors.session.open_transaction import OpenTransaction, Removal, Write
 from uniform.actors.session.variables import NO_LIMIT
+from uniform.actors.shared.access import right_for
 from uniform.actors.shared.context import Context
 from uniform.actors.shared.tracer import Tracer
 from uniform.grammar import statements as st
-from uniform.grammar.errors import brief
+from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.formats.table_names import DEFAULT_DATABASE
 from uniform.grammar.formats.times import session_zone
-from uniform.grammar.options.servers import MysqlOptions, RedisOptions, ServerOptions
+from uniform.grammar.options.servers import (
+    MysqlOptions,
+    RedisOptions,
+    ServerOptions,
+    TransactingOptions,
+)
 from uniform.grammar.statements import TableStatement
 from uniform.grammar.values import Fields, Value
 
@@ -99,8 +105,9 @@ class SessionState:
         self._default_limit = None if most == NO_LIMIT else most
         self._has_target = options.latency_target_ms >= 0
         self.is_read_only = variables.get("transaction_read_only") == 1 or (
-            isinstance(options, RedisOptions) and options.peek_only
+            isinstance(options, TransactingOptions) and options.peek_only
         )
+        self.auto_creates = isinstance(options, RedisOptions) and options.auto_create is not False
         self.delays_selects = most != NO_LIMIT or options.force_select_sleep_ms > 0
         self.timeout_seconds = _number(variables.get("wait_timeout"), 0) or options.timeout_ms / 1e3
 
@@ -145,6 +152,28 @@ class SessionState:
         if self.is_read_only and not isinstance(statement, st.Show):
             self.context.users.read_only.check(statement)
 
+    def check_rights(self, statement: TableStatement) -> None:
+        """Whether or not its table is there."""
+        self.grant.require(right_for(statement), statement.table)
+        if self.is_read_only:
+            self.context.users.read_only.require(right_for(statement), statement.table)
+
+    def check_even_if_missing(self, statement: TableStatement) -> None:
+        """Its table must be there, too, unless AutoCreate makes that of no account."""
+        if self.auto_creates and not self.directory.refusal:
+            self.check_rights(statement)
+        else:
+            self.check(statement)
+            self.directory.route(statement.table)
+
+    def takes_for_empty(self, refusal: UniformError) -> bool:
+        """Whether, to a Redis command, it only says that a table is missing."""
+        return self.auto_creates and refusal.code is Code.NO_TABLE
+
+    def is_exact(self, table: str) -> bool:
+        queue = self.directory.queues.get(table)
+        return queue is not None and queue.options.is_exact()
+
     @property
     def only_peeks(self) -> bool:
         """Whether its SELECTs are PEEKs."""
@@ -163,6 +192,11 @@ class SessionState:
         if self._journal.is_shared:
             calls = self.mailbox.calls
             calls.record = max(calls.record, self._journal.record_to_confirm())
+
+    def depend_on_rows(self) -> None:
+        """For an answer that rests on what tables share, and so came in no reply of theirs."""
+        if self._journal.log is not None:
+            self.mailbox.calls.record = max(self.mailbox.calls.record, self._journal.latest)
 
     async def until_committed(self) -> None:
         await self.mailbox.until_committed(self.record)

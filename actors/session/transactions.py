@@ -1,11 +1,14 @@
 """Statements whose changes the journal commits together or not at all."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import groupby
 
 from uniform.actors.messages.envelopes import Batch, Outcomes
+from uniform.actors.messages.lists import DeleteKey, RemoveValue
 from uniform.actors.messages.results import Rows
 from uniform.actors.messages.runs import Batchable
+from uniform.actors.session.one_record import in_one_record, wait_until_free
 from uniform.actors.session.session import Session
 from uniform.grammar.statements import Count, Range, Select, TableStatement
 
@@ -19,40 +22,38 @@ async def run_together(
     """Batchable statements that are not runs, with an outcome for each. No other client's
     statement comes between neighbours whose tables have no procs. `reply_bytes` is the size of
     the transaction's replies so far. What `then` journals is committed along with them."""
-    mailbox, journal = session.mailbox, session.context.journal
     session.depend_on_definitions()
     statements: list[Batchable] = [session.bind(statement) for statement in given]
     tables = {statement.table for statement in statements}
-    # Once the transaction has begun, a long job would hold up every commit until it ended.
-    for table in session.context.activity.busy_tables & tables:
-        if route := session.directory.routes.get(table):
-            await mailbox.apply(route.table, Batch([Count(table)]))
-            session.check_for_hangup()
+    await wait_until_free(session, tables)
     # What one table changes for one batch is in one record anyway.
     if then is None and len(tables) == 1 and session.is_plain(statements[0].table):
         return await _run_plain(session, statements, reply_bytes)
-    while journal.is_overdue:
-        await mailbox.until_committed(journal.sealed + 1)
-    outcomes: Outcomes = []
-    mailbox.deferred_pause_ms = 0
-    journal.begin_transaction()
-    try:
-        for is_plain, neighbours in groupby(statements, lambda each: session.is_plain(each.table)):
-            if is_plain:
-                outcomes += (more := await _run_plain(session, list(neighbours), reply_bytes))
-                reply_bytes += _size_of(more)
+
+    async def work() -> Outcomes:
+        outcomes: Outcomes = []
+        size = reply_bytes
+        for is_direct, neighbours in groupby(statements, partial(_is_direct, session)):
+            if is_direct:
+                outcomes += (more := await _run_plain(session, list(neighbours), size))
+                size += _size_of(more)
                 continue
             for statement in neighbours:
-                outcomes += (more := await _run_routed(session, statement, reply_bytes))
-                reply_bytes += _size_of(more)
+                outcomes += (more := await _run_routed(session, statement, size))
+                size += _size_of(more)
         if then:
             then(outcomes)
-    finally:
-        journal.end_transaction()
-        pause_ms, mailbox.deferred_pause_ms = mailbox.deferred_pause_ms, None
-    if pause_ms:
-        await mailbox.pause(pause_ms)
-    return outcomes
+        return outcomes
+
+    return await in_one_record(session, work)
+
+
+def _is_direct(session: Session, statement: Batchable) -> bool:
+    """No push may come between an LRANGE and a DEL, even where pushes pass through procs."""
+    route = session.directory.routes.get(statement.table)
+    if route is None or route.has_read_procs or route.is_stream:
+        return False
+    return route.is_plain or isinstance(statement, (Range, Count, RemoveValue, DeleteKey))
 
 
 def _size_of(outcomes: Outcomes) -> int:

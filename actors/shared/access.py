@@ -6,6 +6,8 @@ from enum import IntFlag
 from fnmatch import translate
 
 from uniform.actors.messages import requests as msg
+from uniform.actors.messages import streams
+from uniform.actors.messages.lists import DeleteKey, FindValue, KeyType, RemoveValue
 from uniform.actors.shared.directory import Directory
 from uniform.grammar import statements as st
 from uniform.grammar.definitions import VARIABLES
@@ -38,7 +40,14 @@ _NEEDS: dict[type, Right] = {
     **dict.fromkeys((st.Select, st.Ack, st.Nack, st.Extend, msg.ChangeVisibility), Right.READ),
     **dict.fromkeys((st.ShowCreateTable, st.ShowLanes, st.ShowPartitions), Right.PEEK),
     **dict.fromkeys((st.Delete, st.Update, st.Truncate, st.Redrive, msg.Reserve), Right.BOTH),
-    msg.TableStatus: Right.SEE,
+    **dict.fromkeys((msg.TableStatus, KeyType, streams.CountEntries), Right.SEE),
+    **dict.fromkeys((FindValue, streams.ReadRange, streams.ListPending), Right.PEEK),
+    **dict.fromkeys((streams.AckEntries, streams.ClaimEntries, streams.AddConsumer), Right.READ),
+    **dict.fromkeys(
+        (RemoveValue, DeleteKey, streams.DeleteEntries, streams.TrimStream), Right.BOTH
+    ),
+    streams.DescribeGroup: Right.PEEK,
+    streams.RemoveConsumer: Right.READ,
 }
 _VERBS = {Right.BOTH: "read and write", Right.ADMIN: "administer", Right.PEEK: "read"}
 _ABOUT_THE_SESSION = (
@@ -50,8 +59,7 @@ _TABLE_COLUMNS = {"TABLES": "Name", "FULL TABLES": "Name", "INDEXES": "Table"}
 _OPEN_TOPICS = (
     *_TABLE_COLUMNS,
     *("COLUMNS", "LANES", "PARTITIONS", "VARIABLES", "METADATA", "STATUS", "DATABASES", "WARNINGS"),
-    "NODES",
-    "ALERTS",
+    *("NODES", "ALERTS", "GROUPS"),
 )
 # A standby has no tables, procs or workers.
 _LEADERS_TOPICS = (
@@ -60,11 +68,23 @@ _LEADERS_TOPICS = (
     "LANES",
     "PARTITIONS",
     "PROCS",
+    "GROUPS",
     "WORKERS",
     "PLAYBOOK",
 )
 _ABOUT_THE_NODE = (st.Set, st.Reload, st.Kill, st.Shutdown, st.InspectActor, st.TraceActor)
 USERS_UNKNOWN = "this node has yet to read the cluster's definitions from etcd"
+
+
+def right_for(statement: st.TableStatement) -> Right:
+    match statement:
+        case st.Count(where=None):
+            return Right.SEE
+        case st.Select(peek=True):
+            return Right.PEEK
+        case streams.AddEntry(trim=trim):
+            return Right.BOTH if trim else Right.WRITE
+    return _NEEDS.get(type(statement), Right.ADMIN)
 
 
 def needs_the_leader(statement: st.Statement) -> bool:
@@ -90,7 +110,11 @@ class Grant:
         self._matches = re.compile(globs).match
 
     def sees(self, table: str) -> bool:
-        return not self.is_locked and self._matches(table_in(table)) is not None
+        """Whoever may use a stream may use its groups."""
+        if self.is_locked or self._matches(table_in(table)):
+            return not self.is_locked
+        stream = self._queues[table].options.group_of if table in self._queues else ""
+        return stream != "" and self._matches(stream) is not None
 
     def shown(self, table: str) -> str:
         """A table's name, where something else mentions it."""
@@ -121,12 +145,8 @@ class Grant:
             # It ends a move of rows, which was checked when it began.
             case msg.Finish():
                 pass
-            case st.Count(table, where=None):
-                self._require_on(table, Right.SEE)
-            case st.Select(table, peek=True):
-                self._require_on(table, Right.PEEK)
             case st.TableStatement(table):
-                self._require_on(table, _NEEDS.get(type(statement), Right.ADMIN))
+                self._require_on(table, right_for(statement))
             case st.Show(topic, _, table) if topic in _OPEN_TOPICS:
                 self._require_on(table, Right.SEE) if table else self.require(Right.SEE)
             case st.Set(assignments) if all(n not in VARIABLES for n, _ in assignments):

@@ -6,6 +6,7 @@ from thespian.actors import ActorAddress
 
 from uniform.actors.messages.route import Route
 from uniform.actors.shared.queue import Queue
+from uniform.actors.shared.stream import Stream
 from uniform.grammar.errors import UniformError, no_such
 from uniform.grammar.formats.buffers import buffer_of
 
@@ -16,6 +17,7 @@ class Directory:
     def __init__(self) -> None:
         self.routes: dict[str, Route] = {}
         self.queues: dict[str, Queue] = {}
+        self.streams: dict[str, Stream] = {}
         # The tables that came from the journal.
         self.restored: set[str] = set()
         self.has_opened_restored = False
@@ -48,6 +50,9 @@ class Directory:
         return {name: self.routes[name] for name in names if name in self.routes}
 
     def note_drop(self, table: str, now: float) -> None:
+        if stream := self.streams.get(self.queues[table].options.group_of):
+            stream.groups = [each for each in stream.groups if each != table]
+        self.streams.pop(table, None)
         del self.routes[table], self.queues[table]
         self.restored.discard(table)
         self.routes.pop(buffer_of(table), None)

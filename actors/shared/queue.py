@@ -50,6 +50,11 @@ class Queue:
         self.throttle.configure(self.options.attributes)
 
     @property
+    def stream_name(self) -> str:
+        """Of the stream that it is, or is a group of. Otherwise empty."""
+        return self.name if self.options.stream else self.options.group_of
+
+    @property
     def weight(self) -> int:
         """How many bytes its definition comes to in a snapshot."""
         self._weight = self._weight or len(frames.packed([self.definition])) + _RECORD_BYTES

@@ -4,6 +4,8 @@ from typing import Protocol
 
 
 class Sized(Protocol):
+    name: str
+
     @property
     def row_count(self) -> int: ...
 
@@ -22,6 +24,9 @@ class TableSizes:
 
     def row_count(self) -> int:
         return sum(table.row_count for table in self.tables)
+
+    def names_with_rows(self) -> set[str]:
+        return {table.name for table in self.tables if table.row_count}
 
     def snapshot_bytes(self) -> int:
         return sum(table.snapshot_bytes for table in self.tables)

@@ -10,9 +10,12 @@ from uniform.actors.rows.ids import MISS, RowId, has_joined_its_lane, lane_of
 from uniform.actors.rows.lanes import Lanes
 from uniform.actors.rows.states import DELAYED, EXHAUSTED, GONE, LEASED, READY, RESERVED, RowState
 from uniform.actors.runtime.invariants import require
+from uniform.actors.store.entries import Entries
 from uniform.actors.store.leases import Leases
 from uniform.actors.store.reservations import Reservations
 from uniform.actors.store.store import Store
+from uniform.grammar.formats.entries import LEAST_ID
+from uniform.grammar.formats.receipts import is_a_consumers
 
 
 def audit(store: Store, leases: Leases, reservations: Reservations) -> None:
@@ -43,6 +46,8 @@ def audit(store: Store, leases: Leases, reservations: Reservations) -> None:
                 (k, row_id) for v, row_id in values for f, k in index.keys_of(v) if f == family
             ]
             require(list(pairs) == sorted(filed), "an index has exactly its rows")
+    if store.entries:
+        _audit_entries(store.entries, leases, states)
     if store.fifo:
         blocked, free = set[str](), list[RowId]()
         for row_id, state in states.items():
@@ -52,6 +57,16 @@ def audit(store: Store, leases: Leases, reservations: Reservations) -> None:
                 blocked.add(group_of(lanes.row(row_id)))
         takeable = sorted(set(store.fifo.takeable(bool)) - {MISS})
         require(bool(reserved) or takeable == free, "only the ready heads of groups can leave")
+
+
+def _audit_entries(entries: Entries, leases: Leases, states: dict[RowId, RowState]) -> None:
+    require(entries.rows == {entries.id_of(each): each for each in states}, "rows have entry ids")
+    require(len(entries.rows) == len(states), "no two rows have one entry id")
+    held = {entry for rows in entries.stream.rows.values() for entry in rows}
+    require(list(entries.stream.ids) == sorted(held), "a stream has its tables' entries")
+    leased = [each for each, state in states.items() if state is LEASED]
+    pending = [entries.id_of(r) for r in leased if is_a_consumers(leases.last_hold(r).receipt)]
+    require(list(entries.pending_from(LEAST_ID, None)) == sorted(pending), "consumers have leases")
 
 
 def _audit_lanes(lanes: Lanes, states: dict[RowId, RowState]) -> None:

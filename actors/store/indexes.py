@@ -7,7 +7,7 @@ from typing import Any, Final, NamedTuple
 
 from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.keys import Family, Key, hashable, keys_equal_to, keys_of
-from uniform.actors.store.sorted_list import ChunkedSortedList
+from uniform.actors.runtime.sorted_list import ChunkedSortedList
 from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.formats.times import COMPARED_AS_TIMES, sortable_time, spelt_as_time
 from uniform.grammar.options.tables import IndexOptions

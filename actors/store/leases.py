@@ -12,11 +12,13 @@ from uniform.actors.rows.states import DELAYED, EXHAUSTED, LEASED, READY, RowSta
 from uniform.actors.runtime.ids import UUID_CHARS, UuidSupply, spell_uuids
 from uniform.actors.store.backoff import Backoff
 from uniform.actors.store.store import MOST_DUE_AT_ONCE, Store
+from uniform.grammar.formats.entries import spell_id
 from uniform.grammar.formats.receipts import (
     LeaseKind,
     digits_in,
     is_earlier_receive,
     row_named_in,
+    spell_consumers_receipt,
     spell_receipt,
     times_in,
 )
@@ -105,6 +107,17 @@ class Leases:
             leases.append(Hold(row_id, last.attempts + 1, 0, receipt, kind, last.error))
         return leases
 
+    def mint_for(
+        self, consumer: bytes, row_ids: list[RowId], kind: LeaseKind, now: int
+    ) -> list[Hold]:
+        """Leases that make entries pending."""
+        entries, leases = self._store.entries, self.mint(row_ids, kind, now, now)
+        assert entries is not None
+        for lease in leases:
+            entry, digits = spell_id(entries.id_of(lease.row_id)), digits_in(lease.receipt)
+            lease.receipt = spell_consumers_receipt(entry, consumer, now, digits)
+        return leases
+
     def grant(self, lease: Hold, due: int) -> None:
         """Starts a lease, or moves the deadline of one that has started."""
         lease.due, lease.is_backing_off = due, False
@@ -113,7 +126,7 @@ class Leases:
     def nack(self, lease: Hold, is_untried: bool, due: int, now: int) -> None:
         hold = Hold(lease.row_id, lease.attempts - 1 if is_untried else lease.attempts)
         hold.error = lease.error
-        if due > now and not self._is_out_of_attempts(hold):
+        if due > now and not self.is_out_of_attempts(hold):
             hold.due = due
             self._store.hide(hold, DELAYED)
             return
@@ -126,7 +139,7 @@ class Leases:
 
     def carry_over(self, last: Hold, row_id: RowId, due: int, now: int) -> None:
         """To a row that was rescheduled, and is now ready under a new id. It gets another try."""
-        attempts = self.max_attempts - 1 if self._is_out_of_attempts(last) else last.attempts
+        attempts = self.max_attempts - 1 if self.is_out_of_attempts(last) else last.attempts
         self._store.set_state(row_id, LEASED)
         self.nack(Hold(row_id, attempts, error=last.error), False, due, now)
 
@@ -163,7 +176,7 @@ class Leases:
     def make_ready(self, hold: Hold) -> None:
         """The row returns to its old place in its lane."""
         self._store.set_state(hold.row_id, READY)
-        if hold.kind is _RECEIVE and self._is_out_of_attempts(hold):
+        if hold.kind is _RECEIVE and self.is_out_of_attempts(hold):
             self.over_max_receives.add(hold.row_id)
 
     def exhaust_over_max_receives(self) -> None:
@@ -182,7 +195,7 @@ class Leases:
     def reconsider_attempts(self) -> None:
         """Works out again which rows are out of attempts, after a change of MaxAttempts."""
         waiting = [each for each in self.exhausted if self._lanes.state_of(each) is EXHAUSTED]
-        revived = {each for each in waiting if not self._is_out_of_attempts(self.last_hold(each))}
+        revived = {each for each in waiting if not self.is_out_of_attempts(self.last_hold(each))}
         self.exhausted = deque([each for each in waiting if each not in revived])
         for row_id in sorted(revived, reverse=True):
             self._store.set_state(row_id, READY)
@@ -190,21 +203,21 @@ class Leases:
         for segment in self._lanes.segments():
             for packed in segment.holds(are_ready=True):
                 hold = unpacked(packed)
-                if hold.kind is _RECEIVE and self._is_out_of_attempts(hold):
+                if hold.kind is _RECEIVE and self.is_out_of_attempts(hold):
                     self.over_max_receives.add(hold.row_id)
 
     def _end(self, hold: Hold, now: int) -> None:
         """A lease that has lapsed, or a delay that has been served."""
         if self.backoff is not None and hold.receipt and not hold.is_backing_off:
             due = hold.due + self.backoff_ms(hold)
-            if due > now and not self._is_out_of_attempts(hold):
+            if due > now and not self.is_out_of_attempts(hold):
                 hold.due, hold.is_backing_off = due, True
                 self._store.hide(hold, DELAYED)
                 return
         self._release(hold)
 
     def _release(self, hold: Hold) -> None:
-        if self._is_out_of_attempts(hold) and hold.kind is not _RECEIVE:
+        if self.is_out_of_attempts(hold) and hold.kind is not _RECEIVE:
             self._exhaust(hold.row_id)
         else:
             self.make_ready(hold)
@@ -213,5 +226,5 @@ class Leases:
         self._store.set_state(row_id, EXHAUSTED)
         self.exhausted.append(row_id)
 
-    def _is_out_of_attempts(self, hold: Hold) -> bool:
+    def is_out_of_attempts(self, hold: Hold) -> bool:
         return 0 < self.max_attempts <= hold.attempts

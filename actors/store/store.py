@@ -30,7 +30,7 @@ from uniform.actors.rows.ids import (
 from uniform.actors.rows.lane import Lane
 from uniform.actors.rows.lanes import Lanes
 from uniform.actors.rows.row import Placement, Row
-from uniform.actors.rows.stamps import WHOLE, unstamped
+from uniform.actors.rows.stamps import unstamped
 from uniform.actors.rows.states import (
     DELAYED,
     EXHAUSTED,
@@ -47,6 +47,7 @@ from uniform.actors.runtime.memory import draining
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.runtime.time_slice import TimeSlice
 from uniform.actors.store.deadlines import Deadlines
+from uniform.actors.store.entries import Entries
 from uniform.actors.store.groups import FairGroups, FifoGroups, Groups
 from uniform.actors.store.indexes import Index, Indexes
 from uniform.actors.store.known_conditions import KnownConditions
@@ -72,6 +73,7 @@ class Store:
         self.fifo = FifoGroups(settings, lanes) if settings.is_fifo else None
         self.groups: Groups | None = self.fifo
         self.buffer: Store | None = None
+        self.entries: Entries | None = None
         # Nothing falls due before this.
         self.due = NEVER
         # While this is set, no row expires or leaves as a dead letter.
@@ -160,6 +162,8 @@ class Store:
         extent = self.lanes.extent_of(row_id)
         if self.hidden_indexes.every:
             self.hidden_indexes.remove(extent.row(0).fields(), row_id)
+        if self.entries is not None:
+            self.entries.remove(row_id)
         self.lanes.set_state(row_id, GONE)
         self.note(row_id)
         self._enter(priority_of(row_id) - 1, extent, due)
@@ -172,6 +176,8 @@ class Store:
         self.note(Returned([added(e, e.payloads) for e in extents if not e.is_transient]))
         row_ids = [row_id for extent in extents for row_id in extent.ids()]
         for row_id in row_ids:
+            if self.entries is not None:
+                self.entries.add(row_id, self.lanes.row(row_id).payload)
             if row_id in holds:
                 self.lanes.set_hold(row_id, holds[row_id])
                 self.note(held(unpacked(holds[row_id])))
@@ -187,6 +193,8 @@ class Store:
         extent.first_id = row_id_for(lane, ticket)
         extent.first_seq = self.lanes.by_number[lane].next_seq
         self.lanes.append(extent)
+        if self.entries is not None:
+            self.entries.add_all(extent)
         if self.is_journalled and not extent.is_transient:
             self.changes.append(added(extent, extent.payloads))
         if lane >= DELAYED_LANES:
@@ -214,6 +222,11 @@ class Store:
         if self.hidden_indexes.every and (old is READY) != (new is READY or new is GONE):
             refile = self.hidden_indexes.add if old is READY else self.hidden_indexes.remove
             refile(lanes.row(row_id).fields(), row_id)
+        if self.entries is not None:
+            if new is GONE:
+                self.entries.remove(row_id)
+            elif old is LEASED:
+                self.entries.end_lease(row_id)
         if new is READY:
             lanes.set_state(row_id, new)
             self._note_ready(row_id, old)
@@ -234,6 +247,8 @@ class Store:
         """Until the hold is due."""
         self.set_state(hold.row_id, state)
         self.deadlines.add(hold)
+        if state is LEASED and self.entries is not None:
+            self.entries.start_lease(hold)
         if state is LEASED and hold.due > self.leased_until:
             self.leased_until = hold.due
         if self.is_journalled:
@@ -271,7 +286,8 @@ class Store:
     def remove(self, extent: Extent) -> None:
         """Rows that are ready."""
         count = len(extent.payloads)
-        if self.indexes.every or self.key_owner.indexes.unique or self.groups is not None:
+        is_filed = self.groups is not None or self.entries is not None
+        if is_filed or self.indexes.every or self.key_owner.indexes.unique:
             for row_id in range(extent.first_id, extent.first_id + count):
                 self.set_state(row_id, GONE)
             return
@@ -305,11 +321,13 @@ class Store:
         lanes, kept, self.hidden_indexes = self.lanes, list[RowId](), Indexes()
         if self.groups is not None:
             self.groups.clear()
-        if lanes.counts[RESERVED]:
+        if lanes.counts[RESERVED] or self.entries is not None:
             for row_id in list(lanes.ids()):
                 if lanes.state_of(row_id) is RESERVED:
                     kept.append(row_id)
                 else:
+                    if self.entries is not None:
+                        self.entries.remove(row_id)
                     lanes.set_state(row_id, GONE)
                 if self._time_slice.is_over():
                     await WAKEUP
@@ -417,7 +435,7 @@ class Store:
 
 def extent_of(row: Row) -> Extent:
     """It has no id yet. A document that procs or a move have made is taken apart to save memory."""
-    if row.form == WHOLE and row.placement is None:
+    if row.is_remade and row.placement is None:
         payload, form, uuid, created_at = unstamped(row.payload)
         return Extent(MISS, 0, created_at, form, uuid, [payload])
     return Extent(MISS, 0, row.created_at, row.form, row.uuid, [row.payload])

@@ -39,6 +39,8 @@ class TableActor(Actor):
         self.table = table = Table(
             name, options, opening.clock, self._storage, TimeSlice(), opening.number, replayed
         )
+        if opening.stream:
+            table.join(opening.stream, replayed)
         table.store.is_expiry_paused = opening.is_expiry_paused
         # Thespian's own `send` checks each address, at a tenth of the cost of a whole push.
         self._outbox = Outbox(table, self._myRef.actor_send, opening.log)

@@ -12,7 +12,7 @@ from uniform.actors.messages import requests as msg
 from uniform.actors.messages.correlator import Correlator
 from uniform.actors.messages.envelopes import Batch, Wait
 from uniform.actors.messages.notices import Claim, Room, Withdraw
-from uniform.actors.messages.results import Done, Moved, Outcome, Result, Scalar
+from uniform.actors.messages.results import Affected, Done, Moved, Outcome, Result, Scalar
 from uniform.actors.rows.holds import NEVER
 from uniform.actors.shared.logger import unquoted
 from uniform.actors.store.indexes import Index
@@ -187,6 +187,10 @@ class TableDispatcher:
             return reports.table_status(table, len(self.waiters.waiting), now)
         if isinstance(statement, msg.TakeSnapshot):
             return await table.snapshot(pending.key if pending else b"")
+        if isinstance(statement, msg.Retire):
+            if not (table.lanes.held or self.waiters.waiting):
+                table.is_retired, table.size = True, 0
+            return Affected(int(table.is_retired))
         if isinstance(statement, msg.Expect):
             await table.ensure_index("u_reply_id")
             self.waiters.hold_place(statement.waiter)

@@ -4,10 +4,23 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Final
 
 from uniform.actors.messages import requests as msg
+from uniform.actors.messages import streams
 from uniform.actors.messages.limits import QueryLimits
+from uniform.actors.messages.lists import DeleteKey, FindValue, KeyType, RemoveValue
 from uniform.actors.messages.results import Result
 from uniform.actors.messages.runs import Acks, Batchable, Pops, Pushes
-from uniform.actors.table import acks, imports, reads, reports, reserving, staging, updates, writes
+from uniform.actors.table import (
+    acks,
+    entries,
+    imports,
+    lists,
+    reads,
+    reports,
+    reserving,
+    staging,
+    updates,
+    writes,
+)
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
 
@@ -32,6 +45,12 @@ _HANDLERS: Final[dict[type, Callable[[Table, Any, QueryLimits, int], Result | No
     msg.IndexStatus: reports.index_status,
     msg.RecordChanges: writes.record_changes,
     msg.CountReserved: reserving.count_reserved,
+    KeyType: lists.key_type,
+    streams.AckEntries: entries.ack,
+    streams.CopyEntries: entries.copy,
+    streams.DescribeGroup: entries.describe,
+    streams.AddConsumer: entries.add_consumer,
+    **dict.fromkeys(streams.StreamRequest.__subclasses__(), entries.refuse),
 }
 
 # For what may visit every row.
@@ -50,11 +69,21 @@ LONG_HANDLERS: Final[dict[type, Callable[[Table, Any, QueryLimits, int], Awaitab
     msg.Read: reserving.read,
     msg.Reserve: reserving.reserve,
     msg.Finish: reserving.finish,
+    FindValue: lists.find,
+    RemoveValue: lists.remove,
+    DeleteKey: lists.delete_key,
+    streams.RemoveEntries: entries.remove,
+    streams.ListPending: entries.list_pending,
+    streams.ClaimEntries: entries.claim,
+    streams.RemoveConsumer: entries.remove_consumer,
+    streams.SkipTo: entries.skip_to,
 }
 
 _CHANGING: Final = (
     *(st.Delete, st.Ack, st.Nack, st.Extend, msg.ChangeVisibility, msg.Reserve),
-    *(st.Insert, Pushes, Acks, msg.Import, msg.Edit),
+    *(st.Insert, Pushes, Acks, msg.Import, msg.Edit, RemoveValue, DeleteKey),
+    *(streams.AckEntries, streams.RemoveEntries, streams.ClaimEntries, streams.SkipTo),
+    *(streams.AddConsumer, streams.RemoveConsumer),
 )
 
 

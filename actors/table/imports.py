@@ -1,5 +1,6 @@
 """Stores the lines of an export: each row as it was stored, and in the state that it had."""
 
+import re
 from typing import Final
 
 from uniform.actors.messages.limits import QueryLimits
@@ -11,8 +12,10 @@ from uniform.actors.rows.extent import Extent
 from uniform.actors.rows.holds import kept_error
 from uniform.actors.rows.ids import MISS, USUAL_PRIORITY, RowId
 from uniform.actors.rows.intake import check_stored
+from uniform.actors.rows.reserved import read_reserved
 from uniform.actors.rows.row import USUAL, Placement, Row
-from uniform.actors.rows.stamps import unstamped
+from uniform.actors.rows.stamps import form_of, unstamped
+from uniform.actors.runtime.ids import read_uuid
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.table.table import Table
 from uniform.actors.table.writes import claim_room, full
@@ -23,6 +26,9 @@ from uniform.grammar.values import UNREADABLE_JSON
 
 _QUOTE: Final = ord('"')
 _LINES_TOGETHER: Final = 128
+_is_uuid: Final = re.compile(rb"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
+# For a row that has a u_id of its own.
+_ANY_UUID: Final = b"\xff" * 16
 
 
 class _Arrival:
@@ -33,6 +39,14 @@ class _Arrival:
         document = _document_in(bytes(line.row))
         has_group = check_stored(document, line.opaque)
         payload, form, uuid, created_at = unstamped(BARE + document if line.opaque else document)
+        if line.pushed:
+            pushed = _as_pushed(line.pushed.encode(), document)
+            payload, form, uuid, created_at = (
+                pushed.payload,
+                pushed.form,
+                pushed.uuid,
+                pushed.created_at,
+            )
         priority: int = line.priority
         is_usual = priority == USUAL_PRIORITY and not has_group
         self.placement = USUAL if is_usual else Placement(priority, 0, None, has_group)
@@ -47,6 +61,19 @@ class _Arrival:
     def may_share_an_extent_with(self, other: "_Arrival") -> bool:
         is_like = self.row.form == other.row.form and self.row.created_at == other.row.created_at
         return is_like and self.placement is USUAL and not self.has_hold
+
+
+def _as_pushed(payload: bytes, document: bytes) -> Row:
+    """The row that has this payload and this document."""
+    check_stored(payload.strip(), False)
+    form, stamp = form_of(payload), read_reserved(document)
+    spelt = str(stamp.u_id).encode()
+    uuid = read_uuid(spelt) if _is_uuid(spelt) else _ANY_UUID
+    created_at = parse_timestamp(stamp.u_created_at, "u_created_at")
+    row = Row(payload, form, uuid, created_at if 0 <= created_at < 2**42 else 0)
+    if row.document() != document:
+        raise UniformError(Code.BAD_VALUE, "`pushed` and `row` differ; edit both, or drop `pushed`")
+    return row
 
 
 def _document_in(row: bytes) -> bytes:

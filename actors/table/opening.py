@@ -9,6 +9,7 @@ from uniform.actors.runtime.clock import Clock
 from uniform.actors.shared.activity import Activity
 from uniform.actors.shared.quota import Quota
 from uniform.actors.shared.sizes import TableSizes
+from uniform.actors.shared.stream import Stream
 from uniform.grammar.options.tables import IndexOptions, TableOptions
 
 
@@ -41,3 +42,5 @@ class OpenTable(Struct):
     # What the journal had of it and of its buffer.
     replayed: ReplayedTable | None = None
     replayed_buffer: ReplayedTable | None = None
+    # The one that it is, or is a group of.
+    stream: Stream | None = None

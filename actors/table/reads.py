@@ -10,7 +10,7 @@ from uniform.actors.messages.limits import NO_LIMITS, QueryLimits, least
 from uniform.actors.messages.requests import PutBack, Retract
 from uniform.actors.messages.results import Affected, Done, Rows, Scalar
 from uniform.actors.messages.runs import Popped, Pops, wants_head
-from uniform.actors.rows.documents import as_leased, has_lease_columns, project
+from uniform.actors.rows.documents import as_leased, has_lease_columns, labelled, project
 from uniform.actors.rows.extent import Extent
 from uniform.actors.rows.holds import Hold, unpacked
 from uniform.actors.rows.ids import RowId
@@ -20,11 +20,13 @@ from uniform.actors.runtime.memory import draining, untracked
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.runtime.time_slice import ROWS_PER_SLICE
 from uniform.actors.store.any_state import document_with_state, matches_in_any_state
+from uniform.actors.store.entries import Entries
 from uniform.actors.store.search import Tally, count_found, gather, matches, takeable
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
-from uniform.grammar.errors import Code, UniformError, hung_up
+from uniform.grammar.errors import Code, UniformError, hung_up, no_such
 from uniform.grammar.expressions import Column, Compare, Constant
+from uniform.grammar.formats.entries import spell_id
 from uniform.grammar.formats.receipts import LeaseKind
 from uniform.grammar.limits import MAX_IN_FLIGHT, MAX_UNREAD_REPLY_BYTES
 from uniform.grammar.row_states import names_state
@@ -96,12 +98,16 @@ def _made(
     table: Table, select: st.Select, extent: Extent, leases: list[Hold], now: int
 ) -> list[bytes]:
     """The rows as the client wants them. Any leases are added to `leases`, yet to be granted."""
-    rows = extent.as_pushed() if select.as_pushed else extent.documents()
+    rows = extent.as_pushed(table.is_exact) if select.as_pushed else extent.documents()
     if not select.lease_ms:
-        return rows
+        if select.entries is None:
+            return rows
+        return [labelled(id_of(table, each), row) for each, row in zip(extent.ids(), rows)]
     first, count = extent.first_id, len(extent.payloads)
     minted = mint(table, [first + at for at in range(count)], select, now)
     leases += minted
+    if select.as_pushed:
+        return [labelled(each.receipt, row) for row, each in zip(rows, minted)]
     may_clash = has_lease_columns(b"".join(extent.payloads)) is not None
     return [
         as_leased(row, each.receipt, each.attempts, may_clash) for row, each in zip(rows, minted)
@@ -122,6 +128,9 @@ async def search(
     """The rows that a query is after, still in the table."""
     store, wall = table.store, table.clock.wall_at(now)
     limits = table.limits_with(limits)
+    if isinstance(query, st.Select) and query.entries is not None and query.peek:
+        rows = {} if store.entries is None else store.entries.rows
+        return [rows[entry] for entry in query.entries.ids if entry in rows]
     if names_state(query.where):
         forced = limits if type(query) is st.Select else NO_LIMITS
         offset, most = max(query.offset, forced.offset), least(query.limit, forced.limit)
@@ -221,7 +230,21 @@ async def fit_reply(table: Table, query: st.Query | st.Range, found: list[RowId]
 
 
 def mint(table: Table, row_ids: list[RowId], select: st.Select, now: int) -> list[Hold]:
-    return table.leases.mint(row_ids, select.lease_kind, now, table.clock.wall_at(now))
+    if select.entries is None:
+        return table.leases.mint(row_ids, select.lease_kind, now, table.clock.wall_at(now))
+    _entries_of(table).make_room_for(select.entries.consumer)
+    return table.leases.mint_for(select.entries.consumer, row_ids, select.lease_kind, now)
+
+
+def id_of(table: Table, row_id: RowId) -> bytes:
+    return spell_id(_entries_of(table).id_of(row_id))
+
+
+def _entries_of(table: Table) -> Entries:
+    """A list may have taken the name of a group that a client was waiting at."""
+    if table.store.entries is None:
+        raise no_such("Group", table.name, ())
+    return table.store.entries
 
 
 async def put_back(table: Table, request: PutBack, limits: QueryLimits, now: int) -> Done:
@@ -249,7 +272,7 @@ async def delete(table: Table, delete: st.Delete, limits: QueryLimits, now: int)
     return Affected(count)
 
 
-async def truncate(table: Table, truncate: st.Truncate, limits: QueryLimits, now: int) -> Affected:
+async def truncate(table: Table, request: object, limits: QueryLimits, now: int) -> Affected:
     before = table.lanes.held
     await table.clear()
     table.counters.deleted += before - table.lanes.held

@@ -98,6 +98,8 @@ async def read(
             if at == len(leases):
                 leases += reads.mint(table, found[at : at + ROWS_PER_SLICE], query, now)
             item.receipt, item.attempt = leases[at].receipt, leases[at].attempts
+        elif isinstance(query, st.Select) and query.entries is not None:
+            item.receipt = reads.id_of(table, row_id)
         if table.time_slice.is_over():
             await WAKEUP
     return reservation

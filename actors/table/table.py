@@ -11,9 +11,11 @@ from uniform.actors.runtime.ids import UuidSupply
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.runtime.time_slice import TimeSlice
 from uniform.actors.shared.quota import ROW_OVERHEAD
+from uniform.actors.shared.stream import Stream
 from uniform.actors.store.admission import FifoAdmission
 from uniform.actors.store.backoff import Backoff
 from uniform.actors.store.deduplication import Deduplication
+from uniform.actors.store.entries import Entries
 from uniform.actors.store.indexes import Index
 from uniform.actors.store.leases import Leases
 from uniform.actors.store.reservations import Reservations
@@ -51,7 +53,7 @@ class Table:
         self.is_locked, self.staged = False, Staged()
         # A proc that looks for columns in its rows when they are read, if there is one.
         self.column_reader = ""
-        self.drops_duplicates = False
+        self.drops_duplicates = self.is_exact = self.is_retired = False
         settings = self._settings_in(options)
         self.lanes = replayed.lanes if replayed else Lanes()
         self.store = Store(self.lanes, settings, time_slice)
@@ -74,6 +76,12 @@ class Table:
         self._sizes = storage.sizes
         self._sizes.tables.add(self)
 
+    def join(self, stream: Stream, replayed: ReplayedTable | None) -> None:
+        entries = Entries(stream, self.name, self.number, self.lanes, self.store.note)
+        self.store.entries = entries
+        if replayed:
+            entries.restore(replayed.cursor, [*replayed.consumers], self.clock.ms())
+
     def configure(self, options: TableOptions, now: int) -> None:
         settings = self._settings_in(options)
         self.options, self.size, self.delay_ms = (
@@ -84,6 +92,7 @@ class Table:
         limits = QueryLimits.of(options.force_limit, options.force_offset, options.max_scan_time_ms)
         self.own_limits = NO_LIMITS if limits == NO_LIMITS else limits
         self.last_refusal.forget()
+        self.is_exact = options.is_exact()
         self.store.configure(options)
         self.store.partition(settings)
         self.leases.max_attempts = options.max_attempts
@@ -151,12 +160,16 @@ class Table:
                 await WAKEUP
         window = self.dedup.window.packed()
         reserved = [each.row_ids[0] for each in self.reservations.by_key.values()]
-        return TableSnapshot(segments, window, reply_key, reserved)
+        of_stream = self.store.entries.as_changes() if self.store.entries is not None else []
+        return TableSnapshot(segments, window, reply_key, reserved, of_stream)
 
     def close(self) -> None:
         """Frees the rows now. The garbage collector might not come for hours."""
         self._sizes.tables.discard(self)
         self.store.is_journalled = False
         self.store.changes.clear()
+        if self.store.entries is not None:
+            self.store.entries.close()
+            self.store.entries = None
         for _ in self.clear().__await__():
             pass

@@ -26,7 +26,7 @@ from uniform.actors.rows.stamps import IRREGULAR
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.shared.quota import ROW_OVERHEAD
 from uniform.actors.table.table import Table
-from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.errors import Code, UniformError, no_such
 from uniform.grammar.predicates import STAMP_COLUMNS
 from uniform.grammar.statements import Insert
 
@@ -212,6 +212,8 @@ def _check_size(table: Table, count: int) -> None:
 
 
 def full(table: Table, wanted: int) -> UniformError:
+    if table.is_retired:
+        return no_such("Table", table.name, ())
     held, size = table.lanes.held + table.staged.rows, table.size
     cause = f"Table full: '{table.name}' holds {held} of {size} rows and cannot take {wanted} more"
     return UniformError(Code.TABLE_FULL, cause)

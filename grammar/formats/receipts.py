@@ -6,6 +6,7 @@ these digits and differ in their time, so the last receipt is enough to know the
 """
 
 import re
+from binascii import hexlify, unhexlify
 from enum import IntEnum
 from typing import Final
 
@@ -19,6 +20,8 @@ class LeaseKind(IntEnum):
     WORKER = 1
     # An SQS receive. Message groups take turns for it, and its receipt outlasts its deadline.
     RECEIVE = 2
+    # XREADGROUP. Its consumer acknowledges it by the id of the entry.
+    GROUP = 3
 
 
 _is_receipt: Final = re.compile(rb"r-[0-9a-f-]{36}").fullmatch
@@ -37,6 +40,25 @@ def spell_receipt(kind: LeaseKind, digits: bytes, first_wall_ms: int, now: int) 
     if kind is LeaseKind.RECEIVE:
         return b"q-%d-%d-%b" % (first_wall_ms, now, digits)
     return (b"r-" if kind is LeaseKind.CLIENT else b"w-") + digits
+
+
+def spell_consumers_receipt(entry: bytes, consumer: bytes, now: int, digits: bytes) -> bytes:
+    """It never reaches a client. `entry` is the spelt id, which `entry_in` gives back."""
+    return b"%b %b %d %b" % (entry, hexlify(consumer), now, digits)
+
+
+def is_a_consumers(receipt: bytes) -> bool:
+    return receipt[:1].isdigit()
+
+
+def entry_in(receipt: bytes) -> bytes:
+    return receipt.partition(b" ")[0]
+
+
+def consumer_in(receipt: bytes) -> tuple[bytes, int]:
+    """Its name, and the steady time of the delivery."""
+    parts = receipt.split(b" ")
+    return unhexlify(parts[1]), int(parts[2])
 
 
 def times_in(receipt: bytes) -> tuple[int, int]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import cache
-from typing import Annotated, Any, ClassVar, Self, TypeAlias, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Self, TypeAlias, get_origin
 
 import msgspec
 from msgspec import Meta, Struct
@@ -96,7 +96,7 @@ class Option:
         # One secret or a list of them, each of which may be a reference.
         self._takes_several = meta.extra is _SEVERAL
         # A Patch may be any object, so there one never stands for a reference.
-        self._takes_objects = dict[str, Any] in get_args(field.type.__origin__)
+        self._takes_objects = field.type.__origin__ == JsonObject.__origin__  # type: ignore[attr-defined]
         self.default: Any = {} if self.is_map else None if field.required else field.default
 
     def checked(self, typed: str, value: Value, from_text: bool) -> Value:

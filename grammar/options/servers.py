@@ -1,7 +1,7 @@
 """The options of servers."""
 
 from ipaddress import ip_address
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta
 
@@ -17,15 +17,21 @@ from uniform.grammar.options.base import (
     Text,
     Threshold,
     Timeout,
+    bad_option,
 )
+from uniform.grammar.options.tables import TableOptions
 from uniform.grammar.options.users import RoleOrNone
+from uniform.grammar.values import Fields
 
 HostNames = Annotated[tuple[str, ...], Meta(description='a list such as ["queue.example.com"]')]
 AccountId = Annotated[str, Meta(pattern=r"\A[0-9]{12}\Z", description="12 digits in quotes")]
 Region = Annotated[str, Meta(pattern=r"\A[a-z0-9-]{1,64}\Z", description='a name as "us-east-1"')]
 Address = Annotated[str, Meta(description='an address such as "127.0.0.1:6400"')]
 
+FlagOrTable = Annotated[bool | dict[str, Any], Meta(description="true, false or a table's options")]
+
 TRANSACTION_TIMEOUT_MS = 60_000
+_ROOMY: Fields = {"Size": 100_000_000, "LongPollMaxClients": 10_000, "Exact": True}
 
 
 class ServerOptions(Options, frozen=True, kw_only=True):
@@ -58,12 +64,27 @@ class LoginOptions(ServerOptions, frozen=True, kw_only=True):
     anonymous: RoleOrNone = ""
 
 
-class RedisOptions(LoginOptions, frozen=True, kw_only=True):
+class TransactingOptions(LoginOptions, frozen=True, kw_only=True):
     transaction_timeout_ms: Timeout = TRANSACTION_TIMEOUT_MS
     peek_only: Flag = False
 
 
-class MysqlOptions(RedisOptions, frozen=True, kw_only=True):
+class RedisOptions(TransactingOptions, frozen=True, kw_only=True):
+    auto_create: FlagOrTable = False
+    max_auto_tables: Positive = 1000
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not {"Stream", "GroupOf"}.isdisjoint(self.table_block()):
+            raise bad_option("AutoCreate", "cannot say Stream or GroupOf: the command decides that")
+
+    def table_block(self) -> Fields:
+        """The options of the tables that AutoCreate makes."""
+        given = self.auto_create if isinstance(self.auto_create, dict) else {}
+        return _ROOMY | TableOptions.checked(given)
+
+
+class MysqlOptions(TransactingOptions, frozen=True, kw_only=True):
     implicit_transactions: Flag = False
 
 

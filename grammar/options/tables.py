@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from uniform.grammar.errors import Code, UniformError
-from uniform.grammar.limits import MAX_TAGS
+from uniform.grammar.limits import MAX_DURATION_MS, MAX_TAGS
 from uniform.grammar.options.base import (
     Duration,
     Flag,
@@ -35,6 +35,8 @@ DEAD_LETTER_OPTIONS = ("MaxAttempts", "DeadLetterTable")
 
 
 class TableOptions(Options, frozen=True, kw_only=True):
+    FIXED: ClassVar[tuple[str, ...]] = ("Stream", "GroupOf")
+
     size: Positive = 1000
     force_limit: Forced = -1
     force_offset: Forced = -1
@@ -54,6 +56,10 @@ class TableOptions(Options, frozen=True, kw_only=True):
     dedup_key: NameOrNone = ""
     dedup_window_ms: Timeout = 300_000
     backlog_alert_ms: Duration = 300_000
+    exact: Flag = False
+    stream: Flag = False
+    group_of: NameOrNone = ""
+    pending_timeout_ms: Duration = 0
     # Any value may be given; the catalog checks them, and keeps them as text.
     attributes: AttributeMap = msgspec.field(default_factory=dict)
     tags: TagMap = msgspec.field(default_factory=dict)
@@ -65,6 +71,17 @@ class TableOptions(Options, frozen=True, kw_only=True):
             raise UniformError(Code.BAD_OPTION, cause, about)
         if self.backoff_ms > self.max_backoff_ms:
             raise bad_option("BackoffMs", f"cannot be over MaxBackoffMs, {self.max_backoff_ms}")
+        if self.stream and self.group_of:
+            raise bad_option("GroupOf", "is for the table of a group, and Stream for its stream's")
+        if self.pending_timeout_ms and not (self.stream or self.group_of):
+            raise bad_option("PendingTimeoutMs", "is for a Stream, or a GroupOf one")
+
+    def is_exact(self) -> bool:
+        return self.exact or self.stream or self.group_of != ""
+
+    def pending_ms(self) -> int:
+        """How long a consumer's lease lasts."""
+        return self.pending_timeout_ms or MAX_DURATION_MS
 
 
 class IndexOptions(Options, frozen=True, kw_only=True):

@@ -22,6 +22,7 @@ _ERRORS = {
     Code.NOT_FOUND: (1091, b"42000"),
     Code.EXISTS: (1050, b"42S01"),
     Code.IN_USE: (1451, b"23000"),
+    Code.WRONG_TYPE: (1235, b"42000"),
     Code.TABLE_FULL: (1114, b"HY000"),
     Code.NO_ROOM: (1041, b"HY000"),
     Code.DUPLICATE_KEY: (1062, b"23000"),

@@ -36,6 +36,7 @@ from uniform.protocols.net.latency import Latencies
 from uniform.protocols.net.output import Output
 from uniform.protocols.net.poller import ReadPoller
 from uniform.protocols.net.tls import Tls
+from uniform.protocols.net.traffic import Traffic
 
 # How many commands of one request may run before other clients get a turn.
 STEPS_PER_TURN: Final = 200
@@ -68,6 +69,8 @@ class Acceptor(Protocol):
     tls: ssl.SSLContext | None
     # The admin socket, which needs no login, and lets one look into a server that is full.
     is_owners_only: bool
+
+    def traffic(self) -> Traffic: ...
 
     def opened(self, connection: "Connection") -> None: ...
 

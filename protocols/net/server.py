@@ -26,6 +26,7 @@ from uniform.protocols.net.connection import Connection
 from uniform.protocols.net.latency import Latencies
 from uniform.protocols.net.poller import ReadPoller
 from uniform.protocols.net.tls import context_for
+from uniform.protocols.net.traffic import Traffic
 
 # Listening sockets, by host and port.
 Sockets = dict[tuple[str, int], socket.socket]
@@ -138,7 +139,7 @@ class Server(protocol.ServerFactory):
         self._connections: dict[int, Connection] = {}
         self.ports: Ports | None = None
         self.address = self.bound = ""
-        self._accepted = 0
+        self._accepted = self._commands_of_former_clients = 0
         self.is_open = True
 
     def listen(self, ports: Ports) -> None:
@@ -166,10 +167,17 @@ class Server(protocol.ServerFactory):
 
     def closed(self, connection: Connection) -> None:
         del self._connections[connection.number]
+        self._commands_of_former_clients += connection.commands
         self._tell_if_emptied()
 
     def clients(self) -> list[Connection]:
         return list(self._connections.values())
+
+    def traffic(self) -> Traffic:
+        clients = self.clients()
+        waiting = sum(each.session.mailbox.waiting for each in clients)
+        commands = self._commands_of_former_clients + sum(each.commands for each in clients)
+        return Traffic(len(clients), waiting, self._accepted, commands)
 
     def status(self) -> Fields:
         return {

@@ -13,6 +13,7 @@ _PREFIXES: Final = {
     Code.NO_LOGIN: "NOAUTH",
     Code.BAD_LOGIN: "WRONGPASS",
     Code.DENIED: "NOPERM",
+    Code.WRONG_TYPE: "WRONGTYPE",
     Code.NO_ROOM: "OOM",
     Code.NOT_LEADER: "READONLY",
 }

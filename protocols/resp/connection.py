@@ -16,40 +16,24 @@ from uniform.actors.messages.runs import (
 )
 from uniform.actors.runtime.time_slice import TimeSlice, pieces_of
 from uniform.actors.session.deferring import wait_for_rows
-from uniform.actors.session.transactions import run_together
+from uniform.actors.session.on_demand import create_key
+from uniform.actors.session.one_record import in_one_record
 from uniform.grammar.errors import Code, UniformError
-from uniform.grammar.limits import LIMITS, MAX_INLINE_BYTES, MAX_VALUES
+from uniform.grammar.limits import MAX_INLINE_BYTES
 from uniform.grammar.statements import Ping
 from uniform.grammar.values import Fields
 from uniform.protocols.net.connection import FLUSH_BYTES, Acceptor, Connection
-from uniform.protocols.resp import codec, steps
+from uniform.protocols.net.traffic import Traffic
+from uniform.protocols.resp import codec, multi, steps
 from uniform.protocols.resp.commands import is_http, is_statement, translate
 from uniform.protocols.resp.parser import RequestParser, Words
 from uniform.protocols.resp.runs import step_for_run
-from uniform.protocols.resp.steps import Block, Control, Execute, Step
+from uniform.protocols.resp.steps import Block, Call, Control, Execute, ForEachKey, Shape, Step
 
 _MANY_ROWS: Final = 200
 _BEFORE_LOGIN: Final = (b"AUTH", b"HELLO", b"QUIT")
 # The first form is for a line that is longer than one read.
 _OPENS_LIKE_HTTP: Final = re.compile(rb"(?:GET|HEAD|POST|PUT|OPTIONS) /|\S+ \S+ HTTP/").match
-
-
-class _Transaction:
-    def __init__(self) -> None:
-        self.steps: list[Step] = []
-        self._size = 0
-        self.spoilt = False
-
-    def queue(self, step: Step, words: Words) -> bytes:
-        self._size += sum(map(len, words))
-        if self._size > LIMITS.request_bytes or len(self.steps) >= MAX_VALUES:
-            cause = f"a transaction may have {MAX_VALUES} commands and {LIMITS.request_bytes} bytes"
-            step = UniformError(Code.TOO_LARGE, cause)
-        if isinstance(step, UniformError):
-            self.spoilt = True
-            return codec.error(step)
-        self.steps.append(step)
-        return b"+QUEUED\r\n"
 
 
 class RespConnection(Connection):
@@ -60,11 +44,14 @@ class RespConnection(Connection):
         self.version = 2
         self._plans = owner.context.plans
         self.client_name = b""
-        self._transaction: _Transaction | None = None
+        self._transaction: multi.Transaction | None = None
         self._batch: list[Execute[Any]] = []
 
     def status(self) -> Fields:
         return super().status() | {"Name": self.client_name.decode(errors="replace")}
+
+    def traffic(self) -> Traffic:
+        return self.owner.traffic()
 
     def fatal_error_reply(self, refusal: UniformError) -> bytes:
         # Clients know a full server by these words.
@@ -87,10 +74,10 @@ class RespConnection(Connection):
                 elif len(fed) == 1 and len(requests.lasts) == 1:
                     # With no neighbours, nothing can be left over for another batch.
                     outcome = (await session.run_batch([run.statement]))[0]
-                    if isinstance(outcome, UniformError):
-                        self._add_refusal(outcome)
-                    else:
+                    if not isinstance(outcome, UniformError):
                         self.reply(run.shape(outcome, self.version))
+                    elif await self._make_key(run, outcome):
+                        self._batch.append(run)
                 elif not self._join_batch(run):
                     await self._run_batch()
                     self._join_batch(run)
@@ -132,15 +119,20 @@ class RespConnection(Connection):
     def _join_batch(self, step: Execute[Any]) -> bool:
         """Neighbours for one table go to it in a single message. False if it is for another."""
         batch = self._batch
-        if batch and batch[0].statement.table != step.statement.table:
+        if batch and (
+            batch[0].statement.table != step.statement.table
+            or batch[0].is_on_stream != step.is_on_stream
+        ):
             return False
         batch.append(step)
         return True
 
     async def _run_batch(self) -> None:
         batch, self._batch = self._batch, []
-        while batch and not self.is_finishing:
-            if self.gathered and self.session.may_keep_waiting(batch[0].statement.table):
+        # A transaction runs whole, and its replies cannot leave before it is committed.
+        is_in_exec = not self.session.may_wait
+        while batch and (is_in_exec or not self.is_finishing):
+            if self.gathered and not is_in_exec and self._may_keep_waiting(batch[0]):
                 await self.flush()
             statements: list[Batchable] = []
             for step in batch:
@@ -150,7 +142,11 @@ class RespConnection(Connection):
             done = commands = 0
             for outcome in outcomes:
                 step = batch[done]
-                if not self._add_outcome(step, outcome):
+                if isinstance(outcome, UniformError):
+                    # Without their table, the later commands have had no effect either.
+                    if await self._make_key(step, outcome):
+                        break
+                elif not self._add_outcome(step, outcome):
                     await self._add_many(step, outcome)
                 if self.output.taken and type(outcome) is Rows:
                     self.note_end(outcome.taken)
@@ -162,9 +158,26 @@ class RespConnection(Connection):
             batch = batch[done:]
             if commands:
                 run: Run = batch[0].statement
-                batch[0] = Execute(run.after(commands), batch[0].shape)
-            if self.gathered > FLUSH_BYTES:
+                step = batch[0]
+                batch[0] = Execute(run.after(commands), step.shape, step.if_missing, step.makes_key)
+            if self.gathered > FLUSH_BYTES and not is_in_exec:
                 await self.flush()
+
+    def _may_keep_waiting(self, step: Execute[Any]) -> bool:
+        if step.is_on_stream:
+            return len(self.session.context.activity.busy_tables) > 0
+        return self.session.may_keep_waiting(step.statement.table)
+
+    async def _make_key(self, step: Execute[Any], refusal: UniformError) -> bool:
+        """True if the command is to run again, as its table is there now. Otherwise answers it."""
+        try:
+            if step.makes_key and self.session.takes_for_empty(refusal):
+                await create_key(self.session, step.statement.table, step.is_on_stream)
+                return True
+        except UniformError as failure:
+            refusal = failure
+        self._add_outcome(step, refusal)
+        return False
 
     def _add_outcome(self, step: Execute[Any], outcome: Outcome) -> bool:
         """Unless it has so many rows that it must be sent in pieces."""
@@ -179,17 +192,19 @@ class RespConnection(Connection):
                     taken.count_before = partial(codec.count_before, replies, start)
             self.gather(replies)
         elif isinstance(outcome, UniformError):
-            self._add_refusal(outcome)
+            if step.if_missing is not None and self.session.takes_for_empty(outcome):
+                self.gather(step.shape(step.if_missing, self.version))
+            else:
+                self._add_refusal(outcome)
         elif type(outcome) is Rows and len(outcome.rows) > _MANY_ROWS:
             return False
         else:
             self.gather(step.shape(outcome, self.version))
         return True
 
-    async def _add_outcomes(self, steps: list[Execute[Any]], outcomes: list[Outcome]) -> None:
-        for step, outcome in zip(steps, outcomes):
-            if not self._add_outcome(step, outcome):
-                await self._add_many(step, outcome)
+    async def _add_whole(self, step: Execute[Any], outcome: Outcome) -> None:
+        if not self._add_outcome(step, outcome):
+            await self._add_many(step, outcome)
 
     async def _add_many(self, step: Execute[Any], found: Outcome) -> None:
         """Each piece is shaped as an array, and sent without its own length."""
@@ -204,10 +219,14 @@ class RespConnection(Connection):
     async def _run_alone(self, step: Step) -> None:
         try:
             if isinstance(step, Execute):
-                await self._add_outcomes([step], [await self.execute(step.statement)])
+                await self._execute(step)
+            elif isinstance(step, Call):
+                reply = await step.run(self)
+                self.gather(reply)
             elif isinstance(step, Block):
-                found = await wait_for_rows(self.session, step.selects, step.seconds)
-                self.gather(steps.table_and_value(found[0], found[1], self.version))
+                await self._pop_from_first(step)
+            elif isinstance(step, ForEachKey):
+                await self._run_together([step], 0)
             elif isinstance(step, Control):
                 reply = await self._control(step)
                 self.gather(reply)
@@ -215,6 +234,23 @@ class RespConnection(Connection):
                 self.gather(codec.error(step) if isinstance(step, UniformError) else step(self))
         except UniformError as refusal:
             self._add_refusal(refusal)
+
+    async def _execute(self, step: Execute[Any]) -> None:
+        outcome = await self.execute(step.statement)
+        while isinstance(outcome, UniformError):
+            if not await self._make_key(step, outcome):
+                return
+            outcome = await self.execute(step.statement)
+        await self._add_whole(step, outcome)
+
+    async def _pop_from_first(self, step: Block) -> None:
+        found = await wait_for_rows(self.session, step.selects, step.seconds)
+        if not found[1].rows:
+            self.gather(codec.null_array(self.version))
+            return
+        self.gather(b"*2\r\n" + codec.bulk(found[0].encode()))
+        shape: Shape = steps.values if step.gives_array else steps.one_value
+        await self._add_whole(Execute(step.selects[0], shape), found[1])
 
     def _add_refusal(self, refusal: UniformError) -> None:
         # Clients try again elsewhere when a connection closes, but not when they get an error.
@@ -228,7 +264,7 @@ class RespConnection(Connection):
         if control is Control.MULTI:
             if self._transaction:
                 return codec.error("MULTI calls can not be nested")
-            self._transaction = _Transaction()
+            self._transaction = multi.Transaction()
             return codec.OK
         transaction, self._transaction = self._transaction, None
         if transaction is None:
@@ -244,24 +280,45 @@ class RespConnection(Connection):
 
     async def _run_transaction(self, queued: list[Step]) -> None:
         self.gather(b"*%d\r\n" % len(queued))
-        time_slice, start = TimeSlice(), self.output.written + self.gathered
-        for is_batchable, group in groupby(queued, self._is_batchable):
-            if is_batchable:
-                runs: list[Execute[Any]] = [step for step in group if isinstance(step, Execute)]
-                size = self.output.written + self.gathered - start
-                outcomes = await run_together(self.session, [step.statement for step in runs], size)
-                await self._add_outcomes(runs, outcomes)
-                continue
-            for step in group:
-                await self._run_alone(step)
-                await self.yield_if_over(time_slice)
+        session, start = self.session, self.output.written + self.gathered
+        queued = await multi.with_lists_made(session, queued)
+        for is_on_rows, neighbours in groupby(queued, partial(multi.is_on_rows, session)):
+            some = list(neighbours)
+            if is_on_rows and not all([multi.is_isolated(session, step) for step in some]):
+                await in_one_record(session, partial(self._run_in_order, some, start))
+            else:
+                await self._run_in_order(some, start)
 
-    def _is_batchable(self, step: Step) -> bool:
-        return isinstance(step, Execute) and self.session.is_batchable(step.statement)
+    async def _run_in_order(self, queued: list[Step], start: int) -> None:
+        """`start` is where the transaction's replies begin."""
+        time_slice, session = TimeSlice(), self.session
+        for is_isolated, neighbours in groupby(queued, partial(multi.is_isolated, session)):
+            if is_isolated:
+                size = self.output.written + self.gathered - start
+                await self._run_together(list(neighbours), size)
+                continue
+            for step in neighbours:
+                if not (isinstance(step, Execute) and session.is_batchable(step.statement)):
+                    await self._run_batch()
+                    await self._run_alone(step)
+                elif not self._join_batch(step):
+                    await self._run_batch()
+                    self._join_batch(step)
+                await self.yield_if_over(time_slice)
+            await self._run_batch()
+
+    async def _run_together(self, some: list[Step], reply_bytes: int) -> None:
+        for step, outcome in zip(some, await multi.outcomes_of(self.session, some, reply_bytes)):
+            if isinstance(outcome, bytes):
+                self.gather(outcome)
+            elif isinstance(step, Execute):
+                await self._add_whole(step, outcome)
 
 
 def _may_take_long(step: Step) -> bool:
     """Replies that are ready are not held back behind such a step."""
     if isinstance(step, Execute):
         return type(step.statement) is not Ping
-    return isinstance(step, Block) or step is Control.EXEC
+    return (
+        step.may_wait if isinstance(step, Call) else isinstance(step, Block) or step is Control.EXEC
+    )

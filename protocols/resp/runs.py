@@ -9,7 +9,8 @@ from uniform.grammar.formats.table_names import DottedName
 from uniform.grammar.parsing.plans import PlanCache
 from uniform.grammar.statements import Select
 from uniform.protocols.resp import steps
-from uniform.protocols.resp.commands import text_of, translate
+from uniform.protocols.resp.arguments import text_of
+from uniform.protocols.resp.commands import translate
 from uniform.protocols.resp.parser import Requests, Words
 from uniform.protocols.resp.steps import Execute
 
@@ -38,7 +39,7 @@ def step_for_run(requests: Requests, plans: PlanCache) -> Execute[Run] | None:
     if not isinstance(meaning, _Meaning):
         meaning = head.meaning = _Meaning(head.words)
     if meaning.is_push:
-        return Execute(Pushes(meaning.table, lasts), steps.new_lengths)
+        return Execute(Pushes(meaning.table, lasts), steps.new_lengths, None, True)
     if meaning.is_ack:
         return _acks(meaning.table, lasts)
     if not meaning.is_pop:
@@ -67,4 +68,4 @@ def _pops(words: Words, lasts: list[bytes], plans: PlanCache) -> Execute[Run] | 
     if not (is_command or step.shape is steps.any_result):
         return None
     shape = steps.one_value if is_command else steps.one_row
-    return Execute(Pops(select, len(lasts)), shape)
+    return Execute(Pops(select, len(lasts)), shape, step.if_missing)

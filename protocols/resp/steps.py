@@ -1,6 +1,6 @@
 """What a RESP request becomes before it runs, and the shapes that results take as replies."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from enum import Enum, auto
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar
 
@@ -8,7 +8,8 @@ from uniform.actors.messages.results import Affected, Result, Rows, Scalar, Stor
 from uniform.actors.messages.runs import Counts, Popped, Run, commands_answered
 from uniform.actors.session.session import Session
 from uniform.grammar.errors import UniformError
-from uniform.grammar.statements import Select, Statement
+from uniform.grammar.statements import Select, Statement, TableStatement
+from uniform.protocols.net.traffic import Traffic
 from uniform.protocols.resp import codec
 
 
@@ -19,6 +20,8 @@ class Peer(Protocol):
     version: int
     client_name: bytes
 
+    def traffic(self) -> Traffic: ...
+
 
 # From a result and the protocol's version to a reply.
 Shape: TypeAlias = Callable[[Any, int], bytes]
@@ -28,15 +31,42 @@ Kind = TypeVar("Kind", bound=Run | Statement)
 
 
 class Execute(Generic[Kind]):
-    def __init__(self, statement: Kind, shape: Shape) -> None:
+    """Under AutoCreate, a table that is missing is made if the command `makes_key`, and the result
+    is otherwise `if_missing`. A statement has neither."""
+
+    def __init__(
+        self,
+        statement: Kind,
+        shape: Shape,
+        if_missing: Result | None = None,
+        makes_key: bool = False,
+        is_on_stream: bool = False,
+    ) -> None:
         self.statement, self.shape = statement, shape
+        self.if_missing, self.makes_key, self.is_on_stream = if_missing, makes_key, is_on_stream
+
+
+class ForEachKey:
+    """Requests that run together. `combine` is given the results of those whose tables exist."""
+
+    def __init__(
+        self, requests: list[TableStatement], combine: Callable[[list[Result]], bytes]
+    ) -> None:
+        self.requests, self.combine = requests, combine
+
+
+class Call:
+    """A command on rows that takes several requests, one after another."""
+
+    def __init__(self, run: Callable[[Peer], Awaitable[bytes]], may_wait: bool = False) -> None:
+        self.run, self.may_wait = run, may_wait
 
 
 class Block:
-    """A blocking pop. `seconds` may be infinite."""
+    """A pop from the first of several tables that has rows. `seconds` may be 0, or infinite."""
 
-    def __init__(self, selects: list[Select], seconds: float) -> None:
-        self.selects, self.seconds = selects, seconds
+    def __init__(self, selects: list[Select], seconds: float, gives_array: bool) -> None:
+        self.selects, self.seconds, self.gives_array = selects, seconds, gives_array
 
 
 class Control(Enum):
@@ -49,7 +79,7 @@ class Control(Enum):
 
 # A command about the connection itself, answered without the database.
 Local: TypeAlias = Callable[[Peer], bytes]
-Step: TypeAlias = Execute[Any] | Block | Control | Local | UniformError
+Step: TypeAlias = Execute[Any] | ForEachKey | Call | Block | Control | Local | UniformError
 
 
 def new_lengths(result: Counts | Stored, version: int) -> bytes:
@@ -88,12 +118,6 @@ def values(found: Rows, version: int) -> bytes:
 
 def values_or_null(popped: Rows, version: int) -> bytes:
     return values(popped, version) if popped.rows else codec.null_array(version)
-
-
-def table_and_value(table: str, popped: Rows, version: int) -> bytes:
-    if not popped.rows:
-        return codec.null_array(version)
-    return codec.array([codec.bulk(table.encode()), one_value(popped, version)])
 
 
 def any_result(result: Result, version: int) -> bytes:

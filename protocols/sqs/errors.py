@@ -36,6 +36,7 @@ _SHAPES = {
     Code.TABLE_FULL: "OverLimit",
     Code.IN_USE: "UnsupportedOperation",
     Code.UNSUPPORTED: "UnsupportedOperation",
+    Code.WRONG_TYPE: "UnsupportedOperation",
     Code.NO_ROOM: "ServiceUnavailable",
     Code.NOT_LEADER: "ServiceUnavailable",
     Code.DENIED: "AccessDenied",

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from uniform.actors.runtime.invariants import BrokenInvariant
-from uniform.actors.store.sorted_list import CHUNK, ChunkedSortedList
+from uniform.actors.runtime.sorted_list import CHUNK, ChunkedSortedList
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -1,24 +1,12 @@
 """Where Redis itself says what is right."""
 
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis
 
-from tests.support.process import eventually, free_port, is_listening
-from tests.support.programs import program
-
-
-@pytest.fixture(scope="module")
-def real_port(tmp_path_factory):
-    port = free_port()
-    command = [program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    folder = tmp_path_factory.mktemp("redis")
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
-        eventually(lambda: is_listening(port))
-        yield port
-        process.kill()
+from tests.support.process import eventually
+from uniform.protocols.resp.redis_names import REFUSED, TRAITS
 
 
 def error_from(client, *words):
@@ -28,11 +16,11 @@ def error_from(client, *words):
 
 
 @pytest.mark.parametrize("protocol", [2, 3])
-def test_command_describes_the_list_commands_as_redis_does(server, real_port, keep, protocol):
+def test_command_describes_the_commands_on_keys_as_redis_does(server, real_port, keep, protocol):
     real = keep(redis.Redis("127.0.0.1", real_port, protocol=protocol)).command()
     ours = server.redis(protocol=protocol).command()
-    for name in ("rpush", "lpush", "rpop", "lpop", "brpop", "blpop", "llen", "lrange"):
-        assert ours[name] == real[name] | {"key_specifications": []}
+    for name in {each.decode().lower() for each in TRAITS} - {"ack", "nack", "extend"}:
+        assert ours[name] == real[name] | {"key_specifications": [], "tips": []}
 
 
 def test_command_info_has_a_null_for_what_is_lacking(server):
@@ -43,6 +31,7 @@ def test_command_info_has_a_null_for_what_is_lacking(server):
 def test_each_command_that_is_lacking_is_named_as_such(server, real_port, keep):
     client, real = server.redis(), keep(redis.Redis("127.0.0.1", real_port))
     lacking = real.command().keys() - client.command().keys() - {"select"}
+    lacking -= {name.lower() for name in REFUSED}
     for name in lacking:
         assert f"unknown command '{name}': Uniform lacks" in error_from(
             client, name, "k", "v"

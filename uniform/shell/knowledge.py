@@ -45,7 +45,8 @@ NACK t 'receipt' [DELAY ms] [ERROR 'why']    NACK t 'receipt' UNTRIED""",
     "REDRIVE": """REDRIVE dead [TO t] [WHERE c] [LIMIT n]
 Moves dead letters back, each to its u_source unless TO says where.""",
     "SHOW": """SHOW TABLES | INDEXES | PROCS | WORKERS | SERVERS | USERS | CONNECTIONS | ACTORS
-SHOW ALERTS | STATUS | VARIABLES | PLAYBOOK | NODES    SHOW LANES | PARTITIONS | COLUMNS FROM t
+SHOW ALERTS | STATUS | VARIABLES | PLAYBOOK | NODES | GROUPS
+SHOW LANES | PARTITIONS | COLUMNS FROM t
 Add LIKE 'pattern' to choose by name.""",
     "ACTOR": """SHOW ACTORS    INSPECT ACTOR name    TRACE ACTOR name [ms]
 In this shell, top is a live view, and trace name follows an actor's messages.""",

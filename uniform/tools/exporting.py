@@ -14,6 +14,7 @@ from uniform.actors.journal.pieces import Piece
 from uniform.actors.rows.documents import BARE
 from uniform.actors.rows.exported import Line, encode
 from uniform.actors.rows.ids import has_joined_its_lane, priority_of
+from uniform.actors.rows.stamps import IRREGULAR, WHOLE
 from uniform.actors.runtime.files import sync_folder
 from uniform.client.blocking import Client
 from uniform.grammar.formats.buffers import buffer_of
@@ -108,7 +109,7 @@ class _Speller:
     def __init__(self, definition: Defined, is_buffer: bool, now: int, skew: int) -> None:
         self._name = buffer_of(definition.name) if is_buffer else definition.name
         self._max_attempts = 0 if is_buffer else definition.options.max_attempts
-        self._now, self._skew = now, skew
+        self._now, self._skew, self._is_exact = now, skew, definition.options.exact
         # What comes before the document of a row that has no hold, by its priority.
         self._openings: dict[int, bytes] = {}
 
@@ -116,6 +117,9 @@ class _Speller:
         extent, hold = run
         documents, priority = extent.documents(), priority_of(extent.first_id)
         # An opaque row's document begins with a space, and so sorts first.
+        if self._is_exact and extent.form in (WHOLE, IRREGULAR):
+            values = zip(documents, extent.as_pushed(True))
+            return b"".join([self._line(each, priority, hold, value) for each, value in values])
         if hold or min(documents).startswith(BARE) or _has_line_breaks(b"".join(documents)):
             return b"".join([self._line(each, priority, hold) for each in documents])
         if priority not in self._openings:
@@ -123,7 +127,7 @@ class _Speller:
         opening = self._openings[priority]
         return b"%b%b}\n" % (opening, (b"}\n" + opening).join(documents))
 
-    def _line(self, document: bytes, priority: int, hold: Held | None) -> bytes:
+    def _line(self, document: bytes, priority: int, hold: Held | None, value: bytes = b"") -> bytes:
         text = document.lstrip()
         line = Line(
             u_export=1,
@@ -134,6 +138,7 @@ class _Speller:
             opaque=document.startswith(BARE),
             row=Raw(encode(text.decode()) if _has_line_breaks(text) else text),
         )
+        line.pushed = "" if line.opaque else value.decode()
         if hold:
             self._describe(hold, line)
         return encode(line) + b"\n"
@@ -149,7 +154,8 @@ class _Speller:
             line.first_received_at = format_timestamp(times_in(hold.receipt)[0])
         if not has_joined_its_lane(hold.row_id):
             line.state = "delayed"
-        elif hold.due > self._now and not is_workers:
+        # Consumers are not exported, so nobody could claim an entry that stayed pending.
+        elif hold.due > self._now and not (is_workers or hold.kind is LeaseKind.GROUP):
             line.state = "leased" if is_leased else "retrying"
         else:
             if 0 < self._max_attempts <= line.attempts and not is_by_sqs:

@@ -1,4 +1,4 @@
-"""A sorted list of an index's pairs, which can hold millions without making the process pause.
+"""A sorted list, which can hold millions without making the process pause.
 
 A SortedList would do the same job, but the garbage collector walks all of one at once.
 """
@@ -12,7 +12,7 @@ from typing import Any, Final, TypeAlias
 from uniform.actors.runtime.invariants import require
 from uniform.actors.runtime.memory import untracked
 
-# A key and a row's id.
+# A key and a row's id, or the bytes of an entry's id.
 Pair: TypeAlias = Any
 
 CHUNK: Final = 512
@@ -51,6 +51,13 @@ class ChunkedSortedList:
                 yield chunk[at]
                 at += 1
             number, at = number + 1, 0
+
+    def backward_from(self, pair: Pair) -> Iterator[Pair]:
+        """Those that are no greater than it."""
+        last = bisect_right(self._firsts, pair)
+        yield from reversed(self._chunks[last][: bisect_right(self._chunks[last], pair)])
+        for number in range(last - 1, -1, -1):
+            yield from reversed(self._chunks[number])
 
     def add(self, pair: Pair) -> None:
         number = bisect_right(self._firsts, pair)
