@@ -65,7 +65,7 @@ def run_console(page, folder, changes=None):
 
 
 def run_python(page, changes=None):
-    [code], names = blocks(page, "python"), {}
+    code, names = "".join(blocks(page, "python")), {}
     exec(changed(code, changes or {}), names)
     return names
 
@@ -102,9 +102,10 @@ def test_no_example_goes_unrun():
         "README": ["console", "sh"],
         "encryption": ["python"],  # In procs/test_write_procs.py.
         "operating": ["console", "sh"],
-        "redis": ["python", "sh"],
+        "redis": ["python", "python", "sh"],
         "running": ["console"],
         "sqs": ["python"],
+        "streams": ["python"],
         "testing": ["python"],
         "web": ["nginx"],
     }
@@ -150,8 +151,16 @@ def test_redis(quickstart):
     [command] = blocks("redis", "sh")
     command = changed(command, {"redis-cli": f"{program('redis-cli')} -p {quickstart.resp_port}"})
     assert json.loads(bash(command, quickstart.folder))["kind"] == "email"
-    [row] = run_python("redis", {6379: quickstart.resp_port})["rows"]
-    assert json.loads(row)["kind"] == "two  words"
+    names = run_python("redis", {6379: quickstart.resp_port})
+    assert [json.loads(row)["kind"] for row in names["rows"]] == ["two  words"]
+    assert names["job"] == b'{"to": "ann@example.com"}'
+    assert quickstart.run_words("EXISTS", "mail", "mail:working") == 0
+
+
+def test_streams(quickstart):
+    names = run_python("streams", {6379: quickstart.resp_port})
+    assert names["fields"] == {b"item": b"tea", b"count": b"2"}
+    assert quickstart.status("orders/billing")["Acked"] == 1
 
 
 def test_sqs(own_server):

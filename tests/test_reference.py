@@ -25,7 +25,7 @@ PLACES = {
     "TABLE": [("language", "Tables")],
     "INDEX": [("language", "Indexes")],
     "USER": [("security", "Users")],
-    "REDIS": [SERVER, LOGIN, PEEKING, TIMEOUT],
+    "REDIS": [SERVER, LOGIN, PEEKING, TIMEOUT, ("redis", "Options")],
     "MYSQL": [
         SERVER,
         LOGIN,

@@ -32,8 +32,6 @@ async def update(table: Table, edit: Edit, limits: QueryLimits, now: int) -> Aff
     reschedules, is_timed = not _SCHEDULE.isdisjoint(changes), not _TIMING.isdisjoint(changes)
     if reschedules and table.admission:
         raise UniformError(Code.BAD_VALUE, "a row in a FIFO table cannot be rescheduled")
-    if "u_entry" in changes and table.store.entries is not None:
-        raise UniformError(Code.BAD_VALUE, "the id of a stream's entry cannot be changed")
     _check_transforms(edit, table.name, changes)
     if "u_source" in changes:
         _check_transforms(edit, str(changes["u_source"]), changes)

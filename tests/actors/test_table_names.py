@@ -96,7 +96,7 @@ def test_a_hint_looks_at_only_so_many_names(count, advice):
     names = (f"jobs_{n}" for n in range(count))
     with patch.object(SequenceMatcher, "ratio", autospec=True) as ratio:
         ratio.return_value = 0
-        hint("jbos_123", names)
+        hint("jbos_124", names)
     assert ratio.call_count <= 5
     assert len(list(names)) >= count - 501
     assert hint("jbos_123", (f"jobs_{n}" for n in range(count))) == advice

@@ -3,7 +3,9 @@ a few inputs to start from."""
 
 import io
 from contextlib import suppress
+from functools import partial
 
+from tests.support.local import Job, Local
 from tests.web.test_head_cache import EARLIER, FIRST, outcome
 from uniform.actors.journal import frames
 from uniform.actors.journal.changes import (
@@ -17,7 +19,10 @@ from uniform.actors.journal.changes import (
     Removed,
 )
 from uniform.actors.journal.reader import Reader
-from uniform.grammar.errors import UniformError
+from uniform.actors.session.execute import execute
+from uniform.actors.session.on_demand import with_key
+from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.options.servers import RedisOptions
 from uniform.grammar.options.tables import TableOptions
 from uniform.grammar.parsing.parser import parse
 from uniform.grammar.parsing.plans import PlanCache
@@ -27,9 +32,11 @@ from uniform.protocols.fastcgi import requester
 from uniform.protocols.mysql import handshake
 from uniform.protocols.mysql.packets import Cursor, PacketReader, frame
 from uniform.protocols.mysql.prepared import PreparedStatements
+from uniform.protocols.resp import multi
 from uniform.protocols.resp.commands import is_statement, translate
 from uniform.protocols.resp.parser import RequestParser
 from uniform.protocols.resp.runs import step_for_run
+from uniform.protocols.resp.steps import Block, Call, Execute, ForEachKey
 from uniform.protocols.sqs import query_codec
 from uniform.protocols.sqs.operations.registry import OPERATIONS
 
@@ -53,6 +60,42 @@ def resp(data):
         step_for_run(run, _plans)
     for words in requests:
         translate(words, _plans)
+
+
+class _Client:
+    """Stands for a connection, in the steps that need one."""
+
+    version, client_name = 2, b""
+
+    def __init__(self, db):
+        self.session = db.new_session()
+        self.session.configure(RedisOptions(auto_create=True, max_auto_tables=6))
+        self.session.may_wait = False
+
+    async def run(self, step):
+        session = self.session
+        if isinstance(step, Call):
+            await step.run(self)
+        elif isinstance(step, Block):
+            await session.wait_for_rows(step.selects, step.seconds)
+        elif isinstance(step, ForEachKey):
+            await multi.outcomes_of(session, [step], 0)
+        elif isinstance(step, Execute) and (step.makes_key or step.if_missing is not None):
+            run = partial(execute, session, step.statement)
+            if step.makes_key:
+                run = partial(with_key, session, step.statement.table, step.is_on_stream, run)
+            step.shape(await run(), self.version)
+
+
+def lists_and_streams(data):
+    """Lines of commands, run against a database whose invariants must then hold."""
+    client = _Client(db := Local())
+    for words in filter(None, map(bytes.split, data.splitlines())):
+        job = Job(client.session, client.run(translate(words, _plans)))
+        while not job.done:
+            db.advance(1)
+        assert getattr(job.outcomes[0], "code", None) is not Code.INTERNAL, db.notes
+        db.audit()
 
 
 def http_head(data):
@@ -136,6 +179,34 @@ _TEXTS = [
     "CREATE SERVER SQS s ({Bind: '[::1]:1'}) -- a\nSET @@session.a = CONCAT('x'), NAMES utf8",
     f"NACK t 'r-{'0' * 36}' DELAY 5\nSHOW LANES FROM t LIKE 'a'; REDRIVE a TO b WHERE c IS NOT NULL",
 ]
+_LISTS = b"""RPUSH a x {"n":1} x {"u_delay_ms":2}
+LPUSHX a y
+BLMOVE a b LEFT RIGHT 1
+LPOS a x RANK -1 COUNT 0 MAXLEN 9
+LREM a -1 x
+BLMPOP 0 2 b a LEFT COUNT 2
+SCAN 0 MATCH [^b]\\* COUNT 1 TYPE list
+DEL a b
+XADD a * f v"""
+_STREAMS = b"""XADD s 1-* f v f w
+XGROUP CREATE s g 0 MKSTREAM
+XGROUP CREATE s h $
+XADD s NOMKSTREAM MAXLEN ~ 9 LIMIT 1 2 f v
+RPUSH s/g {"u_entry":"2-0"} {"u_delay_ms":2}
+XREADGROUP GROUP g c COUNT 2 BLOCK 1 STREAMS s >
+XCLAIM s g d 0 1 2 IDLE 5 RETRYCOUNT 3 FORCE
+XAUTOCLAIM s g c 0 (0 COUNT 1 JUSTID
+XREADGROUP GROUP h c NOACK STREAMS s s > 0
+XPENDING s g IDLE 0 - + 5 c
+XINFO STREAM s FULL COUNT 1
+XGROUP SETID s h 0
+XACK s g 1
+XREVRANGE s + (1 COUNT 5
+XDEL s 2
+XGROUP DELCONSUMER s g d
+XGROUP DESTROY s g
+XTRIM s MINID 9
+DEL s"""
 _LOGIN = b"\0\x08\x82\x38\0" + bytes(28) + b"u\0\x01pdb\0caching_sha2_password\0\x04\x01a\x01b"
 _EXECUTE = b"\2\1\0\0\0\0\1\0\0\0\0\1\x0c\0\xfd\0\x07\xe8\x07\1\2\3\4\5\1a"
 
@@ -147,6 +218,7 @@ TARGETS = {
             b"SELECT * FROM t\r\nLRANGE t 0 -1\r\nCONFIG GET s*\r\nCLIENT SETNAME 'a'\r\nNACK t r DELAY 1\n",
         ],
     ),
+    "commands": (lists_and_streams, [_LISTS, _STREAMS]),
     "http": (http_head, [FIRST]),
     "mysql": (mysql, [frame([payload], 0)[0] for payload in (_LOGIN, _EXECUTE)]),
     "fastcgi": (fast_cgi, [requester.request([("A", "b" * 200)], b"body")]),

@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import random
+import re
 import time
 from contextlib import closing, suppress
 from itertools import count, pairwise
@@ -19,10 +20,13 @@ from uniform.grammar.formats.times import parse_timestamp
 ROUNDS = int(os.environ.get("CRASH_ROUNDS", 6))
 BALLAST = 30_000
 TABLES = ("plain", "leased", "routed", "odd", "copies", "shipped", "arrived", "failing", "dead")
-TABLES += ("first", "next")
+TABLES += ("first", "next", "source", "dest")
 PLAYBOOK = "".join(f"CREATE TABLE {name} ({{Size: 1000000}});" for name in (*TABLES, "ballast"))
 PLAYBOOK += """
     CREATE TABLE churn;
+    CREATE TABLE s ({Stream: true});
+    CREATE TABLE `s/read` ({GroupOf: 's', Size: 1000000});
+    CREATE TABLE `s/unread` ({GroupOf: 's', Size: 1000000});
     CREATE TABLE ticks ({Size: 1000000});
     START WORKER CRON c ({Table: 'ticks', Cron: '* * * * * *', MissedTicks: 'all', FrequencyMs: 0});
     CREATE TABLE q.fifo ({Size: 1000000, Attributes: {VisibilityTimeout: 1}});
@@ -41,12 +45,14 @@ class Traffic:
     def __init__(self, server, seed):
         self.server, self.seed, self.sqs_port = server, seed, server.port_of("SQS")
         self.pushed = {
-            name: [] for name in ("plain", "leased", "routed", "shipped", "failing", "first", "q")
+            name: []
+            for name in ("plain", "leased", "routed", "shipped", "failing", "first", "source", "q")
         }
         self.taken = {name: [] for name in ("plain", "leased", "q")}
         self.in_doubt = {"leased": [], "q": []}
         jobs = (self.push, self.pop, self.lease, self.fail, self.churn, self.send, self.receive)
-        jobs += (self.transact,)
+        jobs += (self.transact, self.move, self.add_entry, self.read_entry)
+        self.entries, self.acknowledged = [], []
         self.threads = [Thread(target=self._until_killed, args=(job,)) for job in jobs]
         for thread in self.threads:
             thread.start()
@@ -89,6 +95,18 @@ class Traffic:
             client.rpush("next", found[1])
         client.execute_command("COMMIT" if n % 4 else "ROLLBACK")
 
+    def move(self, client, n):
+        client.blmove("source", "dest", 1)
+
+    def add_entry(self, client, n):
+        self.entries.append(client.xadd("s", {"n": n}))
+
+    def read_entry(self, client, n):
+        found = client.execute_command("XREADGROUP GROUP read c COUNT 1 BLOCK 1000 STREAMS s >")
+        for entry in re.findall(r"b'(\d+-\d+)'", str(found)) if n % 5 else ():
+            client.xack("s", "read", entry)
+            self.acknowledged.append(entry.encode())
+
     def churn(self, client, n):
         client.pipeline(transaction=False).rpush("churn", "x" * 100_000).lpop("churn").execute()
 
@@ -115,12 +133,29 @@ def are_consecutive(ticks):
     return all(later - earlier == 1000 for earlier, later in pairwise(times))
 
 
+def check_stream(server, traffic):
+    """Only the entry whose XACK was under way may be in doubt."""
+    read, unread = (
+        [
+            row["u_entry"].encode()
+            for row in server.run(f"PEEK * FROM `s/{group}` WHERE u_state != ''")
+        ]
+        for group in ("read", "unread")
+    )
+    assert unread[: len(traffic.entries)] == traffic.entries
+    assert set(read).isdisjoint(traffic.acknowledged)
+    assert {*read, *traffic.acknowledged} <= set(unread)
+    assert len(read) + len(traffic.acknowledged) >= len(unread) - 1
+    assert server.run_words("XTRIM", "s", "MAXLEN", 0) == len(unread)
+
+
 def check(server, traffic):
     def is_still():
         tables = server.run("SHOW TABLES")
         is_busy = any(table["Leased"] or table["Delayed"] for table in tables)
         return not (is_busy or server.status("shipped")["Ready"])
 
+    check_stream(server, traffic)
     eventually(is_still)
     pushed, taken = traffic.pushed, traffic.taken
     left = {table: [row["n"] for row in server.run(f"SELECT n FROM {table}")] for table in TABLES}
@@ -141,6 +176,8 @@ def check(server, traffic):
     assert set(pushed["failing"]) <= {*left["failing"], *left["dead"]}
     exactly_once = left["next"] + left["first"]
     assert exactly_once == list(range(max(len(exactly_once), len(pushed["first"]))))
+    moved = left["dest"] + left["source"]
+    assert moved == list(range(max(len(moved), len(pushed["source"]))))
     assert are_consecutive(server.run("PEEK u_tick_at FROM ticks"))
     assert server.status("ballast")["Ready"] == BALLAST
     for n in pushed["q"][-3:]:

@@ -1,7 +1,7 @@
 """Seeded commands go to Uniform and to a real redis-server, and the replies must be the same.
 
-Redis is kept in step where the manual's table says that Uniform differs. Each of those differences
-has a test of its own, in test_differences.py.
+Redis is kept in step where the manual's table says that Uniform differs. test_lists.py and
+test_streams.py pin those differences.
 """
 
 import os
