@@ -182,7 +182,8 @@ def test_acknowledged_leases_leave_no_timers_or_rows_behind(db):
 )
 def test_bad_input_is_a_clear_error_and_changes_nothing(db, text, cause):
     def state():
-        return db.status("t") | {"Refused": 0, "OldestMs": 0}, db.run("SHOW LANES FROM t")
+        moving = dict.fromkeys(("Refused", "Refusing", "OldestMs", "UnreadMs"))
+        return db.status("t") | moving, db.run("SHOW LANES FROM t")
 
     db.push("t", {}, {})
     receipt, before = lease(db)["u_receipt"], state()

@@ -138,7 +138,7 @@ def check_stream(server, traffic):
     read, unread = (
         [
             row["u_entry"].encode()
-            for row in server.run(f"PEEK * FROM `s/{group}` WHERE u_state != ''")
+            for row in server.run(f"PEEK * FROM `s/{group}` WHERE u_state != 'delayed'")
         ]
         for group in ("read", "unread")
     )
