@@ -37,6 +37,13 @@ class Call(Node, frozen=True):
     arguments: tuple["Operand", ...]
 
 
+class Operation(Node, frozen=True):
+    """Worked out from left to right. A symbol such as `+ DAY` adds an interval."""
+
+    symbols: tuple[str, ...]
+    operands: tuple["Operand", ...]
+
+
 class Rand(Node, frozen=True):
     low: int
     high: int
@@ -56,7 +63,7 @@ class Star(Node, frozen=True):
     pass
 
 
-Operand: TypeAlias = Constant | Column | Variable | Call | Rand | TimeIn | AgeMs | Star
+Operand: TypeAlias = Constant | Column | Variable | Call | Operation | Rand | TimeIn | AgeMs | Star
 
 
 class Compare(Node, frozen=True):

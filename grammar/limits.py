@@ -56,6 +56,10 @@ MAX_VALUES: Final = 1024 * 1024
 # What the parser itself reads; the rows of an INSERT after the first do not count.
 MAX_TOKENS: Final = 25_000
 
+# A query of information_schema, and the processor time that it may take.
+MAX_SCHEMA_QUERY_CHARS: Final = 16 * 1024
+MAX_SCHEMA_QUERY_SECONDS = 0.25
+
 MAX_CACHED_PLANS: Final = 1024
 MAX_CACHED_SHAPE_CHARS: Final = 2048
 MAX_PREPARED_STATEMENTS: Final = 16_382

@@ -8,7 +8,7 @@ from uniform.grammar.definitions import Key, Kind, Spec
 from uniform.grammar.expressions import Column, Condition, Operand
 from uniform.grammar.formats.entries import EntryId
 from uniform.grammar.formats.receipts import LeaseKind
-from uniform.grammar.options.tables import TableOptions
+from uniform.grammar.options.tables import TableOptions, primary_index_of
 from uniform.grammar.values import Fields, Value
 
 
@@ -27,10 +27,21 @@ class Insert(TableStatement, frozen=True):
     """Each value is a JSON object, or any other bytes."""
 
     values: list[bytes]
+    # From an INSERT, which gives the value of a JSON column as text.
+    is_sql: bool = False
 
 
 class InsertIgnore(Insert, frozen=True):
     """Rows that repeat a unique key are skipped."""
+
+
+class InsertComputed(Insert, frozen=True):
+    """The session works out its values. A cell of None is DEFAULT."""
+
+    # None for those that the table declares.
+    columns: tuple[str, ...] | None = None
+    rows: tuple[tuple[Operand | None, ...], ...] = ()
+    ignores: bool = False
 
 
 class Query(TableStatement, frozen=True):
@@ -80,6 +91,8 @@ class Update(Query, frozen=True):
     changes: tuple[tuple[str, Value], ...] = ()
     # The columns that are set to NOW().
     to_now: tuple[str, ...] = ()
+    # Those of `changes` that are set to DEFAULT, which is NULL unless the table declares another.
+    to_default: tuple[str, ...] = ()
 
 
 class Redrive(Query, frozen=True):
@@ -153,11 +166,33 @@ class DefinitionStatement(CatalogStatement, frozen=True):
         return Key(self.kind, self.name)
 
 
+class TableKey(Struct, frozen=True):
+    """An index in a column list."""
+
+    column: str
+    name: str = ""
+    is_unique: bool = False
+    is_primary: bool = False
+
+    def name_on(self, table: str) -> str:
+        """In MySQL an index's name need only be unique within its table."""
+        if self.is_primary:
+            return primary_index_of(table)
+        if not self.name:
+            return f"{table}_{self.column}{'_unique' * self.is_unique}"
+        return self.name if table in self.name else f"{table}_{self.name}"
+
+    def options_on(self, table: str) -> Fields:
+        return {"Table": table, "Key": self.column, "Unique": self.is_unique}
+
+
 class Create(DefinitionStatement, frozen=True):
     """Also START WORKER, whose metadata the session fills in."""
 
     spec: Spec
     if_absent: bool = False
+    # A table's, which are made along with it.
+    keys: tuple[TableKey, ...] = ()
 
 
 class Alter(DefinitionStatement, frozen=True):
@@ -218,6 +253,12 @@ class Evaluate(Statement, frozen=True):
 
     items: tuple[tuple[str, Operand], ...]
     empty: bool = False
+
+
+class SchemaQuery(Statement, frozen=True):
+    """A SELECT from information_schema, as SQLite spells it."""
+
+    text: str
 
 
 class Set(Statement, frozen=True):

@@ -30,6 +30,7 @@ class Editor:
         match statement:
             case st.Create() if old is None:
                 self._create(key, self._given(key, statement.spec))
+                self._add_keys(statement)
             case st.Create(if_absent=False):
                 cause = f"{key.kind.title()} '{key.name}' already exists"
                 raise UniformError(Code.EXISTS, cause, key.name)
@@ -50,12 +51,24 @@ class Editor:
             self.draft.adopted[key.name] = self._resolved(key, spec, None, spec.block).options
             kept = merged(key, old.spec, as_created(table, spec), spec)
             self._put(self._resolved(key, kept or spec, old, spec.block))
+            self._add_keys(create)
         # A user who lacks a password may have changed it, so the script's must not return.
         elif not create.if_absent or (old.lacks and key.kind is not Kind.USER):
             self._create(key, spec)
         else:
             # One that is idle may have defaults in place of options that cannot be read.
             self._put(self._resolved(key, old.spec, None, old.spec.block) if old.is_idle else old)
+
+    def _add_keys(self, table: st.Create) -> None:
+        for each in table.keys:
+            key, spec = (
+                Key(Kind.INDEX, each.name_on(table.name)),
+                Spec("", each.options_on(table.name)),
+            )
+            if (old := self.draft.get(key)) is None:
+                self._create(key, spec)
+            elif old.spec.block != spec.block:
+                raise UniformError(Code.EXISTS, f"Index '{key.name}' already exists", each.column)
 
     def _existing(self, key: Key) -> Definition:
         if (found := self._definitions.get(key)) is None:

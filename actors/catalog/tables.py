@@ -176,6 +176,7 @@ class Tables:
         if defined != queue.definition:
             self._record(queue.number, defined)
             queue.configure(defined, self._context.clock.wall_seconds())
+            self._directory.note_columns(queue)
             self._list_buffer(queue)
 
     def _configure(self, name: str, options: TableOptions) -> None:
@@ -202,6 +203,7 @@ class Tables:
         if its_stream := queue.stream_name:
             stream = self._directory.streams.setdefault(its_stream, Stream(its_stream))
             stream.groups = sorted([*stream.groups, name]) if options.group_of else stream.groups
+        self._directory.note_columns(queue)
         self._list_buffer(queue)
         return queue
 

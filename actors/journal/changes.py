@@ -23,6 +23,8 @@ class Defined(Struct, tag=0, array_like=True):
     created_at: float
     is_made_by_sqs: bool
     is_on_demand: bool = False
+    # AUTO_INCREMENT may have given any number up to this.
+    reserved_ids: int = 0
 
 
 class Dropped(Struct, tag=1, array_like=True):

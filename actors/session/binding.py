@@ -2,13 +2,14 @@
 the zone of a time that names none, and whether a SELECT only peeks. Plans are shared, so this comes
 after the plan cache."""
 
-from datetime import tzinfo
+from datetime import UTC, tzinfo
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from uniform.actors.rows.documents import with_columns
 from uniform.actors.rows.reserved import given, read_reserved
+from uniform.actors.session.declared_columns import as_stored
 from uniform.actors.session.state import SessionState
 from uniform.grammar import expressions as ex
 from uniform.grammar import statements as st
@@ -41,6 +42,10 @@ def bound(session: SessionState, statement: S) -> S:
                 (name, with_offset(value, zone) if name in TIME_COLUMNS else value)
                 for name, value in statement.changes
             )
+    if isinstance(statement, st.Query) and statement.where:
+        where = changes.get("where", statement.where)
+        if queue := session.directory.declaring.get(changes.get("table", statement.table)):
+            changes["where"] = as_stored(where, queue.columns, zone or UTC)
     return replace(statement, **changes) if changes else statement
 
 

@@ -7,6 +7,7 @@ from uniform.actors.messages.results import Affected, Result, Rows, Stored
 from uniform.actors.messages.streams import EntryRequest, StreamRequest
 from uniform.actors.rows.documents import project, split_label, split_lease, without_columns
 from uniform.actors.rows.intake import admit
+from uniform.actors.session.declared_columns import conformed
 from uniform.actors.session.open_transaction import Removal, Write
 from uniform.actors.session.session import Session
 from uniform.grammar import statements as st
@@ -63,6 +64,7 @@ def refuse_in_transaction(session: Session) -> None:
 def write_for(session: Session, insert: st.Insert) -> Write:
     session.depend_on_definitions()
     check_writable(session, insert.table)
+    insert = conformed(session, insert)
     rows = admit(insert.values, session.context.uuids, session.context.clock.wall_ms())
     session.context.quota.claim(sum(map(len, insert.values)))
     return Write(insert.table, rows, session.metadata, isinstance(insert, st.InsertIgnore))

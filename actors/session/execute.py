@@ -11,9 +11,11 @@ from uniform.actors.session.binding import bound
 from uniform.actors.session.commit import apply_together, commit
 from uniform.actors.session.explain import explain
 from uniform.actors.session.groups import show_groups
+from uniform.actors.session.information_schema import show_keys
 from uniform.actors.session.moves import redrive
 from uniform.actors.session.nodes import show_nodes
 from uniform.actors.session.open_transaction import OpenTransaction
+from uniform.actors.session.schema_queries import run_schema_query
 from uniform.actors.session.session import Session
 from uniform.actors.session.updates import update
 from uniform.actors.shared.access import needs_the_leader
@@ -34,6 +36,10 @@ async def execute(session: Session, statement: st.Statement) -> Result:
     session.check(statement)
     if session.directory.refusal and needs_the_leader(statement):
         raise session.directory.refusal()
+    if isinstance(statement, st.InsertComputed):
+        evaluator = settings.evaluator_for(session)
+        statement = bound(session, evaluator.rows_of(statement))
+        await evaluator.sleep()
     if isinstance(statement, st.Redrive):
         return await redrive(session, statement)
     if isinstance(statement, st.Explain):
@@ -74,8 +80,12 @@ async def execute(session: Session, statement: st.Statement) -> Result:
         case st.Show():
             return _like(await _show(session, statement), statement.pattern)
         case st.Evaluate(items, empty):
-            row = {label: await settings.evaluate(session, operand) for label, operand in items}
+            evaluator = settings.evaluator_for(session)
+            row = {label: evaluator.value_of(operand) for label, operand in items}
+            await evaluator.sleep()
             return report([] if empty else [row], [label for label, _ in items])
+        case st.SchemaQuery(text):
+            return await run_schema_query(session, text)
         case st.InspectActor(actor):
             return await inspection.inspect_actor(session, actor)
         case st.TraceActor(actor, seconds):
@@ -175,6 +185,8 @@ async def _show(session: Session, show: st.Show) -> Result:
             return await session.run(st.ShowLanes(show.table))
         case "PARTITIONS" if show.table:
             return await session.run(st.ShowPartitions(show.table))
+        case "KEYS" if show.table:
+            return show_keys(session, show.table)
         case "COLUMNS" if show.table:
             return await session.run(st.Describe(show.table))
     shown = await session.mailbox.ask_catalog(show)

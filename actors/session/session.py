@@ -38,6 +38,7 @@ from uniform.actors.messages.runs import (
 from uniform.actors.runtime.notes import Level
 from uniform.actors.session import entries, reading, streams
 from uniform.actors.session.binding import bound
+from uniform.actors.session.declared_columns import conformed
 from uniform.actors.session.named_columns import warnings_about
 from uniform.actors.session.state import SessionState
 from uniform.grammar import statements as st
@@ -63,7 +64,7 @@ class Session(SessionState):
             return not (self.delays_selects or statement.sleep_ms or statement.wait_ms)
         if isinstance(statement, Query):
             return not (statement.sleep_ms or isinstance(statement, (st.Redrive, st.Update)))
-        is_sessions = isinstance(statement, (st.Explain, st.InsertIgnore))
+        is_sessions = isinstance(statement, (st.Explain, st.InsertIgnore, st.InsertComputed))
         return isinstance(statement, TableStatement) and not is_sessions
 
     def run_batch(
@@ -85,6 +86,11 @@ class Session(SessionState):
         is_free = self.grant.is_admin and not self.is_read_only
         if not is_free and (refusal := self.cut_to_allowed(statements)):
             return _at_once([refusal] * commands_in(statements[0]))
+        if self._declaring and table in self._declaring:
+            try:
+                statements = [self._as_declared(statements[0])]
+            except UniformError as misfit:
+                return _at_once([misfit.with_traceback(None)])
         if route is not None and route.is_plain:
             batch = Batch(statements, self.limits)
             batch.stops_at_refusal = stops_at_refusal
@@ -101,6 +107,12 @@ class Session(SessionState):
         ):
             return self.watch(statements, work)
         return work
+
+    def _as_declared(self, first: Batchable) -> Batchable:
+        """Of a run of pushes only the first, since each may be refused on its own."""
+        if isinstance(first, (Insert, Pushes)):
+            return conformed(self, cast(Insert, first_command(first)))
+        return first if isinstance(first, Run) else bound(self, first)
 
     def bind(self, statement: TableStatement) -> TableStatement:
         """As `bound`, but quick for a statement that leaves nothing to the session."""
@@ -128,9 +140,9 @@ class Session(SessionState):
         return None
 
     def is_plain(self, table: str) -> bool:
-        """Whether no procs stand before the table."""
+        """Whether neither procs nor declared columns stand before the table."""
         route = self._routes.get(table)
-        return route is not None and route.is_plain
+        return route is not None and route.is_plain and table not in self._declaring
 
     def may_keep_waiting(self, table: str) -> bool:
         return not self.is_plain(table) or table in self.context.activity.busy_tables

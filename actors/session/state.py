@@ -47,6 +47,7 @@ class SessionState:
         self.directory, self._log = context.directory, context.log
         self._journal = context.journal
         self._routes = context.directory.routes
+        self._declaring = context.directory.declaring
         self.schema = DEFAULT_DATABASE
         self.quit = self._abandoned = False
         self.may_wait = True
@@ -61,6 +62,8 @@ class SessionState:
         self.autocommit = True
         self.undo(self.end_transaction())
         self.metadata: Fields = {}
+        # AUTO_INCREMENT's number for the last statement's reply, and for LAST_INSERT_ID().
+        self.insert_id = self.last_insert_id = 0
         self.warnings: tuple[tuple[int, str], ...] = ()
         self.set_variables({})
 

@@ -53,7 +53,8 @@ def _is_direct(session: Session, statement: Batchable) -> bool:
     route = session.directory.routes.get(statement.table)
     if route is None or route.has_read_procs or route.is_stream:
         return False
-    return route.is_plain or isinstance(statement, (Range, Count, RemoveValue, DeleteKey))
+    is_plain = session.is_plain(statement.table)
+    return is_plain or isinstance(statement, (Range, Count, RemoveValue, DeleteKey))
 
 
 def _size_of(outcomes: Outcomes) -> int:

@@ -2,6 +2,7 @@
 
 from uniform.actors.messages.requests import Edit
 from uniform.actors.messages.results import Affected
+from uniform.actors.session.declared_columns import conformed_update
 from uniform.actors.session.session import Session
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
@@ -16,6 +17,7 @@ async def update(session: Session, statement: st.Update) -> Affected:
     route = session.directory.route(statement.table)
     if route.is_buffer:
         raise UniformError(Code.UNSUPPORTED, "the rows in a buffer cannot be updated")
+    statement = conformed_update(session, statement)
     transformed: dict[str, dict[str, list[str]]] = {}
     for table, each in session.directory.routes.items():
         for proc in each.procs:

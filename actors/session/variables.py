@@ -16,14 +16,14 @@ NO_LIMIT = 2**64 - 1
 _YEAR_SECONDS = 365 * 24 * 3600
 # The character sets under which a client takes UTF-8 as it is.
 _CHARSETS = ("utf8mb4", "utf8mb3", "utf8", "binary")
-# These modes concern column types, arithmetic, grouping and other things that Uniform lacks. Any
-# other mode of MySQL or MariaDB would change how a statement is read.
+# These modes concern things that Uniform lacks, or what it refuses in any mode. Any other mode of
+# MySQL or MariaDB would change how a statement is read, or what it stores.
 _HARMLESS_MODES = (
     *("ALLOW_INVALID_DATES", "ERROR_FOR_DIVISION_BY_ZERO", "IGNORE_SPACE", "NO_AUTO_CREATE_USER"),
     *("NO_AUTO_VALUE_ON_ZERO", "NO_DIR_IN_CREATE", "NO_ENGINE_SUBSTITUTION", "NO_ZERO_DATE"),
     *("NO_UNSIGNED_SUBTRACTION", "NO_ZERO_IN_DATE", "ONLY_FULL_GROUP_BY", "PIPES_AS_CONCAT"),
     *("PAD_CHAR_TO_FULL_LENGTH", "REAL_AS_FLOAT", "SIMULTANEOUS_ASSIGNMENT", "STRICT_ALL_TABLES"),
-    *("STRICT_TRANS_TABLES", "TIME_ROUND_FRACTIONAL", "TIME_TRUNCATE_FRACTIONAL", "TRADITIONAL"),
+    *("STRICT_TRANS_TABLES", "TIME_ROUND_FRACTIONAL", "TRADITIONAL"),
 )
 
 
@@ -113,6 +113,7 @@ _FIXED: Fields = {
     "max_allowed_packet": 0,
     "net_buffer_length": 16384,
     "performance_schema": 0,
+    "protocol_version": 10,
     "query_cache_size": 0,
     "query_cache_type": "OFF",
     "read_only": 0,

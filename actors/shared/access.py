@@ -48,6 +48,7 @@ _NEEDS: dict[type, Right] = {
     ),
     streams.DescribeGroup: Right.PEEK,
     streams.RemoveConsumer: Right.READ,
+    st.InsertComputed: Right.WRITE,
 }
 _VERBS = {Right.BOTH: "read and write", Right.ADMIN: "administer", Right.PEEK: "read"}
 _ABOUT_THE_SESSION = (
@@ -59,7 +60,7 @@ _TABLE_COLUMNS = {"TABLES": "Name", "FULL TABLES": "Name", "INDEXES": "Table"}
 _OPEN_TOPICS = (
     *_TABLE_COLUMNS,
     *("COLUMNS", "LANES", "PARTITIONS", "VARIABLES", "METADATA", "STATUS", "DATABASES", "WARNINGS"),
-    *("NODES", "ALERTS", "GROUPS"),
+    *("NODES", "ALERTS", "GROUPS", "KEYS"),
 )
 # A standby has no tables, procs or workers.
 _LEADERS_TOPICS = (
@@ -67,6 +68,7 @@ _LEADERS_TOPICS = (
     "COLUMNS",
     "LANES",
     "PARTITIONS",
+    "KEYS",
     "PROCS",
     "GROUPS",
     "WORKERS",
@@ -150,6 +152,8 @@ class Grant:
             case st.Show(topic, _, table) if topic in _OPEN_TOPICS:
                 self._require_on(table, Right.SEE) if table else self.require(Right.SEE)
             case st.Set(assignments) if all(n not in VARIABLES for n, _ in assignments):
+                self.require(Right.SEE)
+            case st.SchemaQuery():
                 self.require(Right.SEE)
             case st.ForSqs(inner):
                 self._check_management(inner)

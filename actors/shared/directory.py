@@ -18,6 +18,8 @@ class Directory:
         self.routes: dict[str, Route] = {}
         self.queues: dict[str, Queue] = {}
         self.streams: dict[str, Stream] = {}
+        # Those that declare their columns.
+        self.declaring: dict[str, Queue] = {}
         # The tables that came from the journal.
         self.restored: set[str] = set()
         self.has_opened_restored = False
@@ -49,11 +51,17 @@ class Directory:
         names = (table, *self.route(table).read_sources)
         return {name: self.routes[name] for name in names if name in self.routes}
 
+    def note_columns(self, queue: Queue) -> None:
+        self.declaring.pop(queue.name, None)
+        if queue.columns:
+            self.declaring[queue.name] = queue
+
     def note_drop(self, table: str, now: float) -> None:
         if stream := self.streams.get(self.queues[table].options.group_of):
             stream.groups = [each for each in stream.groups if each != table]
         self.streams.pop(table, None)
         del self.routes[table], self.queues[table]
+        self.declaring.pop(table, None)
         self.restored.discard(table)
         self.routes.pop(buffer_of(table), None)
         recent = {name: at for name, at in self.dropped_at.items() if at > now - COOLDOWN_SECONDS}

@@ -7,6 +7,7 @@ from uniform.actors.journal import frames
 from uniform.actors.journal.changes import Defined
 from uniform.actors.shared.receive_attempts import ReceiveAttempts
 from uniform.actors.shared.throttle import Throttle
+from uniform.grammar.formats.declarations import read_declarations
 from uniform.grammar.options.attributes import Settings
 
 _MOVES_REMEMBERED = 10
@@ -37,6 +38,7 @@ class Queue:
         # The number is the journal's name for it, which no later table of the same name will have.
         self.number, self.name = number, definition.name
         self.purged_at = float("-inf")
+        self.last_id = definition.reserved_ids
         self.throttle = Throttle()
         self.attempts = ReceiveAttempts()
         # The newest first.
@@ -46,6 +48,7 @@ class Queue:
     def configure(self, definition: Defined, now: float) -> None:
         self.definition, self.options, self.modified_at = definition, definition.options, now
         self._weight = 0
+        self.columns = read_declarations(self.options.columns)
         self.settings = Settings.of(self.name, self.options.attributes)
         self.throttle.configure(self.options.attributes)
 

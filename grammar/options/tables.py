@@ -7,7 +7,8 @@ import msgspec
 from msgspec import Meta
 
 from uniform.grammar.errors import Code, UniformError
-from uniform.grammar.limits import MAX_DURATION_MS, MAX_TAGS
+from uniform.grammar.formats.declarations import read_declarations
+from uniform.grammar.limits import MAX_DURATION_MS, MAX_NAME_CHARS, MAX_RESULT_COLUMNS, MAX_TAGS
 from uniform.grammar.options.base import (
     Duration,
     Flag,
@@ -28,6 +29,10 @@ TagMap = Annotated[
         max_length=MAX_TAGS,
         description="an object of names of up to 128 characters and texts of 256",
     ),
+]
+ColumnMap = Annotated[
+    dict[Annotated[str, Meta(min_length=1, max_length=MAX_NAME_CHARS)], str],
+    Meta(max_length=MAX_RESULT_COLUMNS, description='an object such as {"kind": "varchar(20)"}'),
 ]
 Share = Annotated[float, Meta(ge=0, le=1, description="a number from 0 to 1")]
 # These are set and cleared together.
@@ -63,14 +68,18 @@ class TableOptions(Options, frozen=True, kw_only=True):
     # Any value may be given; the catalog checks them, and keeps them as text.
     attributes: AttributeMap = msgspec.field(default_factory=dict)
     tags: TagMap = msgspec.field(default_factory=dict)
+    columns: ColumnMap = msgspec.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if bool(self.max_attempts) != bool(self.dead_letter_table):
             cause = "MaxAttempts and DeadLetterTable go together: set or clear both at once"
             about = "MaxAttempts" if self.max_attempts else "DeadLetterTable"
             raise UniformError(Code.BAD_OPTION, cause, about)
+        read_declarations(self.columns)
         if self.backoff_ms > self.max_backoff_ms:
             raise bad_option("BackoffMs", f"cannot be over MaxBackoffMs, {self.max_backoff_ms}")
+        if self.columns and self.is_exact():
+            raise bad_option("Columns", "changes rows, so is not for an Exact table or a stream")
         if self.stream and self.group_of:
             raise bad_option("GroupOf", "is for the table of a group, and Stream for its stream's")
         if self.pending_timeout_ms and not (self.stream or self.group_of):
@@ -90,3 +99,8 @@ class IndexOptions(Options, frozen=True, kw_only=True):
     table: Name
     key: Name
     unique: Flag = False
+
+
+def primary_index_of(table: str) -> str:
+    """MySQL clients are shown a unique index of this name as the PRIMARY KEY."""
+    return f"{table}_primary"

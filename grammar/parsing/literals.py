@@ -27,7 +27,13 @@ class Bound:
 
 Literal: TypeAlias = str | Bound
 
+
+class IsDefault(Exception):
+    """DEFAULT stands among the literals of an INSERT's rows, but has no value."""
+
+
 PLACEHOLDER = "?"
+DEFAULT = "DEFAULT"
 _WORDS = {"null": None, "true": True, "false": False}
 _ESCAPES = {
     "\\0": "\0",
@@ -67,6 +73,8 @@ def sql_value(literal: Literal) -> Value:
         return _hexadecimal(literal)
     if literal == PLACEHOLDER:
         raise UniformError(Code.SYNTAX, "? stands for a value only in a prepared statement", "?")
+    if lowered == "default":
+        raise IsDefault
     if len(literal) < 19:
         return int(literal) if literal.lstrip("+-").isdigit() else Decimal(literal)
     try:

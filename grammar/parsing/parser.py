@@ -7,15 +7,36 @@ from typing import Any, TypeAlias
 from lark import Token, Tree
 
 from uniform.grammar.errors import Code, UniformError
-from uniform.grammar.parsing.literals import Literal, option_value, pushed_value, sql_value
+from uniform.grammar.expressions import Column, Constant
+from uniform.grammar.parsing.literals import (
+    DEFAULT,
+    IsDefault,
+    Literal,
+    option_value,
+    pushed_value,
+    sql_value,
+)
 from uniform.grammar.parsing.rules import RULES
+from uniform.grammar.parsing.rules.inserts import Cells
+from uniform.grammar.parsing.schema_queries import plan_schema_query
 from uniform.grammar.parsing.syntax import locate, parse_tree
 from uniform.grammar.statements import Statement
-from uniform.grammar.values import Value
 
 Plan: TypeAlias = Callable[[Sequence[Literal]], Statement]
 
-_LITERAL_READERS = {"literal": sql_value, "scalar": option_value, "payload": pushed_value}
+_DEFAULT = Column(DEFAULT)
+
+
+def _constant(literal: Literal) -> Constant:
+    return Constant(sql_value(literal))
+
+
+_LITERAL_READERS: dict[str, Callable[[Literal], object]] = {
+    "literal": sql_value,
+    "constant": _constant,
+    "scalar": option_value,
+    "payload": pushed_value,
+}
 
 
 def parse(text: str) -> Statement:
@@ -28,6 +49,8 @@ def parse(text: str) -> Statement:
 
 def make_plan(text: str) -> tuple[Plan, list[str]]:
     """The plan for every text of this shape, and the literals of this one."""
+    if planned := plan_schema_query(text):
+        return planned
     tree = parse_tree(text)
     _check_columns(tree, text)
     literals: list[str] = []
@@ -71,24 +94,41 @@ def _build(node: Tree[Token] | Token | None, found: list[str]) -> Any:
 
 
 def _build_rows(node: Tree[Token], found: list[str]) -> Any:
-    """Rows end their statement, so they take all the literals left, however many that is."""
+    """Rows end their statement, so plain ones take all the literals left, however many that is."""
     rows = [row.children for row in node.children if isinstance(row, Tree)]
     first, width = len(found), len(rows[0])
     for number, row in enumerate(rows, start=1):
         if len(row) != width:
             cause = f"row {number} has {len(row)} values, but row 1 has {width}"
             raise UniformError(Code.BAD_VALUE, cause, "VALUES")
-        found.extend(map(str, row))
     if width == 0:
         return rows
+    spellings = [_plain_spelling(cell) for row in rows for cell in row]
+    if not all(spellings):
+        return _build(Tree("sequence", [Tree("sequence", row) for row in rows]), found)
+    found += spellings
 
-    def make(literals: Sequence[Literal]) -> list[list[Value]]:
-        values = list(map(sql_value, literals[first:]))
+    def make(literals: Sequence[Literal]) -> Cells:
+        try:
+            values = list(map(sql_value, literals[first:]))
+        except IsDefault:
+            cells = [_DEFAULT if each == DEFAULT else _constant(each) for each in literals[first:]]
+            return tuple(tuple(cells[at : at + width]) for at in range(0, len(cells), width))
         if len(values) == width:
             return [values]
         return [values[at : at + width] for at in range(0, len(values), width)]
 
     return _Open(make)
+
+
+def _plain_spelling(cell: Tree[Token] | Token) -> str:
+    """Of a literal or DEFAULT. Empty for any other expression."""
+    match cell:
+        case Tree("constant", [literal]):
+            return str(literal)
+        case Tree("column", [Tree("name", [word])]) if str(word).upper() == DEFAULT:
+            return DEFAULT
+    return ""
 
 
 def _check_columns(tree: Tree[Token], text: str) -> None:

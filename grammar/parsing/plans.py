@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import MAX_CACHED_PLANS, MAX_CACHED_SHAPE_CHARS, MAX_VALUES
-from uniform.grammar.parsing.literals import PLACEHOLDER, Bound, Literal
+from uniform.grammar.parsing.literals import DEFAULT, PLACEHOLDER, Bound, Literal
 from uniform.grammar.parsing.parser import Plan, make_plan
 from uniform.grammar.parsing.syntax import UNCLOSED, locate, pattern_of
 from uniform.grammar.statements import Insert, Statement
@@ -27,6 +27,10 @@ _split_quickly = re.compile(
     r"(['0-9](?<=[\s(,=<>].)(?:(?<=')(?:[^'\\]++|\\.)*+'|(?<!')[0-9]*+(?:\.[0-9]++)?)(?![^\s),;]))"
 ).split
 _FIRST_ROW = re.compile(r"\bVALUES?\s*\(\s*\Z", re.IGNORECASE)
+_HAS_DEFAULT = re.compile(r"[(,]\s*+DEFAULT\s*+[,)]", re.IGNORECASE).search
+_split_at_defaults = re.compile(r"\bDEFAULT\b", re.IGNORECASE | re.ASCII).split
+_UP_TO_ROWS = re.compile(r"\s*+INSERT\b[^#/]*?[\s)]VALUES?\s*+(?=\()", re.IGNORECASE).match
+_is_punctuation = re.compile(r"[\s(),;]++").fullmatch
 
 
 class Prepared:
@@ -92,6 +96,9 @@ class PlanCache:
                 return plan, parts[1::2]
         shape, literals = _lift_literals(text)
         plan = self._plans.get(shape)
+        if plan is None and _HAS_DEFAULT(text):
+            shape, literals = _lift_defaults(shape, literals)
+            plan = self._plans.get(shape)
         if plan is None and (short := _without_later_rows(shape)):
             shape = short
             plan = self._plans.get(shape)
@@ -119,6 +126,25 @@ def _lift_literals(text: str) -> tuple[Shape, list[str]]:
     while literals and not literals[-1]:
         literals.pop()
     return tuple(parts[1 : 3 * len(literals) + 2 : 3]), literals
+
+
+def _lift_defaults(shape: Shape, literals: list[str]) -> tuple[Shape, list[str]]:
+    """Takes each DEFAULT in an INSERT's rows for a literal, so that all the rows have one shape."""
+    head = _UP_TO_ROWS(shape[0])
+    if head is None:
+        return shape, literals
+    gaps: list[str] = []
+    lifted: list[str] = []
+    for at, gap in enumerate((shape[0][head.end() :], *shape[1:])):
+        pieces = _split_at_defaults(gap)
+        gaps += pieces
+        lifted += [DEFAULT] * (len(pieces) - 1) + literals[at : at + 1]
+    if len(lifted) > MAX_VALUES or not all(map(_is_punctuation, set(gaps))):
+        return shape, literals
+    bare = ["".join(gap.split()) for gap in {*gaps[1:-1]}]
+    if gaps[0].strip() != "(" or not {*bare} <= {",", "),("} or gaps[-1].count(")") != 1:
+        return shape, literals
+    return (head[0] + gaps[0], *gaps[1:]), lifted
 
 
 def _without_later_rows(shape: Shape) -> Shape | None:

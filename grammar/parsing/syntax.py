@@ -25,6 +25,26 @@ _REFUSED = {
     **dict.fromkeys(("UNLOCK", "FOR"), _NO_LOCKS),
     **dict.fromkeys(("JOIN", "INNER", "LEFT", "RIGHT", "CROSS", "NATURAL"), _NO_JOINS),
 }
+# By how the text ends, at the word that cannot be parsed.
+_REFUSED_PHRASES = {
+    r"FOREIGN\s+KEY\s*\(?[^()]*|FOREIGN|REFERENCES": (
+        "foreign keys are not supported: the row that one refers to may be popped at any time"
+    ),
+    r"(?:NULL|(?:CURRENT_)?TIMESTAMP|NOW)[\s()0-9]*ON": (
+        "ON UPDATE is not supported: set the column in UPDATE"
+    ),
+    r"DISTINCT\s*\*\s*FROM\s+\S+": _REFUSED["DISTINCT"],
+    r"SQL_NO_CACHE\s*\*\s*FROM\s+\S+": _NO_DUMPS,
+    r"WHERE\b[\s\S]*\s[-+*/%]": "arithmetic is not supported in WHERE",
+    r"GENERATED": "generated columns are not supported",
+    r"RETURNING": "RETURNING is not supported: an INSERT answers with a count and an id",
+    r"(?:VALUES?|SET)\b[\s\S]*\s(?:ON|AS)|(?<=\w)[')]+\s+(?:ON|AS)": (
+        "ON DUPLICATE KEY UPDATE is not supported, as a consumer may have the row already; "
+        "use INSERT IGNORE, or UPDATE"
+    ),
+    r"INSERT\b[^;]*\sSELECT": "INSERT ... SELECT is not supported: to move rows, use REDRIVE",
+    r"FROM\s*\(": "subqueries are not supported: a statement pops from one table",
+}
 _UNMENTIONED = {"SEMICOLON", "_METADATA", "_VERSIONED", "_PEEK_AT"}
 _DESCRIPTIONS = {
     "$END": "the end of the statement",
@@ -83,13 +103,26 @@ WORD = re.compile(
 )
 
 
-def parse_tree(text: str) -> Tree[Token]:
+def parse_tree(text: str, may_add_as: bool = True) -> Tree[Token]:
     try:
         return _lark.parse(text)
     except UnexpectedCharacters as failure:
         raise _stray_character(text, failure.pos_in_stream or 0) from None
     except UnexpectedToken as failure:
+        if may_add_as and _is_used_alias(text, failure.token):
+            at = failure.token.start_pos or 0
+            return parse_tree(f"{text[:at]}AS {text[at:]}", may_add_as=False)
         raise _stray_token(text, failure) from None
+
+
+def _is_used_alias(text: str, token: Token) -> bool:
+    """Whether it follows the table's name, and also qualifies a column, as j does in j.kind."""
+    if token.type not in ("NAME", "QUOTED_NAME") or len(text) > MAX_TOKENS:
+        return False
+    words = [word for word in WORD.finditer(text) if not word.lastgroup]
+    before = [word[0].upper() for word in words if word.start() < (token.start_pos or 0)]
+    qualifiers = (word[0] for word in words if text.startswith(".", word.end()))
+    return "FROM" in before[-3:-1] and token in qualifiers
 
 
 def what_may_follow(text: str) -> set[str]:
@@ -163,8 +196,9 @@ def _refusal(token: str, last_word: str, before: str) -> str | None:
         return f"a /*! comment may only wrap SET; {_NO_DUMPS}"
     if token == "," and re.search(r"\bFROM\s+\S+\s*$", before):
         return _NO_JOINS
-    if re.search(r"\bCREATE\s+TABLE\b[^{]*\(\s*$", before):
-        return 'tables have no declared columns; options are written as ({"Size": 1000})'
+    for pattern, reason in _REFUSED_PHRASES.items():
+        if re.search(rf"\b(?:{pattern})$", f"{before} {token[:20].upper()}"):
+            return reason
     if last_word in ("DISTINCT", "SQL_NO_CACHE"):
         return _REFUSED[last_word]
     return _REFUSED.get(token.upper())

@@ -52,6 +52,23 @@ class Kind:
         return b"\x03def\0\0\0" + counted(name.encode()) * 2 + self._description
 
 
+class Declared:
+    """A column's type, if all its values fit that. `sent` gives a value as that type has it, and
+    raises ValueError or OverflowError for one that does not fit."""
+
+    def __init__(self, kind: Kind, sent: Callable[[Value], Value]) -> None:
+        self.kind, self.sent = kind, sent
+
+    def fits(self, values: Iterable[Value]) -> bool:
+        try:
+            for value in values:
+                if value is not None:
+                    self.sent(value)
+        except (ValueError, OverflowError):
+            return False
+        return True
+
+
 BOOLEAN = Kind(1, 1, Struct("<b").pack)
 INTEGER = Kind(8, 20, binary=Struct("<q").pack)
 DOUBLE = Kind(5, 22, binary=Struct("<d").pack, decimals=31)

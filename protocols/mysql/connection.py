@@ -5,7 +5,7 @@ from contextlib import suppress
 from enum import IntEnum
 from functools import partial
 from itertools import chain, islice, pairwise
-from typing import Final, cast
+from typing import Final, TypeGuard, cast
 
 from uniform.actors.messages.results import Affected, Outcome, Rows, Scalar, Stored
 from uniform.actors.runtime.time_slice import TimeSlice
@@ -18,6 +18,8 @@ from uniform.grammar.limits import LIMITS, MAX_INLINE_BYTES
 from uniform.grammar.parsing.scripts import split_at_semicolons
 from uniform.grammar.values import from_json
 from uniform.protocols.mysql import handshake, replies
+from uniform.protocols.mysql.columns import Declared
+from uniform.protocols.mysql.declared import declared_for
 from uniform.protocols.mysql.handshake import Capability, Login
 from uniform.protocols.mysql.packets import Cursor, PacketReader, frame
 from uniform.protocols.mysql.prepared import PreparedStatements
@@ -71,6 +73,9 @@ class MysqlConnection(Connection):
     async def serve(self) -> None:
         self._packets = PacketReader()
         self._asked: list[_Asked] = []
+        self._declaring = self.session.directory.declaring
+        # The types of the columns of the reply in hand, if its table declares them.
+        self._declared: dict[str, Declared] = {}
         self._salt, tls = handshake.new_salt(), self.owner.tls
         self._send(
             handshake.greeting(MYSQL_VERSION, self.number, self._salt, self._status(), bool(tls))
@@ -109,7 +114,7 @@ class MysqlConnection(Connection):
             except UniformError as refusal:
                 await self._answer_alone(refusal, sequence, is_binary)
             else:
-                if statement is None or not self.session.is_batchable(statement):
+                if statement is None or not self._is_batchable(statement):
                     await self._answer_alone(statement or payload, sequence, is_binary)
                 elif self._asked or packets.pending:
                     self._ask(statement, sequence, is_binary)
@@ -123,6 +128,33 @@ class MysqlConnection(Connection):
                 await self.give_way()
             if self.output.is_congested:
                 await self.drain()
+
+    def _is_batchable(self, statement: st.Statement) -> TypeGuard[st.TableStatement]:
+        """Not if its table declares columns, since its reply then has an id, or their types."""
+        if not self.session.is_batchable(statement):
+            return False
+        if not self._declaring:
+            return True
+        return self.session.bind(cast(st.TableStatement, statement)).table not in self._declaring
+
+    async def _run_alone(self, statement: st.Statement, binary: bool, has_more: bool) -> bool:
+        """Says whether the query goes on."""
+        session = self.session
+        session.insert_id = 0
+        outcome = await self.execute(statement)
+        more = has_more and not (self.is_finishing or isinstance(outcome, UniformError))
+        if session.insert_id and isinstance(outcome, (Stored, Affected)) and outcome.count:
+            status = self._status() | replies.MORE_RESULTS * more
+            ok = replies.ok(status, outcome.count, 0, session.insert_id)
+            data, self._sequence = frame([ok], self._sequence)
+            self.reply(data)
+            return more
+        self._declared = declared_for(session, statement) if self._declaring else {}
+        try:
+            await self._reply(outcome, binary, more)
+        finally:
+            self._declared = {}
+        return more
 
     def _lone_statement_in(self, payload: bytes) -> st.Statement | None:
         """None for another kind of command, or for a query of several statements."""
@@ -153,7 +185,7 @@ class MysqlConnection(Connection):
             if isinstance(command, UniformError):
                 await self._reply(command)
             elif not isinstance(command, bytes):
-                await self._reply(await self.execute(command), is_binary)
+                await self._run_alone(command, is_binary, False)
             elif command[:1] == _QUERY:
                 await self._run_each(split_at_semicolons(_text(command[1:])))
             else:
@@ -231,10 +263,9 @@ class MysqlConnection(Connection):
         self._send(replies.ok(self._status()))
 
     async def _run_each(self, texts: Iterator[str]) -> None:
-        session = self.session
         for number, (text, following) in enumerate(pairwise(chain(texts, [None])), start=1):
             statement, has_more = self._parsed(text or ""), following is not None
-            if not isinstance(statement, UniformError) and session.is_batchable(statement):
+            if not isinstance(statement, UniformError) and self._is_batchable(statement):
                 self._ask(statement, 0, False)
                 if has_more and number % STEPS_PER_TURN:
                     continue
@@ -251,11 +282,11 @@ class MysqlConnection(Connection):
         self, statement: st.Statement | UniformError, has_more: bool
     ) -> bool:
         """Says whether the query goes on."""
-        outcome = (
-            statement if isinstance(statement, UniformError) else await self.execute(statement)
-        )
-        more = has_more and not (self.is_finishing or isinstance(outcome, UniformError))
-        await self._reply(outcome, more=more)
+        if isinstance(statement, UniformError):
+            await self._reply(statement)
+            more = False
+        else:
+            more = await self._run_alone(statement, False, has_more)
         await self.drain()
         return more
 
@@ -275,6 +306,7 @@ class MysqlConnection(Connection):
         if type(outcome) is Rows:
             rows = outcome.rows
             is_plain = len(rows) == 1 and not (binary or outcome.columns or self.session.whole_rows)
+            is_plain = is_plain and not self._declared
             framed = one_plain_row(rows[0], status, self._sequence) if is_plain else None
             if framed is None:
                 await self._send_rows(outcome, binary, status)
@@ -298,7 +330,10 @@ class MysqlConnection(Connection):
         if found.taken:
             start = self.output.written + self.gathered
             found.taken.count_before = partial(result.rows_before, start)
-        for data in result.whole() if self.session.whole_rows else result.in_columns(found.columns):
+        is_whole = self.session.whole_rows
+        for data in (
+            result.whole() if is_whole else result.in_columns(found.columns, self._declared)
+        ):
             if self.gathered > FLUSH_BYTES:
                 self.send_gathered()
             self.gather(data)

@@ -43,8 +43,8 @@ _ERRORS = {
 }
 
 
-def ok(status: int, affected: int = 0, warnings: int = 0) -> bytes:
-    return b"\0%b\0%b" % (length(affected), pack("<HH", status, warnings))
+def ok(status: int, affected: int = 0, warnings: int = 0, insert_id: int = 0) -> bytes:
+    return b"\0%b%b%b" % (length(affected), length(insert_id), pack("<HH", status, warnings))
 
 
 @lru_cache(maxsize=64)

@@ -13,6 +13,7 @@ from uniform.protocols.mysql.columns import (
     BLOB,
     INTEGER,
     TEXT,
+    Declared,
     Kind,
     as_text,
     cells_of,
@@ -52,10 +53,10 @@ class ResultSet:
             ready = self._framed_rows([opening + counted(row) for row in rows])
         yield ready + self._framed([self._ending])
 
-    def in_columns(self, names: tuple[str, ...]) -> Iterator[bytes]:
+    def in_columns(self, names: tuple[str, ...], declared: dict[str, Declared]) -> Iterator[bytes]:
         """Columns and their types come first, yet depend on every row, so rows are read thrice."""
         count, pieces = len(self._rows), []
-        seen: dict[str, Value] = {}
+        seen: dict[str, Value] = dict.fromkeys(declared)
         cells = 0
         for rows in pieces_of(self._rows):
             pieces.append(rows)
@@ -67,15 +68,21 @@ class ResultSet:
         if not names:
             names, overflows = column_names(list(seen) or ["u_id"], count, cells)
         samples: list[list[Value]] = [[] for _ in names]
+        # Rows that no client inserted, or that are older than a declaration, may not fit it.
+        typed = {at: declared[name] for at, name in enumerate(names) if name in declared}
         for rows in pieces:
             table = [cells_of(from_json(row), names, overflows) for row in rows]
             samples = [samples_of(chain(old, new)) for old, new in zip(samples, zip(*table))]
+            typed = {at: each for at, each in typed.items() if each.fits([r[at] for r in table])}
             yield b""
-        kinds = tuple(map(kind_of, samples))
+        kinds = tuple([typed[n].kind if n in typed else kind_of(s) for n, s in enumerate(samples)])
         ready, self.sequence = _head(names, kinds, self._status, self.sequence)
         self._ends.append(len(ready))
         for rows in pieces:
             table = [cells_of(from_json(row), names, overflows) for row in rows]
+            for at, each in typed.items():
+                for values in table:
+                    values[at] = None if values[at] is None else each.sent(values[at])
             ready += self._framed_rows([self._payload(values, kinds) for values in table])
             rows.clear()
             if rows is not pieces[-1]:

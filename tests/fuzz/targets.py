@@ -3,7 +3,7 @@ a few inputs to start from."""
 
 import io
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 from tests.support.local import Job, Local
 from tests.web.test_head_cache import EARLIER, FIRST, outcome
@@ -27,11 +27,14 @@ from uniform.grammar.options.tables import TableOptions
 from uniform.grammar.parsing.parser import parse
 from uniform.grammar.parsing.plans import PlanCache
 from uniform.grammar.parsing.scripts import ScriptSplitter, split_at_semicolons
+from uniform.grammar.statements import Evaluate, Insert, SchemaQuery
 from uniform.protocols.fastcgi import codec as fastcgi
 from uniform.protocols.fastcgi import requester
 from uniform.protocols.mysql import handshake
+from uniform.protocols.mysql.declared import declared_for
 from uniform.protocols.mysql.packets import Cursor, PacketReader, frame
 from uniform.protocols.mysql.prepared import PreparedStatements
+from uniform.protocols.mysql.results import ResultSet
 from uniform.protocols.resp import multi
 from uniform.protocols.resp.commands import is_statement, translate
 from uniform.protocols.resp.parser import RequestParser
@@ -156,6 +159,29 @@ def statements(data):
             passage.checked_text()
 
 
+_ANSWERED = (Evaluate, Insert, SchemaQuery)
+_TYPED = """CREATE TABLE t (i INT AUTO_INCREMENT, a DECIMAL(5, 2), b DATETIME(3), c TIME, d JSON,
+    e DOUBLE, f VARBINARY(3), g TIMESTAMP DEFAULT NOW(), h DATE, j TINYINT UNSIGNED)"""
+
+
+@cache
+def _database():
+    (db := Local()).run(_TYPED, "SET time_zone = 'Asia/Tokyo'")
+    return db
+
+
+def values(data):
+    """Expressions are worked out, rows held to their columns, and information_schema queried."""
+    text, db = data.decode(errors="surrogateescape"), _database()
+    with suppress(UniformError):
+        if isinstance(statement := parse(text), _ANSWERED) and "SLEEP" not in text.upper():
+            [outcome] = db.start(text, db.session).outcomes
+            assert getattr(outcome, "code", None) is not Code.INTERNAL
+            rows = db.start("SELECT * FROM t", db.session).outcomes[0].rows
+            declared = declared_for(db.session, parse("SELECT * FROM t"))
+            list(ResultSet(rows, isinstance(statement, Insert), 0, 0).in_columns((), declared))
+
+
 def journal(data):
     """As a file, and also as the payload of a sound frame, or no checksum would ever be passed."""
     for content in (data, frames.OPENING + frames.around(data)):
@@ -177,6 +203,11 @@ _TEXTS = [
     "START WORKER MYSQL_DATA_TRANSFER w ({Table: 't', Mode: '1_WAY_PUSH', RemoteDsn: 'u:p@tcp(h)/d'})",
     "CREATE PROC AUTO_REPLY p ({Src: 't', Dest: 'u', Patch: '{}', StartTime: '9:00', TimeZone: 'UTC'})",
     "CREATE SERVER SQS s ({Bind: '[::1]:1'}) -- a\nSET @@session.a = CONCAT('x'), NAMES utf8",
+    "INSERT IGNORE t (a, b) VALUES (DEFAULT, 1), ('x', default), (2, 3)",
+    "INSERT t SET a = -(1+2) * 3 / 4, b = CAST('1' AS DECIMAL(5, 2)), c = {d '2024-01-31'} - INTERVAL 1 MONTH",
+    "SELECT IF(1 < 2, CONCAT_WS('a', 1, NULL), ROUND(1.5, 1)) x, CONVERT_TZ('2024-01-01', 'UTC', '+1:00') IS NULL",
+    "CREATE TABLE u (a INT UNSIGNED AUTO_INCREMENT, b ENUM('x') NOT NULL DEFAULT 'x', c TIME(3) DEFAULT '1:2', d DATETIME DEFAULT NOW(), PRIMARY KEY (a), KEY k (b)) ENGINE=InnoDB",
+    "SELECT a.table_name n, IF(ISNULL(1), 'x', 2) FROM information_schema.columns a WHERE 1 IN (SELECT 1) AND data_type LIKE 'i%' ORDER BY 1",
     f"NACK t 'r-{'0' * 36}' DELAY 5\nSHOW LANES FROM t LIKE 'a'; REDRIVE a TO b WHERE c IS NOT NULL",
 ]
 _LISTS = b"""RPUSH a x {"n":1} x {"u_delay_ms":2}
@@ -207,6 +238,7 @@ XGROUP DELCONSUMER s g d
 XGROUP DESTROY s g
 XTRIM s MINID 9
 DEL s"""
+_ROW = "INSERT t VALUES (7, 1.005, '2024-01-02T03:04:05.6789Z', '-1 2:3:4.5', '[1]', 1e9, X'ff', DEFAULT, '2024-01-02', '7')"
 _LOGIN = b"\0\x08\x82\x38\0" + bytes(28) + b"u\0\x01pdb\0caching_sha2_password\0\x04\x01a\x01b"
 _EXECUTE = b"\2\1\0\0\0\0\1\0\0\0\0\1\x0c\0\xfd\0\x07\xe8\x07\1\2\3\4\5\1a"
 
@@ -231,5 +263,6 @@ TARGETS = {
         ],
     ),
     "statements": (statements, [text.encode() for text in _TEXTS]),
+    "values": (values, [text.encode() for text in (*_TEXTS, _ROW)]),
     "journal": (journal, [frames.OPENING + _CHANGES, _CHANGES[16:]]),
 }

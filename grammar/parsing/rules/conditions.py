@@ -6,6 +6,7 @@ from uniform.grammar import expressions as ex
 from uniform.grammar.errors import Code, UniformError, brief, hint
 from uniform.grammar.formats.like import like_matcher
 from uniform.grammar.formats.times import COMPARED_AS_TIMES, parse_timestamp
+from uniform.grammar.functions import FUNCTIONS, Evaluator
 from uniform.grammar.limits import MAX_PATTERN_CHARS
 from uniform.grammar.parsing.rules.registry import rule
 from uniform.grammar.parsing.rules.words import text_of
@@ -19,13 +20,7 @@ _FUNCTIONS = {
     "SLEEP": "SLEEP(ms) > 0",
     "RECORD_AGE_ABS": "RECORD_AGE_ABS()",
     "RECORD_AGE_REL_MS": "RECORD_AGE_REL_MS()",
-    "CONCAT": "CONCAT('text', ...), with values alone",
 }
-
-
-@rule
-def constant(value: Value) -> ex.Constant:
-    return ex.Constant(value)
 
 
 @rule
@@ -46,11 +41,6 @@ def star(*_qualifier: str) -> ex.Star:
 @rule
 def variable(spelling: str) -> ex.Variable:
     return ex.Variable(spelling)
-
-
-@rule
-def call(name: str, *arguments: ex.Operand) -> ex.Call:
-    return ex.Call(name, arguments)
 
 
 @rule
@@ -153,8 +143,14 @@ def _resolve(operand: ex.Operand) -> ex.Operand:
     if isinstance(operand, ex.Variable):
         cause = "a variable cannot be used in WHERE"
         raise UniformError(Code.UNSUPPORTED, cause, operand.spelling)
-    if not isinstance(operand, ex.Call):
+    if not isinstance(operand, (ex.Call, ex.Operation)):
         return operand
+    if isinstance(operand, ex.Operation) or operand.name.upper() in FUNCTIONS:
+        try:
+            return ex.Constant(Evaluator().value_of(operand))
+        except UniformError as refusal:
+            cause = f"in WHERE, a function is of values alone: {refusal.cause}"
+            raise UniformError(refusal.code, cause, refusal.about) from None
     name = operand.name.upper()
     values = [each.value for each in operand.arguments if isinstance(each, ex.Constant)]
     match name, values if len(values) == len(operand.arguments) else None:
@@ -165,11 +161,9 @@ def _resolve(operand: ex.Operand) -> ex.Operand:
             return ex.Column("u_created_at")
         case "RECORD_AGE_REL_MS", []:
             return ex.AgeMs()
-        case "CONCAT", [_, *_]:
-            return ex.Constant(None if None in values else "".join(map(to_text, values)))
     if name in _FUNCTIONS:
         raise UniformError(Code.SYNTAX, f"write this as {_FUNCTIONS[name]}", operand.name)
-    cause = f"unknown function {brief(operand.name)}{hint(name, _FUNCTIONS)}"
+    cause = f"unknown function {brief(operand.name)}{hint(name, [*_FUNCTIONS, *FUNCTIONS])}"
     raise UniformError(Code.SYNTAX, cause, operand.name)
 
 

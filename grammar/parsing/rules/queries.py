@@ -1,6 +1,6 @@
-"""Statements that store, take and look at rows."""
+"""Statements that take, edit and look at rows."""
 
-from collections import Counter
+from contextlib import suppress
 from typing import TypeAlias
 
 from msgspec.structs import replace
@@ -8,11 +8,14 @@ from msgspec.structs import replace
 from uniform.grammar import expressions as ex
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief
-from uniform.grammar.limits import LIMITS, MAX_RESULT_COLUMNS
+from uniform.grammar.functions import Evaluator
+from uniform.grammar.limits import MAX_RESULT_COLUMNS
 from uniform.grammar.options.procs import is_bookkeeping
+from uniform.grammar.parsing.rules.inserts import is_default, names
 from uniform.grammar.parsing.rules.registry import rule
+from uniform.grammar.predicates import compile_condition
 from uniform.grammar.row_states import STATE, names_state
-from uniform.grammar.values import Value, duration_ms, to_json, to_text, whole_number
+from uniform.grammar.values import Value, duration_ms, to_text, whole_number
 
 Item: TypeAlias = tuple[str, ex.Operand]
 # A limit and an offset.
@@ -23,42 +26,11 @@ Timing: TypeAlias = tuple[int, int | None]
 EVERYTHING: Window = (None, 0)
 _FIRST_FEW: Window = (10, 0)
 _MAY_BE_SET = ("u_priority", "u_run_at", "u_delay_ms", "u_error", "u_source")
+_NOW = ("NOW()", "NOW(6)", "CURRENT_TIMESTAMP", "CURRENT_TIMESTAMP()", "CURRENT_TIMESTAMP(6)")
 _IN_EVERY_ROW = (ex.Column("u_id"), ex.Column("u_created_at"))
 _IN_EVERY_LEASE = (ex.Column("u_receipt"), ex.Column("u_attempt"))
 _LEASE_COLUMNS = tuple((column.name, column) for column in _IN_EVERY_LEASE)
 _ALL_COLUMNS = (("*", ex.Star()),)
-
-
-@rule
-def insert(table: str, columns: tuple[str, ...], rows: list[list[Value]]) -> st.Insert:
-    if len(columns) != len(rows[0]):
-        cause = f"{len(columns)} columns are named, but a row has {len(rows[0])} values"
-        raise UniformError(Code.BAD_VALUE, cause, "VALUES")
-    if len(rows) > 1 and len(rows) * sum(map(len, columns)) > LIMITS.request_bytes:
-        cause = f"with their column names, these rows come to over {LIMITS.request_bytes} bytes"
-        raise UniformError(Code.TOO_LARGE, cause)
-    values = []
-    for row in rows:
-        values.append(to_json(dict(zip(columns, row))))
-    return st.Insert(table, values)
-
-
-@rule
-def insert_ignore(table: str, columns: tuple[str, ...], rows: list[list[Value]]) -> st.InsertIgnore:
-    return st.InsertIgnore(table, insert(table, columns, rows).values)
-
-
-@rule
-def names(*columns: str) -> tuple[str, ...]:
-    for name, times in Counter(columns).most_common(1):
-        if times > 1:
-            raise UniformError(Code.BAD_VALUE, f"column {name} is named twice", name)
-    return columns
-
-
-@rule
-def push(table: str, *values: bytes) -> st.Insert:
-    return st.Insert(table, list(values))
 
 
 @rule
@@ -90,9 +62,10 @@ def _query(
 ) -> st.Statement:
     limit, offset = window or EVERYTHING
     if table is None or table == "DUAL":
-        if where or timing:
+        if timing or (where and (table is None or not _is_constant(where))):
             raise UniformError(Code.SYNTAX, "WHERE, LEASE and WAIT need a FROM before them")
-        return st.Evaluate(_distinct(items), empty=limit == 0 or offset > 0)
+        is_ruled_out = where is not None and not compile_condition(where, 0)({})
+        return st.Evaluate(_distinct(items), empty=limit == 0 or offset > 0 or is_ruled_out)
     pause, (lease_ms, wait_ms) = sleep_ms(where), timing or (0, None)
     if items == _ALL_COLUMNS:
         return st.Select(table, where, limit, offset, pause, (), False, lease_ms, wait_ms)
@@ -145,12 +118,15 @@ def peek_at(table: str, where: ex.Condition | None, window: Window | None) -> st
 @rule
 def change(column: ex.Column, symbol: str, value: ex.Operand) -> Item:
     name = column.name
-    is_now = isinstance(value, ex.Call) and value.name.upper() == "NOW" and not value.arguments
-    if symbol != "=" or not (is_now or isinstance(value, ex.Constant)):
+    is_now = isinstance(value, (ex.Call, ex.Column)) and _label(value).upper() in _NOW
+    if not is_now:
+        with suppress(UniformError):
+            value = ex.Constant(Evaluator().value_of(value))
+    if symbol != "=" or not (is_now or is_default(value) or isinstance(value, ex.Constant)):
         raise UniformError(Code.UNSUPPORTED, f"write {name} = a value, or {name} = NOW()", name)
     if is_bookkeeping(name) and name not in _MAY_BE_SET:
         raise UniformError(Code.BAD_VALUE, f"{name} is Uniform's own, and cannot be set", name)
-    if name == "u_body" and value == ex.Constant(None):
+    if name == "u_body" and (value == ex.Constant(None) or is_default(value)):
         raise UniformError(Code.BAD_VALUE, "u_body must be valid base64", name)
     return name, value
 
@@ -160,9 +136,12 @@ def update(
     table: str, items: tuple[Item, ...], where: ex.Condition | None, window: Window | None
 ) -> st.Update:
     names(*(name for name, _ in items))
+    to_default = tuple(name for name, each in items if is_default(each))
+    items = tuple((name, ex.Constant(None) if name in to_default else each) for name, each in items)
     changes = tuple((name, each.value) for name, each in items if isinstance(each, ex.Constant))
     to_now = tuple(name for name, each in items if not isinstance(each, ex.Constant))
-    return st.Update(table, where, *(window or EVERYTHING), sleep_ms(where), changes, to_now)
+    limit, offset = window or EVERYTHING
+    return st.Update(table, where, limit, offset, sleep_ms(where), changes, to_now, to_default)
 
 
 @rule
@@ -227,6 +206,14 @@ def item(operand: ex.Operand, alias: Value) -> Item:
     return _label(operand) if alias is None else to_text(alias), operand
 
 
+def _is_constant(where: ex.Condition) -> bool:
+    """As in the WHERE 1 = 0 by which a driver gets an empty result."""
+    return all(
+        isinstance(test, ex.Compare) and type(test.left) is type(test.right) is ex.Constant
+        for test in ex.leaves(where)
+    )
+
+
 def _label(operand: ex.Operand) -> str:
     match operand:
         case ex.Column(name, None) | ex.Variable(name):
@@ -238,6 +225,9 @@ def _label(operand: ex.Operand) -> str:
             return f"{name}({', '.join(map(_label, arguments))})"
         case ex.Constant(value):
             return brief(to_text(value))
+        case ex.Operation(symbols, (first, *others)):
+            rest = (f" {symbol} {_label(other)}" for symbol, other in zip(symbols, others))
+            return _label(first) + "".join(rest)
     return "*"
 
 

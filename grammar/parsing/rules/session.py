@@ -16,12 +16,11 @@ Assignment: TypeAlias = tuple[str, ex.Operand | None]
 TOPICS = (
     *("TABLES", "FULL TABLES", "INDEXES", "COLUMNS", "LANES", "PROCS", "WORKERS", "SERVERS"),
     *("USERS", "PARTITIONS", "CONNECTIONS", "VARIABLES", "METADATA", "STATUS", "DATABASES"),
-    *("WARNINGS", "ACTORS", "PLAYBOOK", "NODES", "ALERTS", "GROUPS"),
+    *("WARNINGS", "ACTORS", "PLAYBOOK", "NODES", "ALERTS", "GROUPS", "KEYS"),
 )
-_OF_A_TABLE = ("COLUMNS", "LANES", "PARTITIONS")
+_OF_A_TABLE = ("COLUMNS", "LANES", "PARTITIONS", "KEYS")
 _SYNONYMS = {
-    "INDEX": "INDEXES",
-    "KEYS": "INDEXES",
+    "INDEX": "KEYS",
     "FIELDS": "COLUMNS",
     "SCHEMAS": "DATABASES",
     "PROCESSLIST": "CONNECTIONS",
@@ -37,6 +36,7 @@ def show(*children: Value) -> st.Statement:
     *words, table, like = children
     typed = " ".join(map(str, words)).upper().removeprefix("GLOBAL ").removeprefix("SESSION ")
     topic = _SYNONYMS.get(typed, typed)
+    topic = "INDEXES" if topic == "KEYS" and table is None else topic
     if topic not in TOPICS:
         advice = hint(topic, TOPICS) or f"; use one of {', '.join(TOPICS)}"
         raise UniformError(Code.SYNTAX, f"cannot show {brief(typed)}{advice}", str(words[0]))
