@@ -13,6 +13,7 @@ from functools import partial
 from benchmarks import (
     backup,
     cluster,
+    commands,
     cpu,
     definitions,
     jobs,
@@ -33,6 +34,7 @@ from benchmarks.servers import INSTALLED, LOAD_CORE
 PARTS = {
     "cpu": cpu.against_redis,
     "resp": peers.resp,
+    "commands": commands.commands,
     "mysql": peers.mysql,
     "http": peers.http,
     "plain": peers.plain,
