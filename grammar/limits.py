@@ -44,6 +44,8 @@ MAX_DELIVERY_BYTES: Final = 8 * MIB
 MAX_TAGS: Final = 1000
 # As on AWS: past this many leases, a receive gives nothing.
 MAX_IN_FLIGHT = 120_000
+# In one Redis command.
+MAX_KEYS: Final = 10_000
 MAX_CONSUMERS: Final = 10_000
 MAX_NAME_CHARS: Final = 255
 MAX_PATTERN_CHARS: Final = 1024

@@ -22,7 +22,7 @@ from uniform.actors.journal.replay import Replay
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.correlator import Correlator
 from uniform.actors.messages.envelopes import CatalogRequest, GetStats, Reply
-from uniform.actors.messages.lists import CreateOnDemand
+from uniform.actors.messages.lists import CreateOnDemand, DropTables
 from uniform.actors.messages.notices import Stop
 from uniform.actors.messages.results import Affected, Done, Result, Rows, report
 from uniform.actors.runtime.notes import Level
@@ -138,6 +138,11 @@ class Catalog(Actor):
                 await self._edit(change, may_adopt=isinstance(request, st.Adopt))
             case CreateOnDemand():
                 return Affected(await self._on_demand.create(request))
+            case DropTables(names):
+                editor = Editor(self._context, self._applier.definitions)
+                for name in names:
+                    editor.edit(st.Drop(Kind.TABLE, name))
+                await self._apply(editor.draft, is_patient=False)
             case st.Kill():
                 self._kill(request)
             case st.Shutdown(must_save=True) if not self._context.journal.log:

@@ -19,6 +19,8 @@ class Client(Protocol):
 
     def status(self) -> Fields: ...
 
+    def may_return_rows_to(self, table: str) -> bool: ...
+
     def interrupt(self) -> None:
         """End its wait or sleep, if it is in one."""
 

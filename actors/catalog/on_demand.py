@@ -10,13 +10,14 @@ from itertools import islice
 from uniform.actors.catalog.applier import Applier
 from uniform.actors.catalog.definitions import Definition, Link
 from uniform.actors.messages.lists import CreateOnDemand
-from uniform.actors.messages.requests import Retire
+from uniform.actors.messages.requests import Retire, TableStatus
 from uniform.actors.shared.context import Context
 from uniform.grammar import statements as st
 from uniform.grammar.definitions import Key, Kind, Spec
 from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.limits import MAX_NAME_CHARS
 from uniform.grammar.options.attributes import FIFO_SUFFIX
+from uniform.grammar.values import from_json
 
 _MOST_DROPPED_AT_ONCE = 32
 
@@ -38,7 +39,7 @@ class OnDemand:
         if old and (is_a_list or not await self._drop_if_unused(old)):
             return 0
         if len(self._made()) >= request.most:
-            with_rows = self._context.sizes.names_with_rows()
+            with_rows = {table.name for table in self._context.sizes.tables if table.row_count}
             empty = (t for t in self._made() if t.key.name not in with_rows and self._is_free(t))
             for table in islice(empty, _MOST_DROPPED_AT_ONCE):
                 await self._drop_if_unused(table)
@@ -59,8 +60,14 @@ class OnDemand:
         return table.spec.is_on_demand and not (has_more or is_used)
 
     async def _drop_if_unused(self, table: Definition) -> bool:
-        name = table.key.name
-        if not (self._is_free(table) and (await self._applier.tables.ask(Retire(name))).count):
+        name, ask = table.key.name, self._applier.tables.ask
+        if not self._is_free(table):
+            return False
+        inserted = from_json((await ask(TableStatus(name))).rows[0])["Inserted"]
+        # Rows that were popped by then return, if their reply is never sent.
+        if any(client.may_return_rows_to(name) for client in self._applier.servers.clients()):
+            return False
+        if not (await ask(Retire(name, inserted))).count:
             return False
         await self._edit(st.Drop(Kind.TABLE, name))
         return True

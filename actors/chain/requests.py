@@ -14,6 +14,7 @@ from uniform.actors.chain.writes import offline, unless_refused, write
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.results import Appended, Done, Outcome, Paired, Partly, Written
 from uniform.actors.messages.runs import Batchable, Pushes, first_command
+from uniform.actors.messages.streams import ClaimEntries
 from uniform.actors.rows.malformed import check_opaque
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
@@ -97,6 +98,10 @@ async def _serve_one(job: Job, statement: st.TableStatement) -> Outcome:
             for kind in ("READ_OFFLINE", "READ_ONLY", "ENCRYPT_ON_READ"):
                 for each in await job.active(kind):
                     return offline(job.table, "REDRIVE", each.proc)
+        case ClaimEntries():
+            for kind in ("READ_OFFLINE", "READ_ONLY"):
+                for each in await job.active(kind):
+                    return offline(job.table, "claims", each.proc)
         case msg.MoveIn(_, rows):
             for each in await job.active("WRITE_OFFLINE"):
                 if any(map(each.matches, rows)):

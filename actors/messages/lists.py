@@ -30,6 +30,12 @@ class KeyType(TableRequest[out.Scalar], frozen=True):
     """As in Redis, a list without rows is "none"."""
 
 
+class DropTables(CatalogStatement, frozen=True):
+    """All of them, or none."""
+
+    names: list[str]
+
+
 class CreateOnDemand(CatalogStatement, frozen=True):
     """A table that a Redis command needs. Answered with how many it made: 1, or else 0."""
 

@@ -258,6 +258,9 @@ class Resume(TableRequest[out.Done], frozen=True):
 class Retire(TableRequest[out.Affected], frozen=True):
     """If it is empty and nobody waits there, it refuses rows as if it were gone, and answers 1."""
 
+    # How many rows it must have had in all, to show that none has come and gone since.
+    inserted: int
+
 
 class AddIndex(TableRequest[out.Done], frozen=True):
     """In place of any of that name, which stays if this one cannot be built."""

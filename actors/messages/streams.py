@@ -74,9 +74,10 @@ class RemoveEntries(EntryRequest[out.Affected], frozen=True):
 
 
 class CopyEntries(EntryRequest[out.Reserved], frozen=True):
-    """Answered with those of the rows that XADD made, as they are stored."""
+    """Answered with the rows. One that SQL or a proc added is left out, unless it `is_a_move`."""
 
     ids: list[EntryId]
+    is_a_move: bool
 
 
 class PendingRange(Struct, frozen=True):

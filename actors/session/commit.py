@@ -103,6 +103,9 @@ async def _stage(job: Job, writes: list[Write], _: list[Push]) -> list[Written]:
         pushes = [[row] for row in write.rows] if write.skips_duplicates else [write.rows]
         for outcome in await job.write_to(write.table, pushes, MAX_COPIES, ()):
             if isinstance(outcome, Stored):
+                if write.is_a_move and any(m and m.is_duplicate for m in outcome.marks or ()):
+                    cause = f"'{outcome.table}' would drop the row as a duplicate, so it stays"
+                    return [UniformError(Code.DUPLICATE_KEY, cause)]
                 count += outcome.count
                 staged += outcome.staged or ()
                 continue

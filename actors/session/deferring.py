@@ -97,14 +97,14 @@ async def _keep(session: Session, pop: st.Select, leased: Rows, had_changed: boo
     except UniformError:
         session.undo([removal])
         raise
-    if removal.receipts and not await _were_only_read(session, removal):
+    if removal.receipts and not await were_only_read(session, removal):
         assert session.transaction
         session.transaction.add(removal)
     session.changed_rows = had_changed
     return rows
 
 
-async def _were_only_read(session: Session, removal: Removal) -> bool:
+async def were_only_read(session: Session, removal: Removal) -> bool:
     """READ_ONLY gives receipts too, which affect nothing."""
     routes = session.directory.read_from(removal.table).values()
     if not any(proc.kind == "READ_ONLY" for route in routes for proc in route.procs):

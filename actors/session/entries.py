@@ -45,7 +45,15 @@ def changing(
     groups = stream.groups
     if not groups or (len(groups) == 1 and session.directory.routes[groups[0]].is_plain):
         return _in_turn(session, stream, work)
-    return in_one_record(session, lambda: _in_turn(session, stream, work))
+    return changing_tables(session, stream, work)
+
+
+def changing_tables(
+    session: SessionState, stream: Stream, work: Callable[[], Awaitable[T]]
+) -> Awaitable[T]:
+    """As `changing`, for work that is sure to touch several."""
+    tables = {stream.name, *stream.groups}
+    return in_one_record(session, tables, lambda: _in_turn(session, stream, work))
 
 
 async def _in_turn(session: SessionState, stream: Stream, work: Callable[[], Awaitable[T]]) -> T:
@@ -100,7 +108,7 @@ async def _add(session: SessionState, stream: Stream, adds: list[msg.AddEntry]) 
             continue
         spelt = spell_id(last)
         added.append((len(outcomes), last))
-        payloads.append(payload_for(spelt, each.words))
+        payloads.append(payload_for(stream.name, spelt, each.words))
         outcomes.append(Scalar("id", spelt.decode()))
     store = _store_in_one if len(tables) == 1 else _store_in_all
     refusals = await store(session, tables, payloads) if payloads else []
@@ -114,7 +122,7 @@ async def _add(session: SessionState, stream: Stream, adds: list[msg.AddEntry]) 
         if adds[0].trim is not None:
             # The entries are stored, and the next XADD will trim again.
             with suppress(UniformError):
-                await _trim(session, stream, adds[0].trim, len(refusals))
+                await trim_in_turn(session, stream, adds[0].trim, len(refusals))
     return outcomes
 
 
@@ -232,10 +240,10 @@ async def delete(session: SessionState, stream: Stream, ids: list[EntryId]) -> A
 
 
 async def trim(session: SessionState, stream: Stream, how: msg.Trim) -> Affected:
-    return Affected(await changing(session, stream, lambda: _trim(session, stream, how, 1)))
+    return Affected(await changing(session, stream, lambda: trim_in_turn(session, stream, how, 1)))
 
 
-async def _trim(session: SessionState, stream: Stream, how: msg.Trim, times: int) -> int:
+async def trim_in_turn(session: SessionState, stream: Stream, how: msg.Trim, times: int) -> int:
     if how.length < 0 and how.least_id == LEAST_ID:
         return 0
     last = id_beside(how.least_id, -1) if how.length < 0 else GREATEST_ID

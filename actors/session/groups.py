@@ -1,6 +1,8 @@
 """Makes, moves and destroys a stream's consumer groups, and reads from them."""
 
+from collections.abc import AsyncIterator
 from functools import partial
+from itertools import groupby
 from typing import Any, TypeVar
 
 from uniform.actors.messages import requests
@@ -9,7 +11,6 @@ from uniform.actors.messages.results import GroupStatus, Rows, report
 from uniform.actors.rows.documents import split_label
 from uniform.actors.runtime.time_slice import ROWS_PER_SLICE
 from uniform.actors.session import entries, on_demand, reading
-from uniform.actors.session.one_record import in_one_record
 from uniform.actors.session.session import Session
 from uniform.actors.shared.stream import Stream
 from uniform.grammar import statements as st
@@ -70,6 +71,7 @@ async def create(session: Session, stream: Stream, group: str, after: EntryId | 
     async def work() -> bool:
         if table in stream.groups:
             return False
+        _check_nothing_is_encrypted(session, stream)
         given = session.context.specs.live[Key(Kind.TABLE, stream.name)].block
         block = {name: value for name, value in given.items() if name != "Stream"}
         if not await on_demand.create(session, table, block | {"GroupOf": stream.name}):
@@ -77,16 +79,25 @@ async def create(session: Session, stream: Stream, group: str, after: EntryId | 
         try:
             await _start_after(session, stream, table, after)
         except UniformError:
-            await session.mailbox.ask_catalog(st.Drop(Kind.TABLE, table))
+            if not stream.rows.get(table):
+                await session.mailbox.ask_catalog(st.Drop(Kind.TABLE, table))
             raise
         return True
 
-    return await in_one_record(session, partial(entries.changing, session, stream, work))
+    return await entries.changing_tables(session, stream, work)
+
+
+def _check_nothing_is_encrypted(session: Session, stream: Stream) -> None:
+    for table in stream.groups:
+        for proc in session.directory.routes[table].procs:
+            if proc.kind.startswith("ENCRYPT_"):
+                cause = f"a new group would have in the clear what proc {proc.name} encrypts"
+                raise UniformError(Code.DENIED, f"{cause}; an admin can make it with CREATE TABLE")
 
 
 async def set_id(session: Session, stream: Stream, table: str, after: EntryId | None) -> None:
     work = partial(_start_after, session, stream, table, after)
-    await in_one_record(session, partial(entries.changing, session, stream, work))
+    await entries.changing_tables(session, stream, work)
 
 
 async def destroy(session: Session, stream: Stream, group: str) -> bool:
@@ -98,63 +109,89 @@ async def destroy(session: Session, stream: Stream, group: str) -> bool:
             return False
         if not session.directory.queues[table].definition.is_on_demand:
             session.check(drop)
-        is_last = stream.groups == [table]
-        copied = await _copy(session, stream, stream.name, b"") if is_last else []
+        copied: list[EntryId] = []
         try:
+            if stream.groups == [table]:
+                async for source, ids in _lacking(session, stream, stream.name, b""):
+                    await _copy(session, stream, source, stream.name, ids, copied)
             await session.mailbox.ask_catalog(drop)
         except UniformError:
-            await _ask(session, msg.RemoveEntries(stream.name, stream.name, copied))
+            await _remove(session, stream, stream.name, copied)
             raise
         return True
 
-    return await in_one_record(session, partial(entries.changing, session, stream, work))
+    return await entries.changing_tables(session, stream, work)
 
 
 async def _start_after(session: Session, stream: Stream, table: str, after: EntryId | None) -> None:
-    if after is not None:
-        copied = await _copy(session, stream, table, after)
-        await _ask(session, msg.RemoveEntries(stream.name, stream.name, copied))
+    """Entries that wait for a group leave as they are copied, so a full server can do this too."""
+    wanted = stream.ids.size - stream.ids.count_before((after or GREATEST_ID) + b"\0")
+    session.directory.route(table)
+    if wanted > (size := session.directory.queues[table].options.size):
+        cause = f"Table full: '{table}' has room for {size} of the {wanted} entries"
+        raise UniformError(Code.TABLE_FULL, cause)
+    copied: list[EntryId] = []
+    moved: list[EntryId] = []
+    try:
+        async for source, ids in _lacking(session, stream, table, after or GREATEST_ID):
+            await _copy(session, stream, source, table, ids, copied)
+            if source == stream.name:
+                await _remove(session, stream, source, ids)
+                moved += ids
+    except UniformError:
+        for start in range(0, len(moved), ROWS_PER_SLICE):
+            ids = moved[start : start + ROWS_PER_SLICE]
+            await _copy(session, stream, table, stream.name, ids, [])
+            await _remove(session, stream, table, ids)
+        await _remove(session, stream, table, copied)
+        raise
     await _ask(session, msg.SkipTo(table, stream.name, after or stream.last_id))
 
 
-async def _copy(session: Session, stream: Stream, dest: str, after: EntryId) -> list[EntryId]:
-    """Gives `dest` every later entry that it lacks, or none. Says which those were."""
-    copied: list[EntryId] = []
-    try:
-        while ids := stream.between(after + b"\0", GREATEST_ID, ROWS_PER_SLICE, False):
-            await session.mailbox.calls.yield_turn(session.mailbox.task)
-            after, held = ids[-1], stream.rows.get(dest, {})
-            lacking = [entry for entry in ids if entry not in held]
-            for source, some in _by_source(session, stream, dest, lacking):
-                rows = (await _ask(session, msg.CopyEntries(source, stream.name, some))).rows
-                copied += [id_in(row.payload) for row in rows]
-                session.context.quota.claim(sum(len(row.payload) for row in rows))
-                for refusal in (await _ask(session, requests.MoveIn(dest, rows))).refusals:
-                    if refusal:
-                        raise refusal
-    except UniformError:
-        await _ask(session, msg.RemoveEntries(dest, stream.name, copied))
-        raise
-    return copied
+async def _lacking(
+    session: Session, stream: Stream, dest: str, after: EntryId
+) -> AsyncIterator[tuple[str, list[EntryId]]]:
+    """In order and a few at a time, the later entries that `dest` lacks, and where they are."""
+    routes = session.directory.routes
 
-
-def _by_source(
-    session: Session, stream: Stream, dest: str, ids: list[EntryId]
-) -> list[tuple[str, list[EntryId]]]:
-    """In order. A copy passes no proc, so it must not get round one."""
-    routes, runs = session.directory.routes, list[tuple[str, list[EntryId]]]()
-    for entry in ids:
+    def source_of(entry: EntryId) -> str:
         holders = [table for table in stream.holders_of(entry) if table in routes]
-        source = min(holders, key=lambda table: len(routes[table].procs), default="")
-        for table in (source, dest) if source else ():
-            if session.directory.route(table).procs:
-                cause = f"entries cannot be copied to or from '{table}', which has procs"
-                raise UniformError(Code.UNSUPPORTED, cause)
-        if runs and runs[-1][0] == source:
-            runs[-1][1].append(entry)
-        elif source:
-            runs.append((source, [entry]))
-    return runs
+        return (
+            "" if dest in holders else min(holders, key=lambda t: len(routes[t].procs), default="")
+        )
+
+    while ids := stream.between(after + b"\0", GREATEST_ID, ROWS_PER_SLICE, False):
+        after = ids[-1]
+        for source, run in [(source, list(run)) for source, run in groupby(ids, source_of)]:
+            if source:
+                yield source, run
+        await session.mailbox.calls.yield_turn(session.mailbox.task)
+
+
+async def _copy(
+    session: Session,
+    stream: Stream,
+    source: str,
+    dest: str,
+    ids: list[EntryId],
+    done: list[EntryId],
+) -> None:
+    """Adds to `done` even if it then raises. A copy passes no proc, so must not get round one."""
+    for table in source, dest:
+        if session.directory.route(table).procs:
+            cause = f"entries cannot be copied to or from '{table}', which has procs"
+            raise UniformError(Code.UNSUPPORTED, cause)
+    is_a_move = stream.name in (source, dest)
+    rows = (await _ask(session, msg.CopyEntries(source, stream.name, ids, is_a_move))).rows
+    session.context.quota.claim(0 if is_a_move else sum(len(row.payload) for row in rows))
+    done += [id_in(row.payload, stream.mark) for row in rows]
+    for refusal in (await _ask(session, requests.MoveIn(dest, rows))).refusals:
+        if refusal:
+            raise refusal
+
+
+async def _remove(session: Session, stream: Stream, table: str, ids: list[EntryId]) -> None:
+    await _ask(session, msg.RemoveEntries(table, stream.name, ids))
 
 
 async def _ask(session: Session, request: requests.TableRequest[T]) -> T:

@@ -62,7 +62,7 @@ async def divert(
         for some in _deliveries(marked):
             append = msg.Append(to, [[row] for row in some], transformed_by=kinds)
             try:
-                refusals += map(refusal_in, (await session.request(append)).outcomes)
+                refusals += map(_refusal_in, (await session.request(append)).outcomes)
             except UniformError as refusal:
                 refusals += [refusal] * len(some)
         return refusals
@@ -76,7 +76,7 @@ def _transforms_of(session: Session, table: str) -> tuple[str, ...]:
     return tuple({proc.kind for proc in procs if isinstance(proc.options, Transforming)})
 
 
-def refusal_in(written: Written) -> UniformError | None:
+def _refusal_in(written: Written) -> UniformError | None:
     if isinstance(written, Stored):
         return None
     return written.refusal if isinstance(written, Partly) else written
@@ -96,7 +96,7 @@ async def unbuffer(session: Session, buffer: str, receipt: bytes, document: byte
             # The worker's Query may have left the mark out.
             row = stored.changed_to(with_columns(document, {msg.SEALED: sealed}))
         append = msg.Append(table, [[row]], is_from_buffer=True)
-        return list(map(refusal_in, (await session.request(append)).outcomes))
+        return list(map(_refusal_in, (await session.request(append)).outcomes))
 
     if refusal := (await _move_leased(session, buffer, [receipt], deliver))[0]:
         raise refusal

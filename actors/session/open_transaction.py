@@ -22,6 +22,8 @@ class Write(Struct):
     rows: list[Row]
     metadata: Fields
     skips_duplicates: bool
+    # The rows are leaving another table, so one that a DedupKey dropped would be lost.
+    is_a_move: bool = False
 
 
 class Removal(Struct):

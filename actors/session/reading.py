@@ -43,6 +43,7 @@ async def take(
             except UniformError as refusal:
                 _raise_unless_empty(session, select, refusal)
                 rows, reservation = Rows([]), Reservation([], {})
+                await mailbox.calls.yield_turn(mailbox.task)
             if rows.rows:
                 return select.table, rows
             recheck_ms = least(recheck_ms, reservation.recheck_ms)

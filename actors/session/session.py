@@ -35,6 +35,7 @@ from uniform.actors.messages.runs import (
     commands_in,
     first_command,
 )
+from uniform.actors.messages.streams import ClaimEntries
 from uniform.actors.runtime.notes import Level
 from uniform.actors.session import entries, reading, streams
 from uniform.actors.session.binding import bound
@@ -241,7 +242,9 @@ class Session(SessionState):
             raise UniformError(Code.UNSUPPORTED, "only BUFFER_CATCH writes to a buffer")
         if isinstance(statement, msg.Reserve) and not isinstance(statement.wanted, list):
             return await self.run_at(route.reads, statement)
-        if isinstance(statement, st.Delete) and statement.where is not None:
+        if isinstance(statement, ClaimEntries) or (
+            isinstance(statement, st.Delete) and statement.where is not None
+        ):
             return await self.run_at(route.reads, statement)
         is_write = isinstance(statement, (msg.MoveIn, msg.Append))
         return await self.run_at(route.writes if is_write else route.table, statement)

@@ -4,15 +4,13 @@ from functools import partial
 from itertools import takewhile
 
 from uniform.actors.messages import requests, streams
-from uniform.actors.messages.lists import DeleteKey, FindValue, KeyType, RemoveValue
+from uniform.actors.messages.lists import DeleteKey, DropTables, FindValue, KeyType, RemoveValue
 from uniform.actors.messages.results import Affected, Result, Scalar
 from uniform.actors.messages.runs import Batchable
 from uniform.actors.session import entries
-from uniform.actors.session.one_record import in_one_record
 from uniform.actors.session.state import SessionState
 from uniform.actors.shared.stream import Stream
 from uniform.grammar import statements as st
-from uniform.grammar.definitions import Kind
 from uniform.grammar.errors import wrong_type
 from uniform.grammar.formats.entries import LEAST_ID
 
@@ -44,7 +42,7 @@ async def run(session: SessionState, statement: st.TableStatement) -> Result | N
         case KeyType():
             return Scalar("type", "stream")
         case DeleteKey():
-            return await in_one_record(session, partial(_delete, session, stream))
+            return await entries.changing_tables(session, stream, partial(_delete, session, stream))
     if isinstance(statement, _FOR_LISTS) or (
         type(statement) is st.Count and statement.is_of_a_list
     ):
@@ -54,15 +52,11 @@ async def run(session: SessionState, statement: st.TableStatement) -> Result | N
 
 async def _delete(session: SessionState, stream: Stream) -> Affected:
     """The tables that an admin has made are only emptied."""
-    await entries.changing(session, stream, partial(_drop_tables, session, stream))
-    if stream.name in session.directory.streams:
-        await entries.trim(session, stream, streams.Trim(0, LEAST_ID, 0))
+    queues = session.directory.queues
+    doomed = [table for table in stream.groups if queues[table].definition.is_on_demand]
+    if doomed == stream.groups and queues[stream.name].definition.is_on_demand:
+        doomed.append(stream.name)
+    await session.mailbox.ask_catalog(DropTables(doomed))
+    if stream.name not in doomed:
+        await entries.trim_in_turn(session, stream, streams.Trim(0, LEAST_ID, 0), 1)
     return Affected(1)
-
-
-async def _drop_tables(session: SessionState, stream: Stream) -> None:
-    for table in [*stream.groups, stream.name]:
-        queue = session.directory.queues.get(table)
-        is_needed = table == stream.name and stream.groups
-        if queue and queue.definition.is_on_demand and not is_needed:
-            await session.mailbox.ask_catalog(st.Drop(Kind.TABLE, table))

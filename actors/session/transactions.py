@@ -25,9 +25,9 @@ async def run_together(
     session.depend_on_definitions()
     statements: list[Batchable] = [session.bind(statement) for statement in given]
     tables = {statement.table for statement in statements}
-    await wait_until_free(session, tables)
     # What one table changes for one batch is in one record anyway.
     if then is None and len(tables) == 1 and session.is_plain(statements[0].table):
+        await wait_until_free(session, tables)
         return await _run_plain(session, statements, reply_bytes)
 
     async def work() -> Outcomes:
@@ -45,7 +45,7 @@ async def run_together(
             then(outcomes)
         return outcomes
 
-    return await in_one_record(session, work)
+    return await in_one_record(session, tables, work)
 
 
 def _is_direct(session: Session, statement: Batchable) -> bool:

@@ -10,6 +10,9 @@ class Sized(Protocol):
     def row_count(self) -> int: ...
 
     @property
+    def ready_count(self) -> int: ...
+
+    @property
     def snapshot_bytes(self) -> int:
         """Roughly."""
 
@@ -25,8 +28,8 @@ class TableSizes:
     def row_count(self) -> int:
         return sum(table.row_count for table in self.tables)
 
-    def names_with_rows(self) -> set[str]:
-        return {table.name for table in self.tables if table.row_count}
+    def names_with_ready_rows(self) -> set[str]:
+        return {table.name for table in self.tables if table.ready_count}
 
     def snapshot_bytes(self) -> int:
         return sum(table.snapshot_bytes for table in self.tables)

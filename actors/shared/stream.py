@@ -10,12 +10,12 @@ from uniform.actors.journal.changes import Cursor
 from uniform.actors.rows.ids import RowId
 from uniform.actors.runtime.sorted_list import ChunkedSortedList
 from uniform.actors.runtime.task import Task
-from uniform.grammar.formats.entries import LEAST_ID, EntryId
+from uniform.grammar.formats.entries import LEAST_ID, EntryId, mark_of
 
 
 class Stream:
     def __init__(self, name: str) -> None:
-        self.name = name
+        self.name, self.mark = name, mark_of(name)
         # The tables of its groups, in order of name. The catalog keeps this.
         self.groups: list[str] = []
         # By table, the row that it has for each entry. The tables keep these, and `ids`.
@@ -36,6 +36,15 @@ class Stream:
         del rows[entry]
         if not self._is_held(entry):
             self.ids.remove(entry)
+
+    def drop(self, table: str) -> None:
+        rows = self.rows.pop(table)
+        if not any(self.rows.values()):
+            self.ids = ChunkedSortedList()
+            return
+        for entry in rows:
+            if not self._is_held(entry):
+                self.ids.remove(entry)
 
     def holders_of(self, entry: EntryId) -> list[str]:
         return [table for table, rows in self.rows.items() if entry in rows]

@@ -62,9 +62,7 @@ class Entries:
         return [cursor, *[Membership(name, True) for name in self.consumers]]
 
     def close(self) -> None:
-        for entry in list(self.rows):
-            self.stream.release(self.rows, entry)
-        del self.stream.rows[self._table]
+        self.stream.drop(self._table)
 
     # The store tells of each row that comes or goes, while the row is in its lane.
 
@@ -73,7 +71,7 @@ class Entries:
             self.add(extent.first_id + at, payload)
 
     def add(self, row_id: RowId, payload: bytes) -> None:
-        entry = id_in(payload)
+        entry = id_in(payload, self.stream.mark)
         if not entry or entry in self.rows:
             entry = self._derived_id(row_id)
         elif entry > self.stream.last_id:
@@ -96,7 +94,10 @@ class Entries:
             consumer.pending.remove(self._pending_ids.pop(row_id))
 
     def id_of(self, row_id: RowId) -> EntryId:
-        entry = self._pending_ids.get(row_id) or id_in(self._lanes.row(row_id).payload)
+        entry = self._pending_ids.get(row_id)
+        if entry is not None:
+            return entry
+        entry = id_in(self._lanes.row(row_id).payload, self.stream.mark)
         return entry if self.rows.get(entry) == row_id else self._derived_id(row_id)
 
     def _derived_id(self, row_id: RowId) -> EntryId:

@@ -188,7 +188,8 @@ class TableDispatcher:
         if isinstance(statement, msg.TakeSnapshot):
             return await table.snapshot(pending.key if pending else b"")
         if isinstance(statement, msg.Retire):
-            if not (table.lanes.held or self.waiters.waiting):
+            is_used = table.lanes.held or self.waiters.waiting
+            if not is_used and table.counters.inserted == statement.inserted:
                 table.is_retired, table.size = True, 0
             return Affected(int(table.is_retired))
         if isinstance(statement, msg.Expect):

@@ -16,12 +16,23 @@ from uniform.actors.messages.results import (
     Reserved,
 )
 from uniform.actors.rows.ids import MISS, RowId
+from uniform.actors.rows.intake import admit
+from uniform.actors.rows.row import Row
 from uniform.actors.rows.states import GONE, LEASED, READY, RESERVED
 from uniform.actors.runtime.task import WAKEUP
+from uniform.actors.runtime.time_slice import ROWS_PER_SLICE
 from uniform.actors.store.entries import Consumer, Entries
 from uniform.actors.table.table import Table
 from uniform.grammar.errors import no_such, wrong_type
-from uniform.grammar.formats.entries import GREATEST_ID, LEAST_ID, EntryId, id_in
+from uniform.grammar.formats.entries import (
+    GREATEST_ID,
+    LEAST_ID,
+    EntryId,
+    fields_in,
+    id_in,
+    payload_for,
+    spell_id,
+)
 from uniform.grammar.formats.receipts import LeaseKind, consumer_in
 
 # As in Redis, XAUTOCLAIM looks at so many entries for each that it may claim.
@@ -40,15 +51,33 @@ def _entries_of(table: Table, stream: str) -> Entries:
     return entries
 
 
-def ack(table: Table, request: msg.AckEntries, limits: QueryLimits, now: int) -> Affected:
+def ack(table: Table, request: msg.AckEntries, limits: QueryLimits, now: int) -> Affected | None:
+    """None if it is a long job."""
+    if len(request.ids) > ROWS_PER_SLICE:
+        return None
+    return Affected(_ack(table, _entries_of(table, request.stream), request.ids))
+
+
+async def ack_many(
+    table: Table, request: msg.AckEntries, limits: QueryLimits, now: int
+) -> Affected:
     entries, count = _entries_of(table, request.stream), 0
-    for entry in request.ids:
+    for start in range(0, len(request.ids), ROWS_PER_SLICE):
+        count += _ack(table, entries, request.ids[start : start + ROWS_PER_SLICE])
+        if table.time_slice.is_over():
+            await WAKEUP
+    return Affected(count)
+
+
+def _ack(table: Table, entries: Entries, ids: list[EntryId]) -> int:
+    count = 0
+    for entry in ids:
         row_id = entries.rows.get(entry, MISS)
         if entries.owner_of(row_id) is not None:
             table.store.set_state(row_id, GONE)
             count += 1
     table.counters.acked += count
-    return Affected(count)
+    return count
 
 
 async def remove(
@@ -66,10 +95,15 @@ async def remove(
 
 
 def copy(table: Table, request: msg.CopyEntries, limits: QueryLimits, now: int) -> Reserved:
-    entries = _entries_of(table, request.stream)
-    rows = entries.rows
-    found = [(entry, table.lanes.row(rows[entry])) for entry in request.ids if entry in rows]
-    return Reserved([row for entry, row in found if id_in(row.payload) == entry], [])
+    entries, rows = _entries_of(table, request.stream), list[Row]()
+    for entry in filter(entries.rows.__contains__, request.ids):
+        row = table.lanes.row(entries.rows[entry])
+        if id_in(row.payload, entries.stream.mark) == entry:
+            rows.append(row)
+        elif request.is_a_move:
+            payload = payload_for(request.stream, spell_id(entry), fields_in(row.as_pushed(True)))
+            rows += admit([payload], table.uuids, table.clock.wall_at(now))
+    return Reserved(rows, [])
 
 
 async def skip_to(table: Table, request: msg.SkipTo, limits: QueryLimits, now: int) -> Affected:
@@ -118,7 +152,10 @@ async def claim(table: Table, request: msg.ClaimEntries, limits: QueryLimits, no
         ids, most, looks = wanted, len(wanted), len(wanted)
     else:
         most = min(wanted.most, table.lanes.held)
+        # A consumer takes an empty history to mean that it has nothing pending.
         ids, looks = [], _LOOKS_PER_CLAIM * most
+        if wanted.consumer is not None and table.options.max_attempts:
+            looks = table.lanes.held
         for entry in islice(_pending_among(entries, wanted), looks + 1):
             ids.append(entry)
             if table.time_slice.is_over():

@@ -72,6 +72,7 @@ LONG_HANDLERS: Final[dict[type, Callable[[Table, Any, QueryLimits, int], Awaitab
     FindValue: lists.find,
     RemoveValue: lists.remove,
     DeleteKey: lists.delete_key,
+    streams.AckEntries: entries.ack_many,
     streams.RemoveEntries: entries.remove,
     streams.ListPending: entries.list_pending,
     streams.ClaimEntries: entries.claim,

@@ -115,6 +115,10 @@ class Table:
         return self.lanes.held
 
     @property
+    def ready_count(self) -> int:
+        return self.lanes.ready
+
+    @property
     def snapshot_bytes(self) -> int:
         lanes, window = self.lanes, self.dedup.window.packed_bytes
         return lanes.payload_bytes + 32 * lanes.held + 80 * (lanes.held - lanes.ready) + window

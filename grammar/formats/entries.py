@@ -1,4 +1,4 @@
-"""An entry of a stream as a row: its id is in `u_entry`, and each field is a column."""
+"""An entry of a stream as a row: `u_entry` and `u_stream` say which, and each field is a column."""
 
 import re
 from struct import Struct
@@ -18,11 +18,11 @@ _COLUMN: Final = "u_entry"
 _pack: Final = Struct(">QQ").pack
 parts_of: Final = Struct(">QQ").unpack
 _id_in_text: Final = re.compile(rb"([0-9]{1,20})(?:-([0-9]{1,20}))?").fullmatch
-_id_in_payload: Final = re.compile(rb'\{"u_entry":"([0-9]{1,20})-([0-9]{1,20})"').match
+_id_in_payload: Final = re.compile(rb'\{"u_entry":"([0-9]{1,20})-([0-9]{1,20})",').match
 # The names that mean something to a table, and those that look like an escaped name.
 _RESERVED: Final = ("u_", "%", "MessageGroupId")
 _escaped_name: Final = re.compile(r"%[0-9]+:((?:[0-9a-f]{2})*)").fullmatch
-_NOT_FIELDS: Final = (_COLUMN, "u_id", "u_created_at")
+_NOT_FIELDS: Final = (_COLUMN, "u_stream", "u_id", "u_created_at")
 
 
 def group_table(stream: str, group: str) -> str:
@@ -55,18 +55,24 @@ def id_beside(entry: EntryId, step: int) -> EntryId:
     return (int.from_bytes(entry, "big") + step).to_bytes(16, "big")
 
 
-def id_in(payload: bytes) -> EntryId:
-    """Empty for a row that XADD did not make."""
-    if parts := _id_in_payload(payload):
+def mark_of(stream: str) -> bytes:
+    """What follows the id in each of its entries."""
+    return b'"u_stream":' + to_json(stream)
+
+
+def id_in(payload: bytes, mark: bytes) -> EntryId:
+    """Empty for a row that is no entry of the stream with this mark."""
+    parts = _id_in_payload(payload)
+    if parts and payload.startswith(mark, parts.end()):
         ms, counter = int(parts[1]), int(parts[2])
         if ms <= GREATEST_PART and counter <= GREATEST_PART:
             return _pack(ms, counter)
     return b""
 
 
-def payload_for(spelt_id: bytes, words: list[bytes]) -> bytes:
+def payload_for(stream: str, spelt_id: bytes, words: list[bytes]) -> bytes:
     """From names and values in turn. A name that is repeated, reserved or no text is escaped."""
-    columns: Fields = {_COLUMN: spelt_id.decode()}
+    columns: Fields = {_COLUMN: spelt_id.decode(), "u_stream": stream}
     for at in range(0, len(words), 2):
         name = from_bytes(words[at])
         if not isinstance(name, str) or name.startswith(_RESERVED) or name in columns:

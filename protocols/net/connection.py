@@ -251,6 +251,9 @@ class Connection:
             "IdleMs": int((self._clock.seconds() - self.output.active_at) * 1000),
         }
 
+    def may_return_rows_to(self, table: str) -> bool:
+        return any([each.table == table for each in self.output.taken])
+
     def interrupt(self) -> None:
         self.session.mailbox.interrupt()
 

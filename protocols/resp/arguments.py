@@ -4,7 +4,7 @@ import re
 from typing import Final
 
 from uniform.grammar.errors import Code, UniformError, brief
-from uniform.grammar.limits import MAX_DURATION_MS, MAX_NUMBER
+from uniform.grammar.limits import MAX_DURATION_MS, MAX_KEYS, MAX_NUMBER
 from uniform.grammar.values import to_number
 from uniform.protocols.resp.parser import Words
 
@@ -27,6 +27,12 @@ def integer(
     if not (_is_integer(word) and least <= int(word) <= MAX_NUMBER):
         raise bad(cause)
     return int(word)
+
+
+def keys_in(words: Words) -> list[str]:
+    if len(words) > MAX_KEYS:
+        raise UniformError(Code.TOO_LARGE, f"a command may name {MAX_KEYS} keys")
+    return [text_of(word) for word in words]
 
 
 def timeout(word: bytes) -> float:

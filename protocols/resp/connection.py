@@ -30,7 +30,6 @@ from uniform.protocols.resp.parser import RequestParser, Words
 from uniform.protocols.resp.runs import step_for_run
 from uniform.protocols.resp.steps import Block, Call, Control, Execute, ForEachKey, Shape, Step
 
-_MANY_ROWS: Final = 200
 _BEFORE_LOGIN: Final = (b"AUTH", b"HELLO", b"QUIT")
 # The first form is for a line that is longer than one read.
 _OPENS_LIKE_HTTP: Final = re.compile(rb"(?:GET|HEAD|POST|PUT|OPTIONS) /|\S+ \S+ HTTP/").match
@@ -196,7 +195,7 @@ class RespConnection(Connection):
                 self.gather(step.shape(step.if_missing, self.version))
             else:
                 self._add_refusal(outcome)
-        elif type(outcome) is Rows and len(outcome.rows) > _MANY_ROWS:
+        elif type(outcome) is Rows and len(outcome.rows) > steps.MANY_ROWS:
             return False
         else:
             self.gather(step.shape(outcome, self.version))
@@ -274,18 +273,20 @@ class RespConnection(Connection):
         if transaction.spoilt:
             return codec.error("Transaction discarded because of previous errors.", "EXECABORT")
         self.session.may_wait = False
-        await self._run_transaction(transaction.steps)
+        await self._run_transaction(transaction)
         self.session.may_wait = True
         return b""
 
-    async def _run_transaction(self, queued: list[Step]) -> None:
-        self.gather(b"*%d\r\n" % len(queued))
+    async def _run_transaction(self, transaction: multi.Transaction) -> None:
+        self.gather(b"*%d\r\n" % len(transaction.steps))
         session, start = self.session, self.output.written + self.gathered
-        queued = await multi.with_lists_made(session, queued)
+        queued = await multi.with_lists_made(session, transaction.steps)
         for is_on_rows, neighbours in groupby(queued, partial(multi.is_on_rows, session)):
             some = list(neighbours)
-            if is_on_rows and not all([multi.is_isolated(session, step) for step in some]):
-                await in_one_record(session, partial(self._run_in_order, some, start))
+            is_one_step = all([multi.is_isolated(session, step) for step in some])
+            if is_on_rows and (session.auto_creates or not is_one_step):
+                work = partial(self._run_in_order, some, start)
+                await in_one_record(session, transaction.busy_tables(session), work)
             else:
                 await self._run_in_order(some, start)
 
@@ -311,6 +312,8 @@ class RespConnection(Connection):
         for step, outcome in zip(some, await multi.outcomes_of(self.session, some, reply_bytes)):
             if isinstance(outcome, bytes):
                 self.gather(outcome)
+            elif isinstance(step, Execute) and multi.needs_another_try(self.session, step, outcome):
+                await self._execute(step)
             elif isinstance(step, Execute):
                 await self._add_whole(step, outcome)
 

@@ -24,7 +24,7 @@ from uniform.grammar.formats.entries import (
 from uniform.grammar.limits import MAX_NAME_CHARS, MAX_NUMBER
 from uniform.grammar.statements import Select, TableStatement
 from uniform.protocols.resp import codec, steps
-from uniform.protocols.resp.arguments import bad, integer, seconds_to_wait, text_of
+from uniform.protocols.resp.arguments import bad, integer, keys_in, seconds_to_wait, text_of
 from uniform.protocols.resp.parser import Words
 from uniform.protocols.resp.steps import Call, Execute, Peer, Step
 from uniform.protocols.resp.streams import bound_of, entry
@@ -107,11 +107,10 @@ class _Read:
         self._group, self._consumer = text_of(self._names[0]), consumer_named(self._names[1])
         # Each stream, with the id after which its pending entries are wanted, or none for new ones.
         self._wanted: list[tuple[str, EntryId]] = []
-        for key, word in zip(words[at + 1 :], words[at + 1 + count :]):
+        for key, word in zip(keys_in(words[at + 1 : at + 1 + count]), words[at + 1 + count :]):
             if word == b"$":
                 raise bad(_NO_DOLLAR)
-            self._wanted.append((text_of(key), b"" if word == b">" else read_id(word)))
-        self._current = ""
+            self._wanted.append((key, b"" if word == b">" else read_id(word)))
 
     def _read_option(self, words: Words) -> int:
         option = words[0][:6].upper()
@@ -137,7 +136,14 @@ class _Read:
         except UniformError as refusal:
             if refusal.code is not Code.NO_TABLE:
                 raise
-            return _no_group(self._current, self._group, " in XREADGROUP with GROUP option")
+            streams = peer.session.directory.streams
+            lacking = [
+                name
+                for name, _ in self._wanted
+                if name not in streams or group_table(name, self._group) not in streams[name].groups
+            ]
+            name = (lacking or [self._wanted[0][0]])[0]
+            return _no_group(name, self._group, " in XREADGROUP with GROUP option")
         if not found:
             return codec.null_array(peer.version)
         opening = b"*2\r\n" if peer.version == 2 else b""
@@ -149,7 +155,6 @@ class _Read:
     async def _find(self, session: Session) -> list[tuple[str, list[bytes]]]:
         leases: list[Select] = []
         for name, _ in self._wanted:
-            self._current = name
             table = await _table_of(session, Select(name), self._group)
             leases.append(
                 groups.lease_for(session, table, self._consumer, self._most, self._is_pop)
@@ -170,7 +175,6 @@ class _Read:
         self, session: Session, leases: list[Select], found: list[tuple[str, list[bytes]]]
     ) -> None:
         for (name, after), lease in zip(self._wanted, leases):
-            self._current = name
             try:
                 if after:
                     found.append((name, await self._history(session, name, lease.table, after)))

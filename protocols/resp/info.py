@@ -5,6 +5,7 @@ from typing import Final
 
 from uniform.grammar.version import VERSION
 from uniform.protocols.resp import codec
+from uniform.protocols.resp.keys import visible_keys
 from uniform.protocols.resp.parser import Words
 from uniform.protocols.resp.sentinel import role_in
 from uniform.protocols.resp.steps import Peer, Step
@@ -29,13 +30,8 @@ def info(words: Words) -> Step:
 
 
 def _sections(peer: Peer) -> dict[str, dict[str, object]]:
-    context, sees, cpu = peer.session.context, peer.session.grant.sees, os.times()
-    status, with_rows = context.status(), context.sizes.names_with_rows()
-    keys = sum(
-        (queue.options.stream or name in with_rows) and not queue.options.group_of and sees(name)
-        for name, queue in context.directory.queues.items()
-    )
-    traffic = peer.traffic()
+    context, keys = peer.session.context, len(visible_keys(peer.session))
+    status, traffic, cpu = context.status(), peer.traffic(), os.times()
     return {
         "Server": {
             "redis_version": REDIS_VERSION,

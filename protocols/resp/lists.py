@@ -12,12 +12,11 @@ from uniform.grammar.errors import UniformError
 from uniform.grammar.statements import Count, Insert, Range, Select
 from uniform.grammar.values import whole_number
 from uniform.protocols.resp import codec, steps
-from uniform.protocols.resp.arguments import bad, integer, text_of, timeout
+from uniform.protocols.resp.arguments import bad, integer, keys_in, text_of, timeout
 from uniform.protocols.resp.parser import Words
 from uniform.protocols.resp.steps import Block, Call, Execute, Peer, Step
 
 _NO_ROWS: Final = Rows([])
-_ZERO: Final = Scalar("length", 0)
 _NO_RANK: Final = (
     "RANK can't be zero: use 1 to start from the first match, 2 from the second ... "
     "or use negative to start from the end of the list"
@@ -39,7 +38,7 @@ def push_if_any(words: Words) -> Step:
         session = peer.session
         session.check_even_if_missing(insert)
         try:
-            if await execute(session, Count(insert.table, is_of_a_list=True)) == _ZERO:
+            if await execute(session, Count(insert.table, is_of_a_list=True)) == steps.ZERO:
                 return codec.integer(0)
         except UniformError as refusal:
             if session.takes_for_empty(refusal):
@@ -51,17 +50,17 @@ def push_if_any(words: Words) -> Step:
     return Call(run)
 
 
-def _pop_of(table: bytes, count: int) -> Select:
-    return Select(text_of(table), limit=count, as_pushed=True)
+def _pop_of(table: str, count: int) -> Select:
+    return Select(table, limit=count, as_pushed=True)
 
 
 def pop(words: Words) -> Step:
     if len(words) == 2:
-        return Execute(_pop_of(words[1], 1), steps.one_value, _NO_ROWS)
+        return Execute(_pop_of(text_of(words[1]), 1), steps.one_value, _NO_ROWS)
     count = _whole(words[2], "the count")
     if count == 0:
-        return Execute(Count(text_of(words[1]), is_of_a_list=True), _nothing_popped, _ZERO)
-    return Execute(_pop_of(words[1], count), steps.values_or_null, _NO_ROWS)
+        return Execute(Count(text_of(words[1]), is_of_a_list=True), _nothing_popped, steps.ZERO)
+    return Execute(_pop_of(text_of(words[1]), count), steps.values_or_null, _NO_ROWS)
 
 
 def _nothing_popped(length: Scalar, version: int) -> bytes:
@@ -70,11 +69,21 @@ def _nothing_popped(length: Scalar, version: int) -> bytes:
 
 def blocking_pop(words: Words) -> Step:
     seconds = timeout(words[-1])
-    return Block([_pop_of(table, 1) for table in dict.fromkeys(words[1:-1])], seconds, False)
+    return Block(
+        [_pop_of(table, 1) for table in dict.fromkeys(keys_in(words[1:-1]))], seconds, False
+    )
 
 
 def pop_from_any(words: Words) -> Step:
-    return Block(_pops_named_in(words[1:]), 0, True)
+    pops = _pops_named_in(words[1:])
+    if len(pops) > 1 or (pops[0].limit or 0) > steps.MANY_ROWS:
+        return Block(pops, 0, True)
+    opening = b"*2\r\n" + codec.bulk(words[2])
+
+    def shape(popped: Rows, version: int) -> bytes:
+        return opening + steps.values(popped, version) if popped.rows else codec.null_array(version)
+
+    return Execute(pops[0], shape, _NO_ROWS)
 
 
 def blocking_pop_from_any(words: Words) -> Step:
@@ -91,7 +100,7 @@ def _pops_named_in(words: Words) -> list[Select]:
         del rest[1:3]
     if rest[1:]:
         raise bad()
-    return [_pop_of(table, count) for table in dict.fromkeys(tables)]
+    return [_pop_of(table, count) for table in dict.fromkeys(keys_in(tables))]
 
 
 def _check_ends(words: Words) -> None:
@@ -124,7 +133,7 @@ def _move(words: Words, seconds: float) -> Step:
 
 
 def length(words: Words) -> Step:
-    return Execute(Count(text_of(words[1]), is_of_a_list=True), steps.number, _ZERO)
+    return Execute(Count(text_of(words[1]), is_of_a_list=True), steps.number, steps.ZERO)
 
 
 def range_of(words: Words) -> Step:

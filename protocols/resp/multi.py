@@ -18,6 +18,7 @@ class Transaction:
     def __init__(self) -> None:
         self.steps: list[Step] = []
         self._size = 0
+        self._words: list[Words] = []
         self.spoilt = False
 
     def queue(self, step: Step, words: Words) -> bytes:
@@ -29,7 +30,17 @@ class Transaction:
             self.spoilt = True
             return codec.error(step)
         self.steps.append(step)
+        self._words.append(words)
         return b"+QUEUED\r\n"
+
+    def busy_tables(self, session: Session) -> set[str]:
+        """Those that are in a long job, and that a command may use."""
+        queues, found = session.directory.queues, set[str]()
+        for table in session.context.activity.busy_tables & queues.keys():
+            names = {table.encode(), (queues[table].stream_name or table).encode()}
+            if not all(map(names.isdisjoint, self._words)):
+                found.add(table)
+        return found
 
 
 def is_on_rows(session: Session, step: Step) -> bool:
@@ -86,6 +97,13 @@ async def outcomes_of(
         else:
             answers.append(next(outcomes))
     return answers
+
+
+def needs_another_try(session: Session, step: Execute[Any], outcome: Outcome) -> bool:
+    """A list may have been dropped since it was made, or its name may only just have come free."""
+    if not (isinstance(outcome, UniformError) and session.takes_for_empty(outcome)):
+        return False
+    return step.makes_key or step.statement.table in session.directory.routes
 
 
 def _for_existing_keys(session: Session, step: Step) -> list[TableStatement]:

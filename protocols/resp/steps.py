@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from enum import Enum, auto
-from typing import Any, Generic, Protocol, TypeAlias, TypeVar
+from typing import Any, Final, Generic, Protocol, TypeAlias, TypeVar
 
 from uniform.actors.messages.results import Affected, Result, Rows, Scalar, Stored
 from uniform.actors.messages.runs import Counts, Popped, Run, commands_answered
@@ -11,6 +11,10 @@ from uniform.grammar.errors import UniformError
 from uniform.grammar.statements import Select, Statement, TableStatement
 from uniform.protocols.net.traffic import Traffic
 from uniform.protocols.resp import codec
+
+# A reply with more is encoded in pieces.
+MANY_ROWS: Final = 200
+ZERO: Final = Scalar("length", 0)
 
 
 class Peer(Protocol):

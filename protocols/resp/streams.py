@@ -23,7 +23,6 @@ from uniform.protocols.resp.parser import Words
 from uniform.protocols.resp.steps import Execute, Step
 
 _ENDS: Final = {b"-": LEAST_ID, b"+": GREATEST_ID}
-_ZERO: Final = Scalar("length", 0)
 
 
 def loose_id(word: bytes, missing_counter: int = 0) -> EntryId:
@@ -140,7 +139,7 @@ def delete(words: Words) -> Step:
 
 
 def length(words: Words) -> Step:
-    return Execute(msg.CountEntries(text_of(words[1])), steps.number, _ZERO, False, True)
+    return Execute(msg.CountEntries(text_of(words[1])), steps.number, steps.ZERO, False, True)
 
 
 def range_of(words: Words) -> Step:

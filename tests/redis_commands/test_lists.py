@@ -94,7 +94,7 @@ def test_at_the_limit_only_empty_unused_lists_make_room(launch_auto, keep):
     assert raw("RPUSH", "delayed", '{"u_delay_ms": 99999}') == 1
     assert "MaxAutoTables" in raw("RPUSH", "more", "a")
     assert "MaxAutoTables" in raw.pipeline(("MULTI",), ("RPUSH", "more", "a"), ("EXEC",))[2][0]
-    assert raw.pipeline(("LPOP", "full"), ("RPUSH", "more", "a")) == [b"a", 1]
+    assert (raw("LPOP", "full"), raw("RPUSH", "more", "a")) == (b"a", 1)
     names = {table["Name"] for table in server.run("SHOW TABLES")}
     assert names == {"indexed", "awaited", "altered", "delayed", "more"}
 

@@ -132,8 +132,8 @@ def test_sql_sees_a_group_and_can_add_to_it(auto, stream):
     table = f"`{stream.name}/g`"
     stream("XADD", 1, "kind", "mail", "u_id", "mine", "raw", b"\xff")
     [row] = auto.run(f"PEEK * FROM {table} WHERE kind = 'mail'")
-    assert [*row.items()][:4] == [
-        *[("u_entry", "1-0"), ("kind", "mail")],
+    assert [*row.items()][:5] == [
+        *[("u_entry", "1-0"), ("u_stream", stream.name), ("kind", "mail")],
         *[("%1:755f6964", "mine"), ("raw", {"$base64": "/w=="})],
     ]
     assert auto.run(f"UPDATE {table} SET kind = 'post'") == 1
@@ -188,7 +188,7 @@ def test_no_command_gets_round_the_procs_of_a_group(auto, stream):
     replies += [stream("XRANGE", "-", "+"), stream("XINFO STREAM"), stream("XINFO STREAM", "FULL")]
     for reply in map(str, replies):
         assert ("card" in reply, "b'4111'" in reply) == (True, False)
-    assert "has procs" in stream.create("other")
+    assert "in the clear" in stream.create("other", "$")
     assert "has procs" in stream("XGROUP DESTROY", "g")
     assert (stream("XACK", "g", 1), stream.kept()) == (1, [])
 
