@@ -34,7 +34,10 @@ def changed(text, changes):
 
 def run_sql(server, page, changes=None):
     """All of a page's statements, in one session. A comment such as `-- {"n": 1}` is a result."""
-    text = changed("".join(blocks(page, "sql")), changes or {})
+    run_script(server, page, changed("".join(blocks(page, "sql")), changes or {}))
+
+
+def run_script(server, page, text):
     text = re.sub(r'("Bind": ")[^"]+', r"\g<1>127.0.0.1:0", text)
     pieces = SHOWN_ROWS.split(text)
     for script, shown in zip(pieces[::2], [*pieces[1::2], ""]):
@@ -107,14 +110,18 @@ def test_no_example_goes_unrun():
         "sqs": ["python"],
         "streams": ["python"],
         "testing": ["python"],
+        "tutorial": ["python"],
         "web": ["nginx"],
     }
 
 
 # The other pages need more than a server, and have tests below that run their statements.
+_WITH_OWN_TESTS = ("README", "security", "sqs", "transfers", "tutorial", "web")
+
+
 @pytest.mark.parametrize(
     "page",
-    [p for p in PAGES if blocks(p, "sql") and p not in ("security", "sqs", "transfers", "web")],
+    [p for p in PAGES if blocks(p, "sql") and p not in _WITH_OWN_TESTS],
 )
 def test_statements(own_server, page):
     run_sql(own_server, page)
@@ -130,6 +137,22 @@ def test_readme(quickstart):
         "-P 6400": f"-P {quickstart.mysql_port}",
     }
     run_console("README", quickstart.folder, changes)
+    run_sql(quickstart, "README")
+
+
+def test_tutorial(quickstart):
+    for language, text in FENCED.findall(PAGES["tutorial"]):
+        if language == "sql":
+            run_script(quickstart, "tutorial", text)
+        elif language == "python":
+            run_python("tutorial", {6379: quickstart.resp_port, "WAIT 2000": "WAIT 1000"})
+    run_python("tutorial", {6379: quickstart.resp_port, "WAIT 2000": "WAIT 1"})
+    quickstart.await_worker("archive", Delivered=2)
+    archived = "".join(path.read_text() for path in quickstart.folder.glob("sent-archive/*"))
+    assert re.findall(r"\w+@", archived) == ["cy@", "di@"]
+    [saving] = blocks("tutorial", "")
+    bash(changed(saving, {".build/run/bin/": ""}), quickstart.folder)
+    assert output_of(UNIFORM, "check", quickstart.folder / "mail.uniform").startswith("OK")
 
 
 def test_running(tmp_path):
