@@ -76,7 +76,7 @@ async def present_alerts(
     if context.cluster:
         found += _of_the_cluster(context.cluster)
     for_failures = {t["DeadLetterTable"] for t in tables} | {w["DestTable"] for w in workers}
-    resting = {worker["Table"] for worker in workers if worker["State"] == "off hours"}
+    resting = {w["Table"] for w in workers if w["State"] == "off hours" and w["Type"] != "CRON"}
     for table in tables:
         name, route = table["Name"], context.directory.routes.get(table["Name"])
         found += _of_writes(table, route.procs if route else (), context.clock.wall_ms())

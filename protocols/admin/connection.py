@@ -1,91 +1,86 @@
 """The ADMIN server's requests."""
 
 from base64 import b64decode
+from collections.abc import Awaitable, Callable
 from functools import cache
 from importlib.resources import files
 from typing import cast
 from urllib.parse import parse_qsl
 
-from uniform.actors.messages.results import Affected, Rows
+from msgspec import convert, json
+
 from uniform.actors.session.alerts import why_offline
-from uniform.actors.session.execute import execute
-from uniform.grammar import statements as st
+from uniform.actors.session.session import Session
 from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.options.servers import AdminOptions
-from uniform.grammar.values import to_json
-from uniform.grammar.version import VERSION
-from uniform.protocols.admin import metrics
+from uniform.grammar.values import UNREADABLE_JSON, to_json
+from uniform.protocols.admin import actions, browsing, metrics
+from uniform.protocols.admin.selection import Asked
 from uniform.protocols.admin.server import AdminServer
-from uniform.protocols.admin.survey import survey
+from uniform.protocols.admin.state import state
 from uniform.protocols.http.channel import HttpChannel
 from uniform.protocols.http.request import HttpRequest
 from uniform.protocols.web.requests import host_name, is_an_address
 from uniform.protocols.web.responses import Rejected, Response
 
-_ROWS_PEEKED, _LONGEST_PEEK = 20, 4000
-_FILES = {
-    "/": ("index.html", "text/html"),
-    "/style.css": ("style.css", "text/css"),
-    **{
-        f"/{name}.js": (f"{name}.js", "text/javascript")
-        for name in ("app", "chart", "dom", "graph")
-    },
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_LOOKS: dict[str, Callable[[Session, Asked], Awaitable[object]]] = {
+    "rows": browsing.page_of_rows,
+    "row": browsing.one_row,
+    "preview": actions.preview,
 }
 _GUARDS = [
     ("Content-Security-Policy", "default-src 'self'; img-src data:; frame-ancestors 'none'"),
     ("X-Content-Type-Options", "nosniff"),
     ("Cache-Control", "no-store"),
 ]
-_STATUSES = {Code.DENIED: 403, Code.NO_TABLE: 404, Code.INTERNAL: 500}
+_STATUSES = {
+    Code.SYNTAX: 400,
+    Code.BAD_VALUE: 400,
+    Code.DENIED: 403,
+    Code.NO_TABLE: 404,
+    Code.INTERNAL: 500,
+}
 
 
 class AdminConnection(HttpChannel):
     async def respond(self, request: HttpRequest) -> Response:
         path, _, query = request.target.partition("?")
         if path in ("/healthz", "/leader"):
-            trouble = (path == "/leader" and self._why_not_leading()) or await self._trouble()
+            trouble = self._why_not_leading() if path == "/leader" else ""
+            trouble = trouble or await why_offline(self.session)
             return Response.of_text(503 if trouble else 200, f"{trouble or 'ok'}\n")
         self._check_host(request)
         self._log_in(request)
-        if request.method not in (("POST",) if path == "/api/redrive" else ("GET", "HEAD")):
+        action = path.removeprefix("/api/")
+        changes = action in actions.NAMES
+        if request.method not in (("POST",) if changes else ("GET", "HEAD")):
             raise Rejected(405, f"{brief(path)} does not take a {request.method}")
+        if changes:
+            self._check_origin(request)
         try:
-            kind, body = await self._content(request, path, dict(parse_qsl(query)).get("table", ""))
+            kind, body = await self._content(path, query, request.body)
         except UniformError as refusal:
             raise Rejected(_STATUSES.get(refusal.code, 409), refusal.cause) from None
         return Response(200, [("Content-Type", kind), *_GUARDS], body)
 
-    async def _content(self, request: HttpRequest, path: str, table: str) -> tuple[str, bytes]:
-        if path in _FILES:
-            return f"{_FILES[path][1]}; charset=utf-8", _file(_FILES[path][0])
+    async def _content(self, path: str, query: str, body: bytes) -> tuple[str, bytes]:
+        session, name = self.session, path.removeprefix("/api/")
+        if file := _files().get(path):
+            return file
         if path == "/metrics":
-            return metrics.CONTENT_TYPE, await metrics.metrics(self.session)
+            return metrics.CONTENT_TYPE, await metrics.metrics(session)
         answer: object
-        if path == "/api/state":
-            answer = await self._state(table)
-        elif path == "/api/rows":
-            found = await execute(self.session, st.Select(table, limit=_ROWS_PEEKED, peek=True))
-            answer = list(map(_cut, found.rows)) if isinstance(found, Rows) else []
-        elif path == "/api/redrive":
-            self._check_origin(request)
-            moved = await execute(self.session, st.Redrive(table))
-            answer = moved.count if isinstance(moved, Affected) else 0
+        if name == "state":
+            history = cast(AdminServer, self.owner).history
+            answer = await state(session, history, _asked_in(query, body))
+        elif name in _LOOKS:
+            answer = await _LOOKS[name](session, _asked_in(query, body))
+        elif name in actions.NAMES:
+            answer = await actions.perform(session, name, _asked_in(query, body))
         else:
             raise Rejected(404, "there is no such page")
         return "application/json", to_json(answer)
-
-    async def _state(self, plotted: str) -> object:
-        session, seen = self.session, await survey(self.session)
-        tables = [each["Name"] for each in seen["tables"] if plotted in ("", each["Name"])]
-        return seen | {
-            "history": cast(AdminServer, self.owner).history.of(tables),
-            "status": session.context.status(),
-            "now": session.context.clock.wall_seconds(),
-            "trouble": self._why_not_leading() or await self._trouble(),
-            "version": VERSION,
-            "role": session.context.log.role,
-            "user": session.user,
-        }
 
     def _why_not_leading(self) -> str:
         """It names no address, since /leader needs no login."""
@@ -93,9 +88,6 @@ class AdminConnection(HttpChannel):
         if context.directory.refusal:
             return "standby"
         return "no recent commit" if context.cluster and not context.cluster.leader() else ""
-
-    async def _trouble(self) -> str:
-        return await why_offline(self.session)
 
     def _check_host(self, request: HttpRequest) -> None:
         """Guards against DNS rebinding, by which any web page could be of our origin."""
@@ -125,18 +117,27 @@ class AdminConnection(HttpChannel):
             session.log_in(name.decode(), password, str.encode)
         except (ValueError, UniformError):
             rejection = Rejected(401, "log in as one of Uniform's users")
-            rejection.response.headers.append(
-                ("WWW-Authenticate", 'Basic realm="Uniform", charset="UTF-8"')
-            )
+            # A challenge would hang the page's request behind a dialog, so it could not say why.
+            if not request.target.startswith("/api/"):
+                challenge = 'Basic realm="Uniform", charset="UTF-8"'
+                rejection.response.headers.append(("WWW-Authenticate", challenge))
             raise rejection from None
 
 
 @cache
-def _file(name: str) -> bytes:
-    return files(__package__).joinpath("static", name).read_bytes()
+def _files() -> dict[str, tuple[str, bytes]]:
+    """By path, the type and the content of each."""
+    found = {
+        f"/{file.name}": (f"{_TYPES[suffix]}; charset=utf-8", file.read_bytes())
+        for file in files("uniform.protocols.admin").joinpath("static").iterdir()
+        if (suffix := file.name.rpartition(".")[2]) in _TYPES
+    }
+    return found | {"/": found["/index.html"]}
 
 
-def _cut(row: bytes) -> str:
-    """As text, since a browser would round a row's large numbers."""
-    text = row[:_LONGEST_PEEK].lstrip().decode(errors="ignore")
-    return text if len(row) <= _LONGEST_PEEK else f"{text}… ({len(row)} bytes in all)"
+def _asked_in(query: str, body: bytes) -> Asked:
+    try:
+        given = dict(parse_qsl(query, errors="strict")) | json.decode(body or b"{}", type=dict)
+        return convert(given, Asked, strict=False)
+    except UNREADABLE_JSON as failure:
+        raise Rejected(400, brief(failure)) from None

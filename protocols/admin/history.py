@@ -15,12 +15,27 @@ _SECONDS_APART = 2
 _SAMPLES = 300
 
 
+class _Series:
+    """At each time, what a table held, and what came and went since the time before."""
+
+    def __init__(self, samples: int, held: int, inserted: int) -> None:
+        self.held, self.came, self.went = (array("q", [0] * samples) for _ in range(3))
+        self._last = held, inserted
+
+    def add(self, held: int, inserted: int) -> None:
+        # A table that was dropped and made again starts its count afresh.
+        came = max(inserted - self._last[1], 0)
+        went, self._last = max(came + self._last[0] - held, 0), (held, inserted)
+        for values, value in ((self.held, held), (self.came, came), (self.went, went)):
+            values.append(value)
+            del values[:-_SAMPLES]
+
+
 class History:
     def __init__(self, context: Context) -> None:
         self._is_open = True
         self._times: list[float] = []
-        # For each table, what it held and what it had taken in, ending at the latest time.
-        self._series: dict[str, tuple[array[int], array[int]]] = {}
+        self._series: dict[str, _Series] = {}
         self._session = Session(context, "dashboard history", lambda: self._is_open)
         self._session.mailbox.task.start(self._run())
 
@@ -30,15 +45,11 @@ class History:
 
     def of(self, tables: Iterable[str]) -> list[tuple[float, int, int, int]]:
         """For each time, what these tables held together, and what came and went since the last."""
-        held, came, went = ([0] * len(self._times) for _ in range(3))
-        for depths, totals in filter(None, map(self._series.get, tables)):
-            for at in range(-len(depths), 0):
-                held[at] += depths[at]
-                # A table that was dropped and made again starts its count afresh.
-                if at > -len(depths) and (new := totals[at] - totals[at - 1]) >= 0:
-                    came[at] += new
-                    went[at] += max(new + depths[at - 1] - depths[at], 0)
-        return list(zip(self._times, held, came, went))
+        chosen = [
+            (each.held, each.came, each.went) for each in map(self._series.get, tables) if each
+        ]
+        sums = [map(sum, zip(*columns)) for columns in zip(*chosen)]
+        return list(zip(self._times, *sums)) if chosen else []
 
     async def _run(self) -> None:
         with suppress(UniformError):
@@ -49,12 +60,10 @@ class History:
 
     async def _sample(self) -> None:
         tables, earlier = await records(self._session, Show("TABLES")), self._series
-        self._times = [*self._times[1 - _SAMPLES :], self._session.context.clock.wall_seconds()]
-        self._series = {
-            t["Name"]: earlier.get(t["Name"]) or (array("q"), array("q")) for t in tables
-        }
+        self._series = {}
         for table in tables:
-            values = sum(table[state] for state in STATES), table["Inserted"]
-            for series, value in zip(self._series[table["Name"]], values):
-                series.append(value)
-                del series[:-_SAMPLES]
+            figures = sum(table[state] for state in STATES), table["Inserted"]
+            series = earlier.get(table["Name"]) or _Series(len(self._times), *figures)
+            self._series[table["Name"]] = series
+            series.add(*figures)
+        self._times = [*self._times[1 - _SAMPLES :], self._session.context.clock.wall_seconds()]

@@ -1,200 +1,123 @@
-// Asks for the state once a second, and shows it.
+// Asks for the state once a second, and draws the view that the address names.
 
-import { charts } from "./chart.js";
-import { duration, element, short } from "./dom.js";
-import { arrange, edgesOf } from "./graph.js";
+import { here } from "./address.js";
+import { look } from "./api.js";
+import { details } from "./details.js";
+import { h, patch } from "./dom.js";
+import { clockTime, counted, duration } from "./format.js";
+import * as lists from "./lists.js";
+import { accept, KINDS, model } from "./model.js";
+import { overview } from "./overview.js";
+import { remark } from "./parts.js";
+import { loadRows } from "./rows.js";
+import { table } from "./table.js";
 
-const KINDS = ["server", "table", "proc", "worker"];
-const RECENT_MS = 5 * 60e3, MOST_ALERTS = 5, SMALLEST_ZOOM = 0.7;
-const page = new Proxy({}, { get: (_, id) => document.getElementById(id) });
+const EVERY_MS = 1000, PATIENCE_MS = 3000, LONGEST_PRESS_MS = 1500, CLICK_FOLLOWS_MS = 50;
+// `count` says how many things a view has. One that has none is left out of the menu.
+const VIEWS = {
+  "": { label: "Overview", draw: overview },
+  alerts: { label: "Alerts", draw: lists.alerts },
+  tables: { label: "Tables", draw: lists.tables },
+  workers: { label: "Workers", draw: lists.workers, count: (state) => state.workers.length },
+  schedules: { label: "Schedules", draw: lists.schedules, count: () => lists.cronWorkers().length },
+  procs: { label: "Procs", draw: lists.procs, count: (state) => state.procs.length },
+  servers: { label: "Servers", draw: lists.servers, count: (state) => state.servers.length },
+  nodes: { label: "Nodes", draw: lists.nodes },
+};
 
-let state, earlier, chosen = "", layout = "", cards = new Map();
-
-const held = (table) => table.Ready + table.Leased + table.Delayed;
-const count = (n, noun) => `${short(n)} ${noun}${n === 1 ? "" : "s"}`;
-const chosenTable = () => (chosen.startsWith("table:") ? chosen.slice("table:".length) : "");
-
-function thingsIn(snapshot) {
-  const pairs = KINDS.flatMap((kind) =>
-    snapshot[`${kind}s`].map((thing) => [`${kind}:${thing.Name}`, { kind, ...thing }]),
-  );
-  return new Map(pairs);
+function health() {
+  const { fault, state } = model;
+  if (fault) return [fault.label, "critical"];
+  if (!state) return ["connecting", "quiet"];
+  const critical = state.alerts.filter((alert) => alert.Severity === "critical").length;
+  if (critical) return [counted(critical, "critical alert"), "critical"];
+  return state.alerts.length ? [counted(state.alerts.length, "warning"), "warning"] : ["healthy", "good"];
 }
 
-function rate(id, read) {
-  const before = earlier?.things.get(id);
-  const gain = before ? read(state.things.get(id)) - read(before) : 0;
-  return `${short(Math.max(gain, 0) / (state.now - earlier?.now || 1))}/s`;
-}
-
-const takesDeadLetters = (name) =>
-  state.tables.some((t) => t.DeadLetterTable === name) || state.workers.some((w) => w.DestTable === name);
-
-function ailment(thing) {
-  if (thing.kind === "worker") {
-    const isRecent = state.now * 1000 - Date.parse(thing.LastErrorAt) < RECENT_MS;
-    return isRecent ? thing.LastError : "";
-  }
-  if (thing.kind !== "table") return "";
-  if (held(thing) >= thing.Size) return `full, with ${count(held(thing), "row")}`;
-  if (thing.Stuck) return `${count(thing.Stuck, "row")} cannot move to ${thing.DeadLetterTable}`;
-  return thing.Ready && takesDeadLetters(thing.Name) ? count(thing.Ready, "dead letter") : "";
-}
-
-function linesFor(id, thing) {
-  const line = (text) => element("small", "", text), of = (column) => rate(id, (t) => t[column]);
-  if (thing.kind === "server") {
-    return [`${thing.Protocol} on ${thing.Address.split(":").pop()}`, `${count(thing.Connections, "client")}, ${of("Answers")}`].map(line);
-  }
-  if (thing.kind === "proc") {
-    const failures = thing.Failed ? `, ${short(thing.Failed)} failed` : "";
-    return [thing.Type, thing.Enabled ? of("Matched") + failures : "disabled"].map(line);
-  }
-  if (thing.kind === "worker") return [thing.Type, `${thing.State}, ${of("Delivered")}`].map(line);
-  const level = element("i", ""), out = rate(id, (t) => t.Inserted - held(t));
-  level.style.width = `${Math.min(100, (100 * held(thing)) / thing.Size)}%`;
-  const hidden = held(thing) - thing.Ready + thing.Buffered;
+function header() {
+  const { state, fault } = model, [label, severity] = health(), { view } = here();
+  const own = state?.nodes.find((node) => node.Self);
+  const about = state && [own && `${own.Name}, ${own.Role}`, state.role, `version ${state.version}`, `up ${duration(state.status.Uptime * 1000)}`, state.user];
+  const item = ([name, { label, count }]) =>
+    (!count || name === view || (state && count(state) > 0)) && h("a", { key: name, href: `#/${name}`, "aria-current": name === view && "page" }, label);
+  const age = state ? ` The figures are from ${clockTime(state.receivedAt)}.` : "";
   return [
-    line(`${short(thing.Ready)} ready${hidden ? `, ${short(hidden)} hidden` : ""}`),
-    line(`in ${of("Inserted")}, out ${out}`),
-    element("span", "gauge", level),
+    h("h1", null, h("a", { href: "#/" }, "Uniform")),
+    h("a.badge", { id: "health", href: "#/alerts", class: severity, role: "status" }, label),
+    h("nav", { "aria-label": "Views" }, Object.entries(VIEWS).map(item)),
+    about && h("span.about", null, about.filter(Boolean).join(" · ")),
+    fault && h("p", { id: "fault", role: "alert" }, fault.detail + age),
   ];
 }
 
-// A long name is cut in the middle, since names often differ only at the end.
-function nameOf({ Name }) {
-  const letters = [...Name], end = letters.splice(-5);
-  return element("b", "", element("span", "", letters.join("")), end.join(""));
+function content() {
+  const { view, name } = here(), kind = view.slice(0, -1);
+  if (name && KINDS.includes(kind)) return kind === "table" ? table(name) : details(kind, name);
+  return Object.hasOwn(VIEWS, view) ? VIEWS[view].draw() : remark("There is no such view.");
 }
 
-// Cards are kept until the graph itself changes, so that a click or the focus is not lost.
-function drawGraph() {
-  const wanted = page.filter.value.toLowerCase(), edges = edgesOf(state);
-  const ids = [...state.things].filter(([, t]) => t.Name.toLowerCase().includes(wanted)).map(([id]) => id);
-  if (layout !== (layout = JSON.stringify([ids, edges]))) {
-    cards = new Map(ids.map((id) => [id, element("button", "")]));
-    for (const [id, card] of cards) card.onclick = () => choose(id === chosen ? "" : id);
-    const hint = "There are no tables yet. Make one with CREATE TABLE jobs; in uniform shell.";
-    const remark = state.tables.length ? (ids.length ? "" : "Nothing has such a name.") : hint;
-    page.graph.replaceChildren(...arrange(cards, edges), element("p", "quiet", remark));
-  }
-  for (const flow of page.graph.querySelectorAll(".flow")) {
-    const fit = page.graph.clientWidth / parseFloat(flow.style.width);
-    flow.style.zoom = Math.min(1, Math.max(SMALLEST_ZOOM, fit));
-  }
-  for (const [id, card] of cards) {
-    const thing = state.things.get(id);
-    card.className = `node ${thing.kind}`;
-    card.classList.toggle("ailing", Boolean(ailment(thing)));
-    card.classList.toggle("off", thing.Enabled === false || thing.State === "paused");
-    card.classList.toggle("chosen", id === chosen);
-    card.title = `${thing.kind} ${thing.Name}${thing.Type ? ` (${thing.Type})` : ""}`;
-    card.replaceChildren(nameOf(thing), ...linesFor(id, thing));
-  }
+function draw() {
+  const { view, name } = here();
+  document.title = [name || VIEWS[view]?.label, health()[0], "Uniform"].filter(Boolean).join(" · ");
+  document.body.classList.toggle("stale", Boolean(model.fault));
+  patch(document.querySelector("header"), header(), false);
+  patch(document.querySelector("main"), [model.state && h("div", { key: `${view}/${name}` }, content())]);
 }
 
-function drawAlerts() {
-  const alerts = [...state.things.values()].filter(ailment).map((thing) =>
-    element("li", "", `${thing.kind} `, element("b", "", thing.Name), `: ${ailment(thing)}`),
-  );
-  const more = alerts.length - MOST_ALERTS;
-  const rest = more > 0 ? [element("li", "", `and ${more} more, outlined in red`)] : [];
-  page.attention.replaceChildren(...alerts.slice(0, MOST_ALERTS), ...rest);
+// Nothing moves while a button is down, or its release might land on something else.
+let stillUntil = 0, drawTimer;
+
+function redraw() {
+  clearTimeout(drawTimer);
+  drawTimer = setTimeout(draw, stillUntil - performance.now());
 }
 
-function figuresOf(thing) {
-  if (!thing) {
-    const sum = (column) => state.tables.reduce((total, table) => total + table[column], 0);
-    const mebibytes = (bytes) => `${(bytes / 2 ** 20).toFixed(1)} MiB`, { status } = state;
-    return {
-      Tables: state.tables.length,
-      ...Object.fromEntries(["Ready", "Leased", "Delayed", "Refused"].map((c) => [c, sum(c)])),
-      Memory: mebibytes(status.Resident_bytes),
-      Journal: status.Journal_bytes === null ? "none" : mebibytes(status.Journal_bytes),
-    };
-  }
-  const { kind, Name, Latencies, OldestMs, ...rest } = thing;
-  const isSet = (value) => value && value !== -1 && JSON.stringify(value) !== "{}";
-  const set = Object.entries(rest).filter(([name, value]) => name === "Ready" || isSet(value));
-  return { ...(thing.Ready ? { Oldest: duration(OldestMs) } : {}), ...Object.fromEntries(set) };
+function holdStill(ms) {
+  stillUntil = performance.now() + ms;
+  redraw();
 }
 
-function drawDetails() {
-  const thing = state.things.get(chosen), isTable = thing?.kind === "table";
-  page.title.textContent = thing ? `${thing.kind} ${thing.Name}` : "All tables";
-  page.chart.replaceChildren(...(isTable || !thing ? charts(state.history) : []));
-  const spelt = (value) => (typeof value === "object" ? JSON.stringify(value) : value.toLocaleString("en"));
-  page.figures.replaceChildren(
-    ...Object.entries(figuresOf(thing)).flatMap(([name, value]) => [
-      element("dt", "", name),
-      element("dd", "", spelt(value)),
-    ]),
-  );
-  page.actions.hidden = !isTable;
-  page.redrive.hidden = !(isTable && thing.Ready && takesDeadLetters(thing.Name));
+function noteFault({ status, message }) {
+  const label = status === 401 ? "logged out" : status ? "refused" : "not answering";
+  model.fault = { label, detail: /[.]$/.test(message) ? message : `${message}.` };
+  // What a user may no longer see does not stay on the page.
+  if (status === 401 || status === 403) Object.assign(model, { state: null, browsed: null });
+  redraw();
 }
 
-function drawHealth(trouble) {
-  page.health.textContent = trouble || "healthy";
-  page.health.classList.toggle("bad", Boolean(trouble));
-}
+let lastAsked = 0, lastHeard = 0;
 
-async function ask(what, method = "GET") {
-  const url = new URL(`api/${what}`, location.origin + location.pathname);
-  url.searchParams.set("table", chosenTable());
-  const response = await fetch(url, { method });
-  if (!response.ok) throw new Error(await response.text());
-  return response.json();
-}
-
-async function refresh() {
-  let fresh;
+async function refresh(withRows = false) {
+  const number = ++lastAsked, { view, name } = here(), plotted = view === "tables" ? name : "";
+  const isLatest = () => number > lastHeard;
+  // A service that is stopped or hung still accepts connections, so only silence shows it.
+  const timer = setTimeout(() => isLatest() && noteFault({ message: "The service is not answering." }), PATIENCE_MS);
   try {
-    fresh = await ask("state");
-  } catch {
-    return drawHealth("not answering");
+    const fresh = await look("state", { table: plotted, history: Boolean(plotted || !view) });
+    if (isLatest()) accept({ ...fresh, plotted, receivedAt: Date.now() });
+    loadRows(withRows);
+    redraw();
+  } catch (failure) {
+    if (isLatest()) noteFault(failure);
   }
-  // A rate over a moment, as after a click, would jump about.
-  if (!earlier || fresh.now - state.now > 0.5) earlier = state;
-  state = { ...fresh, things: thingsIn(fresh) };
-  drawHealth(state.trouble);
-  const about = [state.role, `version ${state.version}`, `up ${duration(state.status.Uptime * 1000)}`, state.user];
-  page.about.textContent = about.filter(Boolean).join(" · ");
-  drawAlerts();
-  drawGraph();
-  drawDetails();
+  clearTimeout(timer);
+  lastHeard = Math.max(lastHeard, number);
 }
 
-function choose(id) {
-  chosen = id;
-  page.rows.replaceChildren();
-  page.outcome.textContent = "";
+Object.assign(model, { redraw, refresh });
+addEventListener("pointerdown", () => holdStill(LONGEST_PRESS_MS), true);
+for (const name of ["pointerup", "pointercancel"]) addEventListener(name, () => holdStill(CLICK_FOLLOWS_MS), true);
+addEventListener("resize", redraw);
+addEventListener("hashchange", () => {
+  Object.assign(model, { notice: null, pointedAt: null });
+  draw();
+  scrollTo(0, 0);
   refresh();
-}
+});
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
 
-async function act(action) {
-  page.rows.replaceChildren();
-  page.outcome.className = "quiet";
-  try {
-    page.outcome.textContent = await action();
-  } catch (error) {
-    page.outcome.className = "bad";
-    page.outcome.textContent = error.message;
-  }
-}
-
-page.peek.onclick = () =>
-  act(async () => {
-    const rows = await ask("rows");
-    page.rows.replaceChildren(...rows.map((row) => element("pre", "", row)));
-    return rows.length ? `The next ${count(rows.length, "row")}, left in place:` : "No row is ready.";
-  });
-page.redrive.onclick = () =>
-  confirm(`Move every row of ${chosenTable()} back to the table that it came from?`) &&
-  act(async () => `Moved ${count(await ask("redrive", "POST"), "row")}.`);
-page.filter.oninput = () => state && drawGraph();
-
+draw();
 for (;;) {
   if (!document.hidden) await refresh();
-  await new Promise((resolve) => setTimeout(resolve, 1000));
+  await new Promise((resolve) => setTimeout(resolve, EVERY_MS));
 }

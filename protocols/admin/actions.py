@@ -1,0 +1,128 @@
+"""What the dashboard can change. Each action is one statement, run under the user's grant."""
+
+from base64 import b64encode
+
+from msgspec.structs import replace
+
+from uniform.actors.messages import requests as msg
+from uniform.actors.messages.results import Affected, Stored
+from uniform.actors.session.execute import execute
+from uniform.actors.session.session import Session
+from uniform.grammar import expressions as ex
+from uniform.grammar import statements as st
+from uniform.grammar.errors import Code, UniformError, brief
+from uniform.grammar.formats.buffers import names_a_buffer
+from uniform.grammar.options.attributes import FIFO_SUFFIX
+from uniform.grammar.parsing.rules import definitions, queries
+from uniform.grammar.values import Fields, to_json
+from uniform.protocols.admin import selection
+from uniform.protocols.admin.selection import Asked
+
+_AT_REST = ("ready", "delayed", "leased", "exhausted")
+# For each action on rows, the states of those that it can apply to.
+ON_ROWS = {
+    "redrive": ("ready",),
+    "run": ("delayed", "exhausted"),
+    "edit": _AT_REST,
+    "delete": _AT_REST,
+}
+NAMES = (*ON_ROWS, "push", "pause", "resume")
+
+
+def allows(session: Session, statement: st.Statement) -> bool:
+    """By the check that the statement itself would meet."""
+    try:
+        session.check(statement)
+    except UniformError:
+        return False
+    return True
+
+
+def allowed_on(session: Session, table: str) -> list[str]:
+    samples: dict[str, st.Statement] = {
+        "peek": st.Select(table, peek=True),
+        "delete": st.Delete(table),
+    }
+    if not names_a_buffer(table):
+        samples |= {"push": st.Insert(table, []), "redrive": st.Redrive(table)}
+        samples |= {"edit": st.Update(table)}
+        samples |= {} if table.endswith(FIFO_SUFFIX) else {"run": st.Update(table)}
+    return [name for name, sample in samples.items() if allows(session, sample)]
+
+
+def may_move_to(session: Session, table: str) -> bool:
+    is_there = table in session.directory.queues
+    return is_there and allows(session, msg.MoveIn(table, []))
+
+
+def may_pause(session: Session, worker: str) -> bool:
+    return allows(session, definitions.pause_worker(worker))
+
+
+async def preview(session: Session, asked: Asked) -> object:
+    """For the confirmation: how many rows the action would touch, and where they could go."""
+    if asked.action not in ON_ROWS:
+        raise UniformError(Code.BAD_VALUE, f"there is no action called {brief(asked.action)}")
+    count = await selection.count(session, asked.source, _where(asked, asked.action))
+    others = sorted(session.directory.queues.keys() - {asked.table})
+    is_a_move = asked.action == "redrive"
+    return {"count": count, "tables": [t for t in others if is_a_move and may_move_to(session, t)]}
+
+
+async def perform(session: Session, action: str, asked: Asked) -> int:
+    """Gives the number of rows."""
+    done = await execute(session, _statement(action, asked))
+    return done.count if isinstance(done, (Affected, Stored)) else 0
+
+
+def _statement(action: str, asked: Asked) -> st.Statement:
+    table, most = asked.source, asked.count
+    if most is not None and most < 0:
+        raise UniformError(Code.BAD_VALUE, "count cannot be negative")
+    match action:
+        case "pause":
+            return definitions.pause_worker(asked.worker)
+        case "resume":
+            return definitions.resume_worker(asked.worker)
+        case "push":
+            return st.Insert(table, [to_json(_object_in(asked.text))])
+        case "delete":
+            return st.Delete(table, _where(asked, action), most)
+        case "run":
+            return st.Update(table, _where(asked, action), most, to_now=("u_run_at",))
+        case "edit":
+            return replace(_edit(asked), where=_where(asked, action), limit=most)
+    # REDRIVE names no state, as it takes only ready rows.
+    where = ex.And(tuple(terms)) if (terms := asked.terms()) else None
+    queries.refuse_states(where, "REDRIVE")
+    return st.Redrive(table, where, most if "ready" in asked.states() else 0, to=asked.to or None)
+
+
+def _where(asked: Asked, action: str) -> ex.Condition:
+    states = tuple(state for state in asked.states() if state in ON_ROWS[action])
+    return selection.in_states(states, asked.terms())
+
+
+def _edit(asked: Asked) -> st.Update:
+    """Only what the user changed is set. The rest may be encrypted, or changed by someone else."""
+    before, after = _object_in(asked.original or "{}"), _object_in(asked.text)
+    for name in before.keys() - after.keys():
+        raise UniformError(Code.BAD_VALUE, f"{brief(name)} cannot be removed; set it to null")
+    changes: Fields = {
+        name: value
+        for name, value in after.items()
+        if name not in before or to_json(value) != to_json(before[name])
+    }
+    if asked.body is not None:
+        changes["u_body"] = b64encode(asked.body.encode()).decode()
+    if not changes:
+        raise UniformError(Code.BAD_VALUE, "nothing was changed")
+    items = [queries.change(ex.Column(name), "=", ex.Constant(changes[name])) for name in changes]
+    return queries.update(asked.source, tuple(items), None, None)
+
+
+def _object_in(text: str) -> Fields:
+    value = selection.json_in(text, "this is not JSON")
+    if not isinstance(value, dict):
+        raise UniformError(Code.BAD_VALUE, 'give a JSON object, such as {"kind": "test"}')
+    return value
