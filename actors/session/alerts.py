@@ -184,7 +184,9 @@ def _of_rows(table: Record, is_for_failures: bool, has_resting_worker: bool) -> 
         detail = f"{_count(table['Stuck'], 'row')} cannot move to {table['DeadLetterTable']}"
         yield _alert("dead_letters_stuck", "table", name, detail)
     unread_ms = min(table["OldestMs"], table["UnreadMs"])
-    has_consumer = table["Waiting"] or table["Leased"] or has_resting_worker
+    # A group's entries stay pending after their consumer has died.
+    is_working = table["Leased"] and not table["GroupOf"]
+    has_consumer = table["Waiting"] or is_working or has_resting_worker
     if ready and (is_for_failures or table["HasDeadLetters"]):
         yield _alert("dead_letters", "table", name, _count(ready, "dead letter"))
     elif ready and 0 < table["BacklogAlertMs"] <= unread_ms and not has_consumer:

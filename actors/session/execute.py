@@ -134,9 +134,13 @@ async def execute(session: Session, statement: st.Statement) -> Result:
 
 
 async def records(session: Session, statement: st.Statement) -> list[alerts.Record]:
-    """None if the user may not see them, if their table has just been dropped, or on a standby."""
+    """None if the user may not see them, if their table has just been dropped, or on a standby.
+    They wait for no commit, so that one can look into a service whose disk is stuck."""
+    calls = session.mailbox.calls
+    record = calls.record
     try:
         found = await execute(session, statement)
+        calls.record = record
     except UniformError as refusal:
         if refusal.code in (Code.DENIED, Code.NO_TABLE, Code.NOT_LEADER):
             return []

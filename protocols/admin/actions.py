@@ -44,15 +44,19 @@ def allowed_on(session: Session, table: str) -> list[str]:
         "delete": st.Delete(table),
     }
     if not names_a_buffer(table):
-        samples |= {"push": st.Insert(table, []), "redrive": st.Redrive(table)}
-        samples |= {"edit": st.Update(table)}
+        samples |= {"redrive": st.Redrive(table), "edit": st.Update(table)}
+        samples |= {"push": st.Insert(table, [])} if _takes_rows(session, table) else {}
         samples |= {} if table.endswith(FIFO_SUFFIX) else {"run": st.Update(table)}
     return [name for name, sample in samples.items() if allows(session, sample)]
 
 
 def may_move_to(session: Session, table: str) -> bool:
-    is_there = table in session.directory.queues
-    return is_there and allows(session, msg.MoveIn(table, []))
+    return _takes_rows(session, table) and allows(session, msg.MoveIn(table, []))
+
+
+def _takes_rows(session: Session, table: str) -> bool:
+    """Only XADD writes to a stream's own table."""
+    return table in session.directory.queues and table not in session.directory.streams
 
 
 def may_pause(session: Session, worker: str) -> bool:

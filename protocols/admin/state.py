@@ -1,8 +1,10 @@
 """What the dashboard asks for every second."""
 
 from uniform.actors.session.alerts import Record
+from uniform.actors.session.execute import records
 from uniform.actors.session.session import Session
 from uniform.grammar.formats.buffers import buffer_of
+from uniform.grammar.statements import Show
 from uniform.grammar.version import VERSION
 from uniform.protocols.admin import actions
 from uniform.protocols.admin.history import History
@@ -12,7 +14,7 @@ from uniform.protocols.admin.survey import STATES, survey
 # All that the page shows of a table that is not open. There may be thousands.
 _BRIEF = (
     *("Name", *STATES, "Stuck", "Buffered", "Waiting", "OldestMs", "Inserted", "Refused"),
-    *("Size", "DeadLetterTable"),
+    *("Size", "DeadLetterTable", "GroupOf"),
 )
 
 
@@ -27,6 +29,7 @@ async def state(session: Session, history: History, asked: Asked) -> object:
             worker | {"mayPause": actions.may_pause(session, worker["Name"])}
             for worker in seen["workers"]
         ],
+        "groups": await records(session, Show("GROUPS")),
         "table": _opened(session, opened[0]) if opened else None,
         "history": history.of(plotted) if asked.history else [],
         "status": context.status(),

@@ -1,5 +1,6 @@
 """Addresses, layout, and redraws."""
 
+import json
 import re
 
 import pytest
@@ -168,6 +169,28 @@ def test_cron_shows_its_next_runs(page, serve):
     page.click("button", "Pause")
     page.sees("main .notice", f"Paused {MARKUP}.")
     page.sees("td", "None while it is paused")
+
+
+def test_consumer_groups_lead_to_their_pending_entries(page, serve):
+    server = serve("CREATE TABLE orders ({Stream: true})")
+    client = server.redis()
+    for group in (MARKUP, "audit"):
+        client.xgroup_create("orders", group)
+    for n in range(3):
+        client.xadd("orders", {MARKUP: n})
+    client.xreadgroup(MARKUP, "one", {"orders": ">"}, count=1)
+    page.open(server)
+    page.sees(".across .card", "orders/audit")
+    page.click("nav a", "Groups")
+    page.lists("td", ["orders", MARKUP, "1", "1", "2", "", "orders", "audit", "0", "0", "3", ""])
+    page.click("[data-label=Pending] a", "1")
+    page.lists(".preview", [json.dumps({MARKUP: "0"})])
+    page.click("button", "Delete all")
+    page.confirm("Delete 1 row", "Deleted 1 row.")
+    assert client.xpending("orders", MARKUP)["pending"] == 0
+    page.go("#/tables/orders")
+    page.sees("#rows", "The table is empty.")
+    assert page.texts(".heading button") == []
 
 
 def test_nodes_show_their_role_and_lag(page, new_cluster):  # noqa: F811

@@ -8,9 +8,12 @@ from unittest.mock import patch
 import pytest
 
 from tests.journal.test_folder import open_db
+from tests.support.local import Job
 from tests.workers.test_worker import start
+from uniform.actors.session.execute import records
 from uniform.actors.worker.pipeline import PermanentError, TransientError
 from uniform.grammar.errors import UniformError
+from uniform.grammar.statements import Show
 
 MINUTE = 60_000
 FULL = OSError(errno.ENOSPC, "No space left on device")
@@ -171,6 +174,15 @@ def test_an_old_backlog_is_an_alert_only_while_nobody_reads(db, read):
     assert alerts(db) == []
 
 
+def test_a_lease_shows_that_there_is_a_consumer_but_a_pending_entry_does_not(db):
+    db.run("CREATE TABLE s ({Stream: true})", "CREATE TABLE `s/g` ({GroupOf: 's'})")
+    for table in ("t", "`s/g`"):
+        db.run(f"INSERT INTO {table} (n) VALUES (1), (2)")
+        db.run(f"SELECT * FROM {table} LIMIT 1 LEASE 999999")
+    db.advance(5 * MINUTE)
+    assert alerts(db) == [("backlog_unread", "s/g")]
+
+
 def test_only_what_is_offline_for_everyone_is_an_alert(db):
     case = "SELECT * FROM $record WHERE n = 1"
     db.run(f"CREATE PROC WRITE_OFFLINE some ({{Src: 't', CaseQuery: '{case}'}})")
@@ -203,15 +215,19 @@ def test_a_disk_that_is_nearly_full(tmp_path, free, expected):
 
 def test_a_commit_that_does_not_finish(tmp_path):
     db = open_db(tmp_path)
-    db.run("CREATE TABLE t")
+    db.run("CREATE TABLE s ({Stream: true})", "CREATE TABLE `s/g` ({GroupOf: 's'})")
     db.advance(MINUTE)
     log, held = db.database.log, []
     with patch.object(log, "append", held.append):
-        push = db.start("RPUSH t 'a'")
+        push = db.start("INSERT INTO `s/g` (n) VALUES (1)")
         db.advance(4999)
         assert alerts(db) == []
         db.advance(1)
         assert (push.done, alerts(db)) == (False, [("journal_stalled", "")])
+        # As the dashboard asks, which must be able to show this alert.
+        groups = Job(session := db.new_session(), records(session, Show("GROUPS")))
+        db.advance()
+        assert groups.done
     log.append(*held)
     db.advance()
     assert (push.done, alerts(db)) == (True, [])

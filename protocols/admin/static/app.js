@@ -20,6 +20,7 @@ const VIEWS = {
   tables: { label: "Tables", draw: lists.tables },
   workers: { label: "Workers", draw: lists.workers, count: (state) => state.workers.length },
   schedules: { label: "Schedules", draw: lists.schedules, count: () => lists.cronWorkers().length },
+  groups: { label: "Groups", draw: lists.groups, count: (state) => state.groups.length },
   procs: { label: "Procs", draw: lists.procs, count: (state) => state.procs.length },
   servers: { label: "Servers", draw: lists.servers, count: (state) => state.servers.length },
   nodes: { label: "Nodes", draw: lists.nodes },

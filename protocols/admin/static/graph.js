@@ -5,6 +5,7 @@ export function edgesOf({ servers, tables, procs, workers }) {
   const table = (name) => `table:${name?.replace(/^@/, "")}`, edges = [];
   for (const s of servers) if (s.Table) edges.push([`server:${s.Name}`, table(s.Table)]);
   for (const t of tables) {
+    if (t.GroupOf) edges.push([table(t.GroupOf), table(t.Name)]);
     if (t.DeadLetterTable) edges.push([table(t.Name), table(t.DeadLetterTable), "failure"]);
   }
   for (const p of procs) {

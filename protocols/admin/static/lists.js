@@ -1,7 +1,7 @@
 // The views that list things of one kind.
 
 import { pauseButton } from "./actions.js";
-import { here } from "./address.js";
+import { addressOf, here } from "./address.js";
 import { h } from "./dom.js";
 import { duration, whole } from "./format.js";
 import { alertsOf, departed, model, moment, perSecond, severityOf, spellRate } from "./model.js";
@@ -14,11 +14,11 @@ const measure = (label, order, spell) => ({ label, order, isNumber: true, cell: 
 const number = (label, column = label) => measure(label, (each) => each[column], whole);
 const speed = (label, kind, counter) => measure(label, (each) => perSecond(kind, each.Name, counter), spellRate);
 const joined = (label, column) => ({ label, cell: (each) => each[column] && linkTo("table", each[column]) });
-const problem = (kind) => ({
+const problem = (kind, column = "Name") => ({
   label: "Alert",
   isWide: true,
-  order: (each) => ["", "warning", "critical"].indexOf(severityOf(kind, each.Name)),
-  cell: (each) => alertsOf(kind, each.Name).map((alert) => h("div", { class: alert.Severity }, alert.Detail)),
+  order: (each) => ["", "warning", "critical"].indexOf(severityOf(kind, each[column])),
+  cell: (each) => alertsOf(kind, each[column]).map((alert) => h("div", { class: alert.Severity }, alert.Detail)),
 });
 
 // An order is worked out when it is asked for, and then kept. Otherwise a row would move from
@@ -109,6 +109,23 @@ export const schedules = () =>
     number("Ticks", "Delivered"),
     { label: "", cell: pauseButton },
   ], none("CRON workers"));
+
+export function groups() {
+  const rowsOf = (label, state) => ({
+    ...number(label),
+    cell: (group) => h("a", { href: addressOf({ view: "tables", name: group.Table, state }) }, whole(group[label])),
+  });
+  const columns = [
+    named("table", "Stream", "Stream"),
+    { label: "Group", cell: (group) => linkTo("table", group.Table, group.Group) },
+    number("Consumers"),
+    rowsOf("Pending", "leased"),
+    rowsOf("Lag", "ready"),
+    problem("table", "Table"),
+  ];
+  const ifEmpty = model.state.isStandby ? whyNoTables() : remark("There are no consumer groups.");
+  return list("Consumer groups", model.state.groups, columns, ifEmpty, (group) => group.Table);
+}
 
 export function nodes() {
   const { nodes, status, alerts } = model.state;

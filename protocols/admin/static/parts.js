@@ -10,13 +10,13 @@ export const button = (label, onclick, kind) => h("button", { key: label, type: 
 export const section = (title, ...content) => h("section", { key: title }, h("h3", null, title), ...content);
 
 // A name is never cut, since names often differ in one letter. It wraps after its separators.
-export const wrappable = (name) => name.split(/(?<=[_.:])/).map((piece, at) => [at > 0 && h("wbr"), piece]);
+export const wrappable = (name) => name.split(/(?<=[_.:/])/).map((piece, at) => [at > 0 && h("wbr"), piece]);
 
 // Plain text if there is no such thing to be seen.
-export function linkTo(kind, name) {
+export function linkTo(kind, name, label = name) {
   const own = name.replace(/^@/, "");
-  if (!thing(kind, own)) return h("span.name", null, name);
-  return h("a.name", { href: pageOf(kind, own), class: severityOf(kind, own) }, wrappable(name));
+  if (!thing(kind, own)) return h("span.name", null, label);
+  return h("a.name", { href: pageOf(kind, own), class: severityOf(kind, own) }, wrappable(label));
 }
 
 export function alertList(alerts, areLinks = true) {

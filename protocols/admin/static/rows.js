@@ -8,6 +8,7 @@ import { clockTime, whole } from "./format.js";
 import { fromNow, held, model, moment } from "./model.js";
 import { button, grid, linkTo, remark, section } from "./parts.js";
 
+const YEAR_MS = 365 * 86400e3;
 const STATES = {
   "": { label: "All", count: held },
   ready: { label: "Ready", count: (table) => table.Ready },
@@ -24,6 +25,8 @@ function wanted() {
   return ["rows", { table, state, where: where.trim(), skip }];
 }
 
+// A stream's pending entry is leased for years, which stands for no end at all.
+const hasAnEnd = ({ state, due }) => due && (state !== "leased" || Date.parse(due) - Date.now() < YEAR_MS);
 const allowedOn = (opened, { state }) => (state === "buffered" ? opened.mayInBuffer : opened.may);
 const current = () => (model.browsed?.key === JSON.stringify(wanted()) ? model.browsed : null);
 
@@ -101,7 +104,7 @@ function pageOfRows(opened, { rows, matches, size, isDeflected }) {
   ];
   const columns = [
     { label: "Row", isWide: true, cell: summary },
-    { label: "State", cell: (row) => [h("div", null, row.state), row.due && h("div.quiet", null, `ends ${fromNow(row.due)}`)] },
+    { label: "State", cell: (row) => [h("div", null, row.state), hasAnEnd(row) && h("div.quiet", null, `ends ${fromNow(row.due)}`)] },
     { label: "Attempts", isNumber: true, cell: (row) => row.attempts || "–" },
     { label: "Created", isNumber: true, cell: (row) => fromNow(row.created) },
   ];
@@ -127,7 +130,7 @@ function oneRow(opened, row) {
     // A dead letter starts a new count in the table that it moves to.
     [row.source ? "Attempts here" : "Attempts"]: whole(row.attempts),
     Created: moment(row.created),
-    [row.state === "leased" ? "Lease ends" : "Due"]: row.due && moment(row.due),
+    [row.state === "leased" ? "Lease ends" : "Due"]: hasAnEnd(row) && moment(row.due),
     "Came from": row.source && linkTo("table", row.source),
   };
   const fact = ([label, value]) => value && h("div", { key: label }, h("dt", null, label), h("dd", null, value));
