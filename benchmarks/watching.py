@@ -41,7 +41,7 @@ def _watched(server: servers.Running) -> Iterator[None]:
 
     sql(server, f"CREATE SERVER ADMIN a ({{Bind: '{address}'}})")
     with ThreadPoolExecutor() as pool:
-        askers = pool.submit(ask, "/api/state", 1), pool.submit(ask, "/metrics", 5)
+        askers = pool.submit(ask, "/api/state?history=1", 1), pool.submit(ask, "/metrics", 5)
         try:
             yield
         finally:

@@ -18,9 +18,9 @@ _SAMPLES = 300
 class _Series:
     """At each time, what a table held, and what came and went since the time before."""
 
-    def __init__(self, samples: int, held: int, inserted: int) -> None:
+    def __init__(self, samples: int) -> None:
         self.held, self.came, self.went = (array("q", [0] * samples) for _ in range(3))
-        self._last = held, inserted
+        self._last = 0, 0
 
     def add(self, held: int, inserted: int) -> None:
         # A table that was dropped and made again starts its count afresh.
@@ -62,8 +62,7 @@ class History:
         tables, earlier = await records(self._session, Show("TABLES")), self._series
         self._series = {}
         for table in tables:
-            figures = sum(table[state] for state in STATES), table["Inserted"]
-            series = earlier.get(table["Name"]) or _Series(len(self._times), *figures)
+            series = earlier.get(table["Name"]) or _Series(len(self._times))
             self._series[table["Name"]] = series
-            series.add(*figures)
+            series.add(sum(table[state] for state in STATES), table["Inserted"])
         self._times = [*self._times[1 - _SAMPLES :], self._session.context.clock.wall_seconds()]

@@ -41,10 +41,12 @@ def test_500_tables_with_like_or_long_names_can_be_told_apart(page, serve):
     failing = options(MaxAttempts=1, DeadLetterTable="dead")
     playbook = "".join(f"CREATE TABLE {n} {failing * (n[0] == 't')};" for n in names)
     page.open(server := serve(f"CREATE TABLE dead; {playbook}"))
-    page.sees(".flow", "414 more are joined to these.")
+    page.sees(".card", f"{LONG}b")
     assert page.overflowing(1400) == []
-    page.type("#filter", "t436")
-    page.sees(".across .card", "t436")
+    page.sees("#graph", "Failed rows from 437 places go to dead.")
+    page.click("#graph .name", "dead")
+    page.sees(".flow", "414 more are joined to these.")
+    page.browser.back()
     page.type("#filter", "emails_")
     page.lists(".card.table b", sorted(ALIKE)[:24])
     page.click("a", "36 more tables")
@@ -59,6 +61,8 @@ def test_500_tables_with_like_or_long_names_can_be_told_apart(page, serve):
     page.until(lambda: page.texts("td .name")[:2] == ["t77", "t3"])
     server.push("t3", {}, {})
     page.sees("tbody tr:nth-child(2)", "t3\t3")
+    page.click("th a", "Ready")
+    page.sees("tbody tr:first-child", "t3\t3")
 
 
 def test_on_a_phone_everything_fits_and_a_tap_opens_a_table(page, serve):

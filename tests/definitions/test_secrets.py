@@ -83,8 +83,10 @@ def test_a_worker_without_its_key_takes_no_rows(start, tmp_path):
     (service := service.restarted()).push("t", {})
     service.advance(5000)
     assert (service.worker()["State"], service.status("t")["Ready"]) == ("stopped", 1)
+    [alert] = service.run("SHOW ALERTS LIKE 'missing_secret'")
+    assert (alert["Name"], "EncryptKey" in alert["Detail"]) == ("w", True)
     service.run("ALTER WORKER w ({EncryptKey: 'k', Paused: true})")
-    assert service.worker()["State"] == "paused"
+    assert (service.worker()["State"], service.run("SHOW ALERTS")) == ("paused", [])
 
 
 def test_a_reference_is_kept_as_one_and_read_anew(start, again, tmp_path):

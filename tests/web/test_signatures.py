@@ -92,6 +92,9 @@ def test_the_replay_window(db, scheme, options, most):
     for off in (-most - 1, most + 1):
         assert "replay" in refusal_of(db, request(SIGNERS[scheme](SECRET, BODY, START + off)))
     assert db.run("LLEN t") == 2
+    assert db.column("SHOW ALERTS", "Alert") == ["proc_failing"]
+    db.push("t", request(SIGNERS[scheme](SECRET, BODY, START)))
+    assert db.run("SHOW ALERTS") == []
 
 
 @pytest.mark.parametrize("scheme", SIGNERS)

@@ -56,6 +56,8 @@ addEventListener("hashchange", () => dialog.close());
 // `chosen` is { table, state, where }, or with `row` just that one. `mayGoBack` is for a redrive.
 async function actOnRows(action, chosen, { row, mayGoBack }) {
   const address = location.hash, { verb, done, effect } = WORDS[action];
+  const typed = document.querySelector("[name=where]")?.value.trim() ?? "";
+  if (!row && typed !== chosen.where) return report("The condition has changed. Press Find first, to see which rows it means.", true);
   let count, tables;
   try {
     ({ count, tables } = await look("preview", { ...chosen, action }));

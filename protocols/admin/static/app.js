@@ -12,7 +12,7 @@ import { remark } from "./parts.js";
 import { loadRows } from "./rows.js";
 import { table } from "./table.js";
 
-const EVERY_MS = 1000, PATIENCE_MS = 3000, LONGEST_PRESS_MS = 1500, CLICK_FOLLOWS_MS = 50;
+const EVERY_MS = 1000, PATIENCE_MS = 3000, LONGEST_PRESS_MS = 10e3, CLICK_FOLLOWS_MS = 50;
 // `count` says how many things a view has. One that has none is left out of the menu.
 const VIEWS = {
   "": { label: "Overview", draw: overview },
@@ -106,7 +106,7 @@ async function refresh(withRows = false) {
 }
 
 Object.assign(model, { redraw, refresh });
-addEventListener("pointerdown", () => holdStill(LONGEST_PRESS_MS), true);
+addEventListener("pointerdown", ({ button }) => button === 0 && holdStill(LONGEST_PRESS_MS), true);
 for (const name of ["pointerup", "pointercancel"]) addEventListener(name, () => holdStill(CLICK_FOLLOWS_MS), true);
 addEventListener("resize", redraw);
 addEventListener("hashchange", () => {

@@ -23,12 +23,14 @@ const problem = (kind, column = "Name") => ({
 
 // An order is worked out when it is asked for, and then kept. Otherwise a row would move from
 // under the pointer as its figures changed.
-let ranks = new Map();
-addEventListener("hashchange", () => (ranks = new Map()));
+const ranks = new Map();
+addEventListener("hashchange", () => ranks.clear());
+addEventListener("click", ({ target }) => target.closest("th a") && ranks.clear());
 
 function sorted(records, columns, keyOf) {
   const order = columns.find((column) => column.label === here().sort)?.order;
-  if (!order) return records;
+  // Just after the page has loaded, there are no rates to sort by.
+  if (!order || !(model.earlier || ranks.size)) return records;
   const fresh = records.filter((each) => !ranks.has(keyOf(each)));
   for (const each of fresh.sort((a, b) => order(b) - order(a))) ranks.set(keyOf(each), ranks.size);
   return [...records].sort((a, b) => ranks.get(keyOf(a)) - ranks.get(keyOf(b)));

@@ -7,9 +7,9 @@ import { card, flow, MOST_IN_A_FLOW, visibleEdges } from "./flow.js";
 import { counted, size, whole } from "./format.js";
 import { families } from "./graph.js";
 import { KINDS, model } from "./model.js";
-import { alertList, heading, isWanted, remark, section, tiles, wantedName } from "./parts.js";
+import { alertList, heading, isWanted, linkTo, remark, section, tiles, wantedName } from "./parts.js";
 
-const MOST_ALERTS = 5, MOST_FLOWS = 12;
+const MOST_ALERTS = 5, MOST_FLOWS = 12, MOST_SHARING = 4;
 const SHELVES = { server: "Servers", table: "Tables", proc: "Procs", worker: "Workers" };
 
 export function overview() {
@@ -36,8 +36,16 @@ export function whyNoTables() {
   return remark(user ? `No table matches the Tables option of user ${user}.` : "There are no tables yet.");
 }
 
+// A dead-letter table that many share would join them all into one drawing. Gives how many share each.
+function sharedTables(edges) {
+  const sources = new Map();
+  for (const [, to, kind] of edges) if (kind === "failure") sources.set(to, (sources.get(to) ?? 0) + 1);
+  return new Map([...sources].filter(([, count]) => count > MOST_SHARING));
+}
+
 function graph() {
-  const { things } = model.state, wanted = wantedName(), edges = visibleEdges();
+  const { things } = model.state, wanted = wantedName(), allEdges = visibleEdges(), shared = sharedTables(allEdges);
+  const edges = allEdges.filter(([, to, kind]) => kind !== "failure" || !shared.has(to));
   const matches = (id) => isWanted(wanted, things.get(id).Name);
   const all = families(edges), joined = new Set(all.flat());
   // Where a family is too large to draw whole, its matches come first.
@@ -54,6 +62,7 @@ function graph() {
     "div",
     { id: "graph" },
     found.slice(0, MOST_FLOWS).map((ids) => flow(ids, edges)),
+    [...shared].map(([id, count]) => remark(`Failed rows from ${whole(count)} places go to `, linkTo("table", things.get(id).Name), ". Its own view draws them.")),
     found.length > MOST_FLOWS && remark(`${whole(found.length - MOST_FLOWS)} more flows are not drawn. Filter by name to find one.`),
     [...KINDS.slice(1), KINDS[0]].map(shelf),
     wanted && !found.length && !loose.length && remark("Nothing has such a name."),
