@@ -232,8 +232,13 @@ def test_pushes_are_refused_well_before_the_quota_and_all_else_goes_on(new_clust
     cluster = new_cluster("CREATE TABLE t", etcd=etcd).start(2)
     held = fill(cluster.leader())
     assert 100 < held < 140
+    [alert] = cluster.leader().run("SHOW ALERTS LIKE 'journal_refusing'")
+    assert alert["Detail"].startswith("etcd is full")
+    cluster.leader().run("DELETE FROM t LIMIT 10")
+    held -= 10
+    assert cluster.leader().run("SHOW ALERTS LIKE 'journal%'")[0]["Alert"] == "journal_low"
     eventually(lambda: int(etcd.contents("uniform/sizes/")[cluster.name]) > held * 50_000)
-    assert fill(new_cluster("CREATE TABLE t", etcd=etcd).start(2).leader()) < 10
+    assert fill(new_cluster("CREATE TABLE t", etcd=etcd).start(2).leader()) < 20
     leader = cluster.step_down()
     assert len(leader.run("SELECT u_id FROM t")) == held
     leader.push("t", {})
