@@ -17,7 +17,6 @@ from uniform.actors.messages.correlator import Correlator
 from uniform.actors.messages.envelopes import Batch, GetStats, Reply
 from uniform.actors.messages.notices import ConfigureChain, Stop
 from uniform.actors.messages.requests import RequestContext
-from uniform.actors.messages.runs import commands_in
 from uniform.actors.runtime.ids import UuidSupply
 from uniform.actors.runtime.notes import Level, Note
 from uniform.actors.shared.logger import COMPLAINT_INTERVAL_MS, unquoted
@@ -69,6 +68,10 @@ class ChainActor(Actor):
         self._setup, self._group = Setup(configure.table, enabled, configure.routes), None
 
     def _begin(self, setup: Setup, batch: Batch, sender: ActorAddress) -> None:
+        if self._is_stopping and not self._jobs:
+            # Its exit is already on the way, and would leave a new job unanswered.
+            self._send(sender, Reply(batch.tag, batch.failed(True)))
+            return
         may_share = requests.are_pushes(batch.statements) and setup.treats_all_alike()
         if may_share and self._group is not None and len(self._group) < _MOST_IN_A_GROUP:
             self._group.append((batch, sender))
@@ -89,10 +92,10 @@ class ChainActor(Actor):
             outcomes = await requests.serve(job, statements)
         except Exception:
             self._note(Level.CRIT, f"table {job.table}", format_exc())
-            outcomes = [outcome for batch, _ in group for outcome in batch.failed(False)]
+            outcomes = []
         remaining = iter(outcomes)
         for batch, sender in group:
-            own = list(islice(remaining, sum(map(commands_in, batch.statements))))
+            own = list(islice(remaining, len(batch.statements))) or batch.failed(False)
             self._send(sender, Reply(batch.tag, own, job.record, job.pause_ms))
         self._jobs -= 1
         self._exit_if_stopped()

@@ -45,7 +45,11 @@ async def add_rows(
     """Patches and sends each row as a push of its own. Unless the proc is BestEffort, a refusal
     becomes the outcome that depends on the row."""
     rows = [each for each in rows if type(outcomes[each[0]]) is not UniformError]
-    pushes = [[row] for row in proc.changed_all([row for _, row in rows])]
+    changed, transaction = (
+        proc.changed_all([row for _, row in rows]),
+        job.request_context.transaction,
+    )
+    pushes = [changed] if transaction and transaction.is_merged else [[row] for row in changed]
     for (owner, _), added in zip(rows, await send_on(job, proc, pushes, ways) if rows else ()):
         if type(outcome := outcomes[owner]) is not Stored or outcome.staged is None:
             continue

@@ -16,7 +16,7 @@ from uniform.actors.messages.envelopes import Batch, Outcomes
 from uniform.actors.messages.limits import QueryLimits
 from uniform.actors.messages.results import Appended, Finished, Outcome, Rows, Stored, Written
 from uniform.actors.messages.route import Route
-from uniform.actors.rows.intake import admit
+from uniform.actors.rows.intake import admit, admit_as_they_are
 from uniform.actors.rows.row import Row
 from uniform.actors.runtime.clock import Clock
 from uniform.actors.runtime.ids import UuidSupply
@@ -33,6 +33,8 @@ from uniform.grammar.predicates import compile_condition
 
 # The rows of one statement, which a table stores all or none of.
 Push = list[Row]
+
+_MINDING_STATEMENTS = ("AUTO_REPLY", "DEFLECT_WRITE_ON_FULL_TABLE")
 
 
 class Setup:
@@ -69,6 +71,15 @@ class Setup:
             self.recheck_ms = 1000
         self._dests = [proc.dest for proc in procs if proc.dest]
         self._is_steady = not self.one_at_a_time and all(proc.is_steady for proc in procs)
+        # These answer for each statement as a whole, so to them many pushes are not like one.
+        self._minds_statements = not self.procs.keys().isdisjoint(_MINDING_STATEMENTS)
+        # How many more transactions go without merging, after one in which it was no use.
+        self.turns_unmerged = 0
+
+    def may_merge(self) -> bool:
+        """Whether pushes that are all accepted would have the same effect if they were one."""
+        self.turns_unmerged = max(self.turns_unmerged - 1, 0)
+        return not (self.turns_unmerged or self._minds_statements) and self.treats_all_alike()
 
     def treats_all_alike(self) -> bool:
         """Whether no proc, here or further on, can depend on who pushed a row."""
@@ -123,6 +134,12 @@ class Job:
         """Stamped here, so that a row and its copies share their u_id."""
         return admit(values, self._chain.uuids, self._chain.clock.wall_ms())
 
+    def admit_as_they_are(self, values: list[bytes]) -> list[Row]:
+        return admit_as_they_are(values, self._chain.uuids, self._chain.clock.wall_ms())
+
+    def has(self, kind: str) -> bool:
+        return kind in self.setup.procs
+
     async def active(self, kind: str) -> list[ActiveProc]:
         if steady := self.setup.steady.get(kind):
             return steady
@@ -148,7 +165,10 @@ class Job:
 
     def fired(self, proc: Proc, times: int) -> None:
         """The pause is only noted. The session takes it, where a hangup can cut it short."""
-        self.tally(partial(proc.stats.add, matched=times))
+        if self.request_context.transaction:
+            self.tally(partial(proc.stats.add, times))
+        else:
+            proc.stats.add(times)
         # A MIRROR_ON_READ's pause was noted by the read, before its copies were made.
         if times and proc.kind != "MIRROR_ON_READ":
             self.pause_ms += proc.options.post_wait_ms

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable
 
-from msgspec import Struct
-
 from uniform.actors.chain.replies import Replier
 from uniform.actors.chain.transforms import transform_for
 from uniform.actors.rows.documents import with_patch
@@ -17,16 +15,16 @@ from uniform.grammar.predicates import STAMP_COLUMNS, Predicate, compile_conditi
 from uniform.grammar.values import Fields
 
 
-class ProcStats(Struct):
+class ProcStats:
     """Kept across an ALTER."""
 
-    matched: int = 0
-    failed: int = 0
-    last_error: str = ""
-    # When it last failed, or None once it has acted without a failure.
-    failed_at: int | None = None
-    # The request in hand has failed, and has yet to add what it matched.
-    is_mid_failure: bool = False
+    def __init__(self) -> None:
+        self.matched = self.failed = 0
+        self.last_error = ""
+        # When it last failed, or None once it has acted without a failure.
+        self.failed_at: int | None = None
+        # The request in hand has failed, and has yet to add what it matched.
+        self.is_mid_failure = False
 
     def add(self, matched: int) -> None:
         self.matched += matched
@@ -102,11 +100,11 @@ class Proc:
         return list(map(self.changed, rows)) if self._patch else rows
 
 
-class ActiveProc(Struct):
+class ActiveProc:
     """A proc that applies to a request, and the test that each row must still pass."""
 
-    proc: Proc
-    test: Predicate | None
+    def __init__(self, proc: Proc, test: Predicate | None) -> None:
+        self.proc, self.test = proc, test
 
     def matches(self, row: Row) -> bool:
         return self.test is None or bool(self.test(row.fields(self.proc.reads_stamp)))
@@ -130,5 +128,5 @@ def _columns_named_by(spec: procs.ProcSpec) -> set[str]:
     if isinstance(options, procs.Patching) and not isinstance(options, procs.AutoReplyOptions):
         # What a patch only sets, it sets beside an opaque value too.
         patch = read_patch(options.patch).items()
-        names.update(name for name, change in patch if change is None or isinstance(change, dict))
+        names.update([name for name, change in patch if change is None or isinstance(change, dict)])
     return names

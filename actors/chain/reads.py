@@ -36,37 +36,41 @@ async def read(job: Job, request: msg.Read) -> Outcome:
 
 
 async def _find(job: Job, request: msg.Read) -> Outcome:
-    if deflect := await job.first("DEFLECT_READ"):
+    """Each stage is looked for before it is awaited, as a coroutine costs far more than a look."""
+    if job.has("DEFLECT_READ") and (deflect := await job.first("DEFLECT_READ")):
         return await _patched(job, deflect, await job.read_from(deflect.dest, request))
-    if proc := await job.first("READ_OFFLINE"):
+    if job.has("READ_OFFLINE") and (proc := await job.first("READ_OFFLINE")):
         return offline(job.table, "reads", proc)
-    if refusal := await probing(job, request.query):
+    if job.has("ENCRYPT_ON_READ") and (refusal := await probing(job, request.query)):
         return refusal
     if job.setup.keyless_reader and not isinstance(request.query, Count):
         return key_is_missing(job.setup.keyless_reader)
     is_pop = request.takes
-    if read_only := await job.first("READ_ONLY"):
+    read_only = await job.first("READ_ONLY") if job.has("READ_ONLY") else None
+    if read_only:
         request = replace(request, takes=False)
     found = await job.ask_table(request)
     if not isinstance(found, Reservation):
         return found
-    await _reduce(job, found)
+    if job.has("READ_REDUCE"):
+        await _reduce(job, found)
     if not found.items:
         fallen_back = await _fall_back(job, request, found)
         if not isinstance(fallen_back, Reservation):
             return fallen_back
         found = fallen_back
-    for each in (await job.active("LONG_POLL"))[:1] if is_pop else ():
+    for each in (await job.active("LONG_POLL"))[:1] if is_pop and job.has("LONG_POLL") else ():
         assert isinstance(each.proc.options, LongPollOptions)
         found.poll_ms = each.proc.options.wait_ms
         job.fired(each.proc, int(not found.items))
         await _patched(job, each.proc, found)
-    await _patched(job, read_only, found)
+    if read_only:
+        await _patched(job, read_only, found)
     if found.items and not job.setup.procs.keys().isdisjoint(_LAST_STAGES):
         # The mirror gets the rows as they are here, but only those that turn out to be delivered.
         before = {item.position: item.row for item in found.items}
         await _transform(job, found, before, _error_columns(request))
-        if found.reserved_in:
+        if found.reserved_in and job.has("MIRROR_ON_READ"):
             await note_copies(
                 job, found, {item.position: before[item.position] for item in found.items}
             )
@@ -140,7 +144,7 @@ async def _transform(
     spoilt: set[int] = set()
     room = LIMITS.gunzip_bytes
     for kind in _TRANSFORMS:
-        for each in await job.active(kind):
+        for each in await job.active(kind) if job.has(kind) else ():
             matched = 0
             for at, item in enumerate(found.items):
                 await job.step()

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable
 from functools import partial
-from typing import cast
+from typing import TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -12,12 +12,14 @@ from uniform.actors.chain.read_copies import finish_read, stage_copies
 from uniform.actors.chain.reads import probing, read
 from uniform.actors.chain.writes import offline, unless_refused, write
 from uniform.actors.messages import requests as msg
-from uniform.actors.messages.results import Appended, Done, Outcome, Paired, Partly, Written
-from uniform.actors.messages.runs import Batchable, Pushes, first_command
+from uniform.actors.messages.results import Appended, Done, Outcome, Paired, Partly, Stored, Written
+from uniform.actors.messages.runs import Batchable, Counts, Pushes, commands_in, first_command
 from uniform.actors.messages.streams import ClaimEntries
 from uniform.actors.rows.malformed import check_opaque
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
+
+T = TypeVar("T")
 
 _BEFORE_THE_BUFFER = {"VERIFY_SIGNATURE", "DEFLECT_WRITE", "BUFFER_CATCH"}
 
@@ -27,17 +29,40 @@ def are_pushes(statements: list[Batchable]) -> bool:
 
 
 async def serve(job: Job, statements: list[Batchable]) -> list[Outcome]:
-    """A batch is any number of pushes, or any one statement."""
+    """A batch is any number of pushes, or any one statement. Gives an outcome for each."""
     if not are_pushes(statements):
         return [await _serve_one(job, first_command(statements[0]))]
-    pushed: list[list[bytes]] = []
-    for statement in cast("list[st.Insert | Pushes]", statements):
+    values: list[bytes] = []
+    sizes: list[int] = []
+    for statement in statements:
         if isinstance(statement, Pushes):
-            pushed += [[value] for value in statement.values]
+            values += statement.values
+            sizes += [1] * statement.size
         else:
-            pushed.append(statement.values)
-    outcomes = await unless_refused(pushed, job.admit, partial(_write_all, job))
-    return list(map(_as_told, outcomes, pushed))
+            values += cast(st.Insert, statement).values
+            sizes.append(len(cast(st.Insert, statement).values))
+    if rows := job.admit_as_they_are(values):
+        written = await _write_all(job, _cut_up(rows, sizes))
+    else:
+        written = await unless_refused(_cut_up(values, sizes), job.admit, partial(_write_all, job))
+    outcomes: list[Outcome] = []
+    at = 0
+    for statement in statements:
+        if isinstance(statement, Pushes):
+            counts = [_as_count(each) for each in written[at : at + statement.size]]
+            outcomes.append(Counts(counts, may_refuse=True))
+        else:
+            outcomes.append(_as_told(written[at], sizes[at]))
+        at += commands_in(statement)
+    return outcomes
+
+
+def _cut_up(items: list[T], sizes: list[int]) -> list[list[T]]:
+    parts, at = [], 0
+    for size in sizes:
+        parts.append(items[at : at + size])
+        at += size
+    return parts
 
 
 def _write_all(job: Job, pushes: list[Push]) -> Awaitable[list[Written]]:
@@ -55,11 +80,17 @@ def _opened(job: Job, buffered: Push) -> Push:
     return [opened_from_buffer(row, job.setup.encryptions) for row in buffered]
 
 
-def _as_told(outcome: Written, values: list[bytes]) -> Outcome:
-    if type(outcome) is not Partly:
-        return cast(Outcome, outcome)
-    tally = f"the first {outcome.count} of {len(values)} rows were stored"
+def _as_told(outcome: Written, size: int) -> Stored | UniformError:
+    if not isinstance(outcome, Partly):
+        return outcome
+    tally = f"the first {outcome.count} of {size} rows were stored"
     return UniformError(outcome.refusal.code, f"{outcome.refusal.cause}; {tally}")
+
+
+def _as_count(outcome: Written) -> int | UniformError:
+    """A row that is not yet ready still counts as one, as in a table's own answer to a run."""
+    told = outcome if type(outcome) is Stored else _as_told(outcome, 1)
+    return max(told.length, 1) if isinstance(told, Stored) else told
 
 
 async def _serve_one(job: Job, statement: st.TableStatement) -> Outcome:

@@ -9,7 +9,7 @@ two can wait for each other.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeAlias
+from typing import Final, TypeAlias
 
 from msgspec.structs import replace
 from thespian.actors import ActorAddress
@@ -23,35 +23,66 @@ from uniform.grammar.statements import Count, TableStatement
 Attempt: TypeAlias = Callable[[list[Push]], Awaitable[list[Written]]]
 Finishes: TypeAlias = Sequence[tuple[ActorAddress, msg.Finish]]
 
+_TURNS_UNMERGED: Final = 32
+
 
 async def together(
-    job: Job, pushes: list[Push], attempt: Attempt, finishes: Finishes = ()
+    job: Job, pushes: list[Push], attempt: Attempt, finishes: Finishes = (), merges: bool = False
 ) -> list[Written]:
-    """`attempt` may be run more than once. `finishes` join the commit, if nothing is refused."""
+    """`attempt` may be run more than once. `finishes` join the commit, if nothing is refused.
+
+    With `merges`, the pushes are first tried as one, which costs far less. That try is dropped if
+    any row or copy is turned away."""
     if job.request_context.transaction:
         return await attempt(pushes)
     request_context, pause_ms = job.request_context, job.pause_ms
     while True:
         transaction = await _begin(job)
+        transaction.is_merged = merges
         job.request_context = replace(request_context, transaction=transaction)
         try:
-            outcomes = await attempt(pushes)
+            outcomes = await attempt(
+                [[row for push in pushes for row in push]] if merges else pushes
+            )
         except Exception:
             await _end(job, transaction, None)
             raise
         finally:
             job.request_context = request_context
-        are_apart = len(pushes) == 1 or _are_independent(transaction, outcomes)
-        if are_apart and not transaction.missing:
+        if merges:
+            is_sound = _took_all(transaction, outcomes[0])
+        else:
+            is_sound = len(pushes) == 1 or _are_independent(transaction, outcomes)
+        if is_sound and not transaction.missing:
             await _end(job, transaction, outcomes, finishes)
             for tally in transaction.tallies:
                 tally()
-            return outcomes
+            return _each_of(outcomes[0], pushes) if merges else outcomes
         await _end(job, transaction, None)
         job.pause_ms = pause_ms
         job.setup.to_lock.update(transaction.missing)
-        if not transaction.missing:
+        if transaction.missing:
+            continue
+        if not merges:
             return [(await together(job, [push], attempt))[0] for push in pushes]
+        merges, job.setup.turns_unmerged = False, _TURNS_UNMERGED
+
+
+def _took_all(transaction: Transaction, outcome: Written) -> bool:
+    """And whether each row will add one to the table's length, which each push must be told."""
+    if type(outcome) is not Stored or outcome.length != outcome.count:
+        return False
+    return not any([None in answers for answers in transaction.answers.values()])
+
+
+def _each_of(merged: Written, pushes: list[Push]) -> list[Written]:
+    assert type(merged) is Stored
+    length, table = merged.length - merged.count, merged.table
+    outcomes: list[Written] = []
+    for push in pushes:
+        length += len(push)
+        outcomes.append(Stored(len(push), length, table))
+    return outcomes
 
 
 async def _begin(job: Job) -> Transaction:

@@ -1,15 +1,15 @@
 """Gzip and encryption of a row's columns."""
 
-import gzip
 import zlib
 from base64 import b64decode, b64encode
 from collections.abc import Callable
 from functools import partial
-from io import BytesIO
+
+from zlib_ng import zlib_ng
 
 from uniform.actors.chain.envelope import Envelope, envelope_for, key_is_missing
 from uniform.actors.rows.checks import parse_object
-from uniform.actors.rows.documents import with_columns
+from uniform.actors.rows.documents import rebuilt, split_columns
 from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.limits import LIMITS
 from uniform.grammar.options import procs
@@ -20,7 +20,6 @@ from uniform.grammar.values import (
     Value,
     from_bytes,
     from_json,
-    is_base64,
     to_json,
     to_text,
     wrapped_bytes,
@@ -31,6 +30,9 @@ Transform = Callable[[bytes], bytes]
 
 _BODY = "u_body"
 _JSON, _BYTES = b"J", b"B"
+_GZIP_WINDOW = 16 + zlib_ng.MAX_WBITS
+# Gunzipped, one piece is at most about a thousand times as large.
+_PIECE_BYTES = 4096
 
 
 def transform_for(options: procs.Transforming) -> Transform:
@@ -49,8 +51,10 @@ def transform_for(options: procs.Transforming) -> Transform:
     columns = options.columns()
 
     def transform(row: bytes) -> bytes:
-        chosen = chosen_in(from_json(row), columns)
-        return with_columns(row, change(chosen)) if chosen else row
+        texts = split_columns(row)
+        names = texts if "*" in columns else columns
+        chosen = chosen_in({n: from_json(bytes(texts[n])) for n in names if n in texts}, columns)
+        return rebuilt(row, {**texts, **change(chosen)}) if chosen else row
 
     return transform
 
@@ -88,14 +92,21 @@ def _encoded(data: bytes) -> str:
 
 
 def _decoded(value: Value) -> bytes:
-    if not is_base64(value):
-        raise ValueError("it is not base64")
-    return b64decode(str(value))
+    try:
+        if isinstance(value, str):
+            return b64decode(value, validate=True)
+    except ValueError:
+        pass
+    raise ValueError("it is not base64")
+
+
+def gzipped(data: bytes) -> bytes:
+    return zlib_ng.compress(data, 6, _GZIP_WINDOW)
 
 
 def _gzip(name: str, value: Value) -> Value:
     data = _decoded(value) if name == _BODY else wrapped_bytes(value) or to_text(value).encode()
-    return _encoded(gzip.compress(data, compresslevel=6, mtime=0))
+    return _encoded(gzipped(data))
 
 
 def _gunzip_all(fields: Fields) -> Fields:
@@ -104,8 +115,8 @@ def _gunzip_all(fields: Fields) -> Fields:
     def gunzip(name: str, value: Value) -> Value:
         nonlocal room
         try:
-            data = gzip.GzipFile(fileobj=BytesIO(_decoded(value))).read(room + 1)
-        except (OSError, EOFError, zlib.error):
+            data = _gunzipped(_decoded(value), room)
+        except (EOFError, zlib.error):
             raise ValueError("it is not whole, valid gzip") from None
         if (room := room - len(data)) < 0:
             cause = f"cannot gunzip {brief(name)}: the row would pass {LIMITS.gunzip_bytes} bytes"
@@ -113,6 +124,23 @@ def _gunzip_all(fields: Fields) -> Fields:
         return _encoded(data) if name == _BODY else from_bytes(data)
 
     return _each(gunzip, "gunzip")(fields)
+
+
+def _gunzipped(data: bytes, room: int) -> bytes:
+    """It stops soon after `room` bytes. GzipFile does the same, but takes 25 µs to open."""
+    opened, member = bytearray(), zlib.decompressobj(_GZIP_WINDOW)
+    for at in range(0, len(data), _PIECE_BYTES):
+        piece = data[at : at + _PIECE_BYTES]
+        # Zeros may pad the end of a member, and another member may follow.
+        while piece := piece.lstrip(b"\0") if member.eof else piece:
+            member = zlib.decompressobj(_GZIP_WINDOW) if member.eof else member
+            opened += member.decompress(piece)
+            piece = member.unused_data
+        if len(opened) > room:
+            return bytes(opened)
+    if data and not member.eof:
+        raise EOFError
+    return bytes(opened)
 
 
 def encrypted(envelope: Envelope, name: str, value: Value) -> Value:

@@ -291,9 +291,18 @@ def _mirror(
         return outcomes
 
     binding = [each for each in mirrors if not each.proc.is_best_effort]
-    if any(each.matches(row) for each in binding for push in pushes for row in push):
-        return together(job, pushes, write_and_copy)
+    for push in pushes:
+        for row in push:
+            for each in binding:
+                if each.matches(row):
+                    return together(job, pushes, write_and_copy, (), _may_merge(job, pushes))
     return write_and_copy(pushes)
+
+
+def _may_merge(job: Job, pushes: list[Push]) -> bool:
+    """A row that moves here from another table is claimed room for in a way of its own."""
+    are_new = len(pushes) > 1 and all([push[0].origin is None for push in pushes])
+    return are_new and job.setup.may_merge()
 
 
 async def _auto_reply(

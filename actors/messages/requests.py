@@ -94,7 +94,9 @@ class Lock(TableRequest[out.Done], frozen=True):
 
 
 class Stage(TableRequest[out.Appended], frozen=True):
-    """Like Append, but the pushes only keep their room and their keys until Commit."""
+    """Like Append, but the pushes only keep their room and their keys until Commit.
+
+    An outcome's length is its count if all its rows are sure to be ready at once, and else 0."""
 
     pushes: list[list[Row]]
     is_transient: bool = False

@@ -17,5 +17,7 @@ class Transaction:
         self.answers: dict[str, list[tuple[str, int] | None]] = {}
         # A CaseQuery has looked at a table, where it could not see the staged rows.
         self.has_looked = False
+        # Many pushes are being tried as one, and so are their copies.
+        self.is_merged = False
         # Changes to the procs' counters, which are made only if it does not start again.
         self.tallies: list[Callable[[], None]] = []

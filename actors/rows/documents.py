@@ -30,7 +30,7 @@ split_columns: Final = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 def with_columns(document: bytes, added: Fields) -> bytes:
     """The document with these columns set, and every other value spelt as it was."""
-    return _rebuilt(document, {**split_columns(document), **added})
+    return rebuilt(document, {**split_columns(document), **added})
 
 
 def with_patch(document: bytes, patch: Fields) -> bytes:
@@ -43,11 +43,11 @@ def with_patch(document: bytes, patch: Fields) -> bytes:
             columns[name] = merged(
                 from_json(bytes(old)) if isinstance(old, msgspec.Raw) else None, change
             )
-    return _rebuilt(document if "u_body" in columns else b"", columns)
+    return rebuilt(document if "u_body" in columns else b"", columns)
 
 
 def without_columns(document: bytes, *names: str) -> bytes:
-    return _rebuilt(document, {k: v for k, v in split_columns(document).items() if k not in names})
+    return rebuilt(document, {k: v for k, v in split_columns(document).items() if k not in names})
 
 
 def without_delay(document: bytes) -> bytes:
@@ -55,7 +55,7 @@ def without_delay(document: bytes) -> bytes:
     return without_columns(document, "u_delay_ms") if b"u_delay_ms" in document else document
 
 
-def _rebuilt(document: bytes, columns: object) -> bytes:
+def rebuilt(document: bytes, columns: object) -> bytes:
     return (BARE if document.startswith(BARE) else b"") + to_json(columns)
 
 

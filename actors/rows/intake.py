@@ -69,10 +69,20 @@ def common_form(values: list[bytes]) -> int:
 
 def admit(values: list[bytes], uuids: UuidSupply, wall: int) -> list[Row]:
     """Stamped rows. Raises UniformError if any value is refused."""
-    form = common_form(values)
-    if form != IRREGULAR:
-        return [Row(value, form, uuids.take(1), wall, USUAL) for value in values]
-    return [_admit_one(value, uuids.take(1), wall) for value in values]
+    return admit_as_they_are(values, uuids, wall) or [
+        _admit_one(value, uuids.take(1), wall) for value in values
+    ]
+
+
+def admit_as_they_are(values: list[bytes], uuids: UuidSupply, wall: int) -> list[Row]:
+    """Stamped rows if the values have a common form, and otherwise none. It refuses nothing."""
+    try:
+        form = common_form(values)
+    except UniformError:
+        return []
+    if form == IRREGULAR:
+        return []
+    return [Row(value, form, uuids.take(1), wall, USUAL) for value in values]
 
 
 def _admit_one(value: bytes, uuid: bytes, wall: int) -> Row:

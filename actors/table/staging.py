@@ -8,7 +8,7 @@ from uniform.actors.messages.limits import QueryLimits
 from uniform.actors.messages.requests import Commit, Lock, Stage
 from uniform.actors.messages.results import Appended, DedupOutcome, Done, Stored, Written
 from uniform.actors.rows.dedup_entries import DedupEntry
-from uniform.actors.rows.row import Row
+from uniform.actors.rows.row import USUAL, Row
 from uniform.actors.table import writes
 from uniform.actors.table.staged import Staged, StagedPush
 from uniform.actors.table.table import Table
@@ -61,7 +61,10 @@ def _stage(table: Table, rows: list[Row], now: int, is_transient: bool) -> Store
         staged.dedup_entries.update(fresh)
     entries = [*fresh.values()] if fresh else []
     staged.pushes.append(StagedPush(rows, count, placements, entries, is_transient))
-    return Stored(count, 0, table.name, marks, [(table.name, len(staged.pushes) - 1)])
+    is_plain = marks is None and not table.delay_ms and all([p is USUAL for p in placements])
+    return Stored(
+        count, count if is_plain else 0, table.name, marks, [(table.name, len(staged.pushes) - 1)]
+    )
 
 
 def commit(table: Table, commit: Commit, limits: QueryLimits, now: int) -> Appended:

@@ -22,7 +22,7 @@ from uniform.actors.rows.ids import MISS
 from uniform.actors.rows.intake import admit, common_form, placement_of, placement_when_moved
 from uniform.actors.rows.malformed import check_opaque
 from uniform.actors.rows.row import USUAL, Placement, Row
-from uniform.actors.rows.stamps import IRREGULAR
+from uniform.actors.rows.stamps import IRREGULAR, WHOLE
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.shared.quota import ROW_OVERHEAD
 from uniform.actors.table.table import Table
@@ -170,9 +170,22 @@ def placements_of(table: Table, rows: list[Row]) -> list[Placement]:
 def place(
     table: Table, rows: list[Row], placements: list[Placement], now: int, is_transient: bool
 ) -> None:
+    if len(rows) > 1 and not (is_transient or table.delay_ms) and _are_alike(rows, placements):
+        uuids, payloads = b"".join([row.uuid for row in rows]), [row.payload for row in rows]
+        table.store.push(Extent(MISS, 0, rows[0].created_at, rows[0].form, uuids, payloads), now)
+        return
     wall = table.clock.wall_at(now)
     dues = [placement.due(now, wall, table.delay_ms) for placement in placements]
     table.store.add(rows, placements, dues, now, is_transient)
+
+
+def _are_alike(rows: list[Row], placements: list[Placement]) -> bool:
+    """Whether they can be one extent. A document has yet to be taken apart."""
+    form, created_at = rows[0].form, rows[0].created_at
+    for row, placement in zip(rows, placements):
+        if placement is not USUAL or row.origin or row.form != form or row.created_at != created_at:
+            return False
+    return form != WHOLE
 
 
 def without_duplicates(

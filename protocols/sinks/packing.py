@@ -4,6 +4,7 @@ import gzip
 from collections.abc import Iterable
 
 from uniform.actors.chain.envelope import envelope_for
+from uniform.actors.chain.transforms import gzipped
 from uniform.grammar.options.worker_classes import Packing
 
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -19,7 +20,7 @@ def json_lines(rows: Iterable[bytes]) -> bytes:
 
 
 def pack(lines: bytes, options: Packing) -> bytes:
-    data = gzip.compress(lines, compresslevel=6, mtime=0) if options.gzip_enabled else lines
+    data = gzipped(lines) if options.gzip_enabled else lines
     return envelope_for(options.encrypt_key).seal(data) if options.encrypt_enabled else data
 
 

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from functools import partial
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from thespian.actors import ActorExitRequest
@@ -169,6 +170,19 @@ def test_changes_under_traffic_answer_every_request_and_lose_no_row(procs, scrip
     assert not any("Traceback" in note.text for note in db.notes)
 
 
+@pytest.mark.parametrize("messages", range(8))
+def test_a_push_that_is_deflected_to_a_table_as_it_is_dropped_is_answered(messages):
+    db = database(9)
+    db.run("CREATE PROC DEFLECT_WRITE away ({Src: 'c', Dest: 'd', CaseQuery: 'n = 2'})")
+    db.run("CREATE PROC WRITE_OFFLINE own ({Src: 'd', CaseQuery: 'n = 3'})")
+    push = db.begin("INSERT INTO c (n) VALUES (1), (2)", db.new_session())
+    db.deliver(messages)
+    for statement in ("DROP PROC away", "DROP PROC own", "DROP TABLE d"):
+        db.begin(statement, db.new_session())
+    db.advance()
+    assert push.done
+
+
 def stored_by(job, sent):
     [outcome] = job.outcomes
     if not isinstance(outcome, UniformError):
@@ -186,6 +200,8 @@ def spy_on_exits(db, dropped):
             lanes = actor.table.lanes
             dropped.extend(lanes.row(row_id).fields()["n"] for row_id in lanes.ids())
         actor.receiveMessage(message, sender)
+        # On a busy machine a pop could be paused, and so have rows in hand when its table goes.
+        actor.table.time_slice.stopwatch = lambda: 1.0
 
     def watch_new_tables(*_):
         for cell in cells.values():

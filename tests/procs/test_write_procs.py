@@ -9,6 +9,7 @@ import pytest
 import redis
 
 from tests.support.process import ROOT
+from uniform.grammar.errors import UniformError
 from uniform.grammar.limits import LIMITS
 
 KEY = "correct horse"
@@ -172,3 +173,19 @@ def test_deflect_write_on_full_table_takes_only_what_does_not_fit(g):
 def test_a_transaction_keeps_its_order_through_procs(g):
     g.proc("DEFLECT_WRITE", Dest=g.b)
     assert g.client.pipeline().rpush(g.a, "x").lpop(g.b).llen(g.b).execute() == [1, b"x", 0]
+
+
+_MEMBERS = gzip.compress(b"ab") + bytes(5000) + gzip.compress(b"cd" * 9000, 0) + bytes(3)
+
+
+@pytest.mark.parametrize("data", [_MEMBERS, b"", _MEMBERS[:-4], _MEMBERS + b"x", b"\0" + _MEMBERS])
+def test_gunzip_takes_what_pythons_gzip_does(db, data):
+    db.run("CREATE PROC GUNZIP_WRITE z ({Src: 't', GunzipFields: 'v'})")
+    try:
+        expected = gzip.decompress(data).decode()
+    except (OSError, EOFError):
+        with pytest.raises(UniformError, match="not whole, valid gzip"):
+            db.push("t", {"v": b64encode(data).decode()})
+    else:
+        db.push("t", {"v": b64encode(data).decode()})
+        assert db.column("SELECT * FROM t", "v") == [expected]
