@@ -87,7 +87,7 @@ class Workers:
     def _opening(self, worker: Definition, stats: WorkerStats) -> OpenWorker:
         context = self._context
         spec = WorkerSpec(worker.key.name, worker.spec.type, worker.options, worker.spec.metadata)
-        sessions = SessionPool(context, spec.name, spec.metadata)
+        sessions = SessionPool(context, spec.name, spec.metadata, spec.options.concurrency)
         parts = WorkerContext[WorkerOptions](
             spec, sessions, context.timers, context.clock.wall_seconds
         )

@@ -2,15 +2,13 @@
 
 from typing import cast
 
-from msgspec import Struct
-
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.envelopes import Batch
 from uniform.actors.messages.results import Affected, Appended, Paired, Stored, result_in
 from uniform.actors.rows.documents import with_columns
 from uniform.actors.rows.row import USUAL, Row
 from uniform.actors.rows.stamps import OBJECT
-from uniform.actors.runtime.ids import spell_uuids
+from uniform.actors.runtime.ids import read_uuid, spell_uuids
 from uniform.actors.session.pipelines import Pipeline
 from uniform.actors.session.reading import take
 from uniform.actors.session.session import Session
@@ -21,14 +19,13 @@ from uniform.grammar.options.procs import DEFAULT_WAIT_MS
 from uniform.grammar.values import Fields, to_json
 
 
-class Exchange(Struct):
-    """`reply` is None if none was awaited, or if none came in time."""
-
-    request_id: str
-    awaited: bool = False
-    reply: bytes | None = None
-    # Why the wait ended early, after a consumer had taken the request.
-    trouble: UniformError | None = None
+class Exchange:
+    def __init__(self, request_id: str, awaited: bool = False) -> None:
+        self.request_id, self.awaited = request_id, awaited
+        # None if none was awaited, or if none came in time.
+        self.reply: bytes | None = None
+        # Why the wait ended early, after a consumer had taken the request.
+        self.trouble: UniformError | None = None
 
 
 async def exchange(session: Session, table: str, request: Fields) -> Exchange:
@@ -77,15 +74,16 @@ async def _round_trip(session: Session, table: str, paired: Paired) -> Exchange:
     replies, number = session.context.directory.route(paired.dest).table, session.mailbox.number
     place = await session.ask(replies, msg.Expect(paired.dest, number))
     exchange = Exchange(str(place.value), awaited=True)
+    leave = Batch([msg.Leave(paired.dest, number, exchange.request_id)])
     try:
-        request = Row(with_columns(paired.row.document(), {"u_id": exchange.request_id}))
+        request = _with_id(paired.row, exchange.request_id)
         stored = _stored_in(await session.request(msg.Append(table, [[request]], True)))
         # No consumer will see a duplicate, so the only reply can be an automatic one.
-        is_duplicate = any(mark and mark.is_duplicate for mark in stored.marks or ())
+        is_duplicate = any([mark and mark.is_duplicate for mark in stored.marks or ()])
         await _await_reply(session, paired.dest, exchange, 0 if is_duplicate else None)
     finally:
-        leave = msg.Leave(paired.dest, number, exchange.request_id)
-        await session.mailbox.apply(replies, Batch([leave]))
+        # It need not wait: whatever the session sends next reaches the table later.
+        session.mailbox.calls.send(replies, leave, None)
     if exchange.reply is None and is_duplicate:
         exchange.awaited = False
     elif exchange.reply is None and stored.table:
@@ -94,6 +92,13 @@ async def _round_trip(session: Session, table: str, paired: Paired) -> Exchange:
         if exchange.trouble and retracted == Affected(1):
             raise exchange.trouble
     return exchange
+
+
+def _with_id(row: Row, request_id: str) -> Row:
+    """Unless a patch has made a document of it, its stamp is still beside its payload."""
+    if row.form != OBJECT:
+        return Row(with_columns(row.document(), {"u_id": request_id}))
+    return Row(row.payload, OBJECT, read_uuid(request_id.encode()), row.created_at)
 
 
 async def _await_reply(

@@ -2,11 +2,11 @@
 
 import hashlib
 import os
-from uuid import uuid4
 
 from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.lanes import Lanes
 from uniform.actors.rows.states import READY
+from uniform.actors.runtime.ids import UuidSupply, spell_uuids
 
 _MARK_DIGITS = 12
 
@@ -16,13 +16,13 @@ class PendingReplies:
     can be told from any other row, however late it comes, without remembering the client."""
 
     def __init__(self, lanes: Lanes, key: bytes = b"") -> None:
-        self._lanes = lanes
+        self._lanes, self._uuids = lanes, UuidSupply()
         self.key = key or os.urandom(16)
         # The replies that have come for each id, whether or not they have been taken since.
         self._expected: dict[str, list[RowId]] = {}
 
     def open(self) -> str:
-        stem = str(uuid4())[:-_MARK_DIGITS]
+        stem = spell_uuids(self._uuids.take(1)).decode()[:-_MARK_DIGITS]
         self._expected[request_id := stem + self._mark(stem)] = []
         return request_id
 

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
+from twisted.internet.defer import Deferred
 
 from uniform.actors.messages.requests import UNREADABLE
+from uniform.actors.messages.results import Affected, Result
 from uniform.actors.rows.documents import split_lease, without_columns, without_delay
 from uniform.actors.session import moves
 from uniform.actors.worker.pipeline import DeliveryError, Fetch, LeasedRow, NoRoom, Sink, Source
@@ -45,6 +47,7 @@ class TableSource(Source):
         self._sessions, self._table, self._lease_ms = sessions, query.table, lease_ms
         # Whole rows are leased, so that one which fails reaches DestTable whole.
         self._query = replace(query, columns=(), lease_ms=lease_ms, lease_kind=LeaseKind.WORKER)
+        self._acks = sessions.merger(self._ack_now)
 
     async def take(self, fetch: Fetch) -> list[LeasedRow]:
         offset, wait_ms = self._query.offset + fetch.skip, int(fetch.seconds * 1000)
@@ -58,7 +61,8 @@ class TableSource(Source):
         await self._sessions.run(st.Extend(self._table, _receipts(rows), self._lease_ms))
 
     async def ack(self, rows: list[LeasedRow]) -> bool:
-        return await self._sessions.ack(self._table, _receipts(rows))
+        result = await self._acks.ask(_receipts(rows))
+        return isinstance(result, Affected) and result.count > 0
 
     async def nack(self, rows: list[LeasedRow], delay_ms: int, error: str = "") -> None:
         nack = st.Nack(self._table, _receipts(rows), delay_ms, not delay_ms, error)
@@ -73,6 +77,9 @@ class TableSource(Source):
             lambda session: moves.divert(session, self._table, receipts, to, marks)
         )
         return {at: refusal for at, refusal in enumerate(refusals) if refusal}
+
+    def _ack_now(self, receipts: list[bytes]) -> Deferred[Result]:
+        return self._sessions.call(lambda session: session.run(st.Ack(self._table, receipts)))
 
 
 def _receipts(rows: list[LeasedRow]) -> list[bytes]:

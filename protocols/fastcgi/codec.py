@@ -1,10 +1,8 @@
 """FastCGI records, and the responder's side of the conversation, without I/O."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from enum import IntEnum
 from struct import Struct as Layout
-
-from msgspec import Struct, field
 
 from uniform.grammar.limits import LIMITS
 from uniform.protocols.web.responses import Rejected, body_too_large, headers_too_large
@@ -38,14 +36,13 @@ class NotFastcgi(Exception):
     """The bytes are not FastCGI records, so there is no request to answer."""
 
 
-class FastcgiRequest(Struct):
-    number: int
-    keep_connection: bool
-    params: list[tuple[str, str]] | None = None
-    body: bytearray = field(default_factory=bytearray)
-    is_ready: bool = False
-    is_aborted: bool = False
-    rejection: Rejected | None = None
+class FastcgiRequest:
+    def __init__(self, number: int, keep_connection: bool) -> None:
+        self.number, self.keep_connection = number, keep_connection
+        self.params: list[tuple[str, str]] | None = None
+        self.body = bytearray()
+        self.is_ready = self.is_aborted = False
+        self.rejection: Rejected | None = None
 
 
 class Responder:
@@ -122,7 +119,7 @@ class Responder:
             if len(self._params) > 2 * LIMITS.header_bytes:
                 raise headers_too_large()
             if not content:
-                request.params = list(read_pairs(self._params))
+                request.params = read_pairs(bytes(self._params))
         elif kind == RecordType.STDIN and request.params is not None:
             request.body += content
             if len(request.body) > LIMITS.body_bytes:
@@ -140,7 +137,7 @@ def record(kind: int, number: int, content: bytes) -> bytes:
 def stream(kind: int, number: int, data: bytes) -> bytes:
     """The records that carry the data, and the empty one that ends it."""
     pieces = [data[at : at + LONGEST_RECORD] for at in range(0, len(data), LONGEST_RECORD)]
-    return b"".join(record(kind, number, piece) for piece in [*pieces, b""])
+    return b"".join([record(kind, number, piece) for piece in [*pieces, b""]])
 
 
 def _end(number: int, ending: Ending) -> bytes:
@@ -157,23 +154,32 @@ def _manage(kind: int, content: bytes) -> bytes:
     return record(RecordType.GET_VALUES_RESULT, 0, write_pairs(known.items()))
 
 
-def read_pairs(data: bytes | bytearray) -> Iterator[tuple[str, str]]:
-    at = 0
+def read_pairs(data: bytes) -> list[tuple[str, str]]:
+    pairs: list[tuple[str, str]] = []
+    text, at = data.decode("latin-1"), 0
     while at < len(data):
-        sizes = []
-        for _ in range(2):
-            width = 4 if data[at : at + 1] >= b"\x80" else 1
-            sizes.append(int.from_bytes(data[at : at + width]) & 0x7FFFFFFF)
-            at += width
-        middle, end = at + sizes[0], at + sum(sizes)
+        name_size, at = _size_at(data, at)
+        value_size, at = _size_at(data, at)
+        middle, end = at + name_size, at + name_size + value_size
         if end > len(data):
             raise Rejected(400, "a FastCGI parameter is cut short")
-        yield data[at:middle].decode("latin-1"), data[middle:end].decode("latin-1")
+        pairs.append((text[at:middle], text[middle:end]))
         at = end
+    return pairs
+
+
+def _size_at(data: bytes, at: int) -> tuple[int, int]:
+    """Also where it ends, which is past the end of data that is cut short."""
+    if at < len(data) and data[at] < 0x80:
+        return data[at], at + 1
+    return int.from_bytes(data[at : at + 4]) & 0x7FFFFFFF, at + 4
 
 
 def write_pairs(pairs: Iterable[tuple[str, str]]) -> bytes:
-    def size(text: str) -> bytes:
-        return bytes([len(text)]) if len(text) < 0x80 else (len(text) | 1 << 31).to_bytes(4)
+    parts = [f"{_size_of(name)}{_size_of(value)}{name}{value}" for name, value in pairs]
+    return "".join(parts).encode("latin-1")
 
-    return b"".join(size(k) + size(v) + (k + v).encode("latin-1") for k, v in pairs)
+
+def _size_of(text: str) -> str:
+    size = len(text)
+    return chr(size) if size < 0x80 else (size | 1 << 31).to_bytes(4).decode("latin-1")

@@ -1,7 +1,5 @@
 """The web server's side of a FastCGI conversation, without I/O."""
 
-from collections.abc import Iterable
-
 from uniform.grammar.limits import LIMITS
 from uniform.protocols.fastcgi.codec import (
     BEGIN,
@@ -22,19 +20,26 @@ _STDERR = 7
 _STDERR_KEPT = 16 * 1024
 
 
-def request(params: Iterable[tuple[str, str]], body: bytes) -> bytes:
+def request(params: dict[str, str], body: bytes) -> bytes:
     """Raises ValueError with the name of a parameter that is too long."""
-    # php-fpm resets the connection if a pair spans two records.
+    records = [write_pairs(params.items())]
+    if len(records[0]) > LONGEST_RECORD:
+        records = _whole_pairs(params)
+    begin = record(RecordType.BEGIN_REQUEST, _NUMBER, BEGIN.pack(RESPONDER, 0))
+    listed = b"".join(record(RecordType.PARAMS, _NUMBER, each) for each in [*records, b""])
+    return begin + listed + stream(RecordType.STDIN, _NUMBER, body)
+
+
+def _whole_pairs(params: dict[str, str]) -> list[bytes]:
+    """php-fpm resets the connection if a pair spans two records."""
     records = [b""]
-    for name, value in params:
+    for name, value in params.items():
         if len(pair := write_pairs([(name, value)])) > LONGEST_RECORD:
             raise ValueError(name)
         if len(records[-1]) + len(pair) > LONGEST_RECORD:
             records.append(b"")
         records[-1] += pair
-    begin = record(RecordType.BEGIN_REQUEST, _NUMBER, BEGIN.pack(RESPONDER, 0))
-    listed = b"".join(record(RecordType.PARAMS, _NUMBER, each) for each in [*records, b""])
-    return begin + listed + stream(RecordType.STDIN, _NUMBER, body)
+    return records
 
 
 class OutputReader:

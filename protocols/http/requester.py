@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 import httptools
 
@@ -14,6 +15,7 @@ _LINE_BREAKS = re.compile(r"\r\n?|\n")
 _end_of_head = re.compile(rb"\n\r?\n").search
 _status_line = re.compile(rb"HTTP/1\.[0-9] ([1-9][0-9]{2})(?: ([^\r\n]*))?\r?\n").match
 _LENGTHS = ("content-length", "transfer-encoding")
+_LONGEST_NAME_KEPT = 100
 _FOLDS = re.compile(rb"\r?\n[ \t]+")
 
 
@@ -25,12 +27,19 @@ def header_lines(headers: Iterable[tuple[str, str]]) -> str:
     """Text stands for bytes, as Latin-1. Raises ValueError for a name that is not a token."""
     lines = ""
     for name, value in headers:
-        if not is_token(name.replace("_", "-")):
-            raise ValueError("a header's name is not a token")
         if "\n" in value or "\r" in value:
             value = _LINE_BREAKS.sub(" ", value)
-        lines += f"{name.title()}: {value}\r\n"
+        lines += f"{_as_sent(name) if len(name) > _LONGEST_NAME_KEPT else _kept(name)}: {value}\r\n"
     return lines
+
+
+def _as_sent(name: str) -> str:
+    if not is_token(name.replace("_", "-")):
+        raise ValueError("a header's name is not a token")
+    return "-".join(map(str.capitalize, name.split("-")))
+
+
+_kept = lru_cache(maxsize=1024)(_as_sent)
 
 
 def request(method: str, target: str, lines: str, body: bytes) -> bytes:

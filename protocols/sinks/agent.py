@@ -6,7 +6,7 @@ from urllib.parse import SplitResult
 
 from twisted.internet import tcp
 from twisted.internet.defer import CancelledError, Deferred
-from twisted.internet.endpoints import connectProtocol, wrapClientTLS
+from twisted.internet.endpoints import wrapClientTLS
 from twisted.internet.error import (
     ConnectError,
     ConnectingCancelledError,
@@ -21,7 +21,7 @@ from uniform.actors.worker.pipeline import TransientError
 from uniform.grammar.options.addresses import split_host
 from uniform.protocols.http.requester import NotHttp, ResponseReader, request
 from uniform.protocols.sinks.answers import HttpAnswer
-from uniform.protocols.sinks.endpoints import tcp_endpoint
+from uniform.protocols.sinks.endpoints import connect, tcp_endpoint
 from uniform.protocols.sinks.trust import Authorities, TlsClient
 
 # A connection is closed after one to two of these without a request. Routers forget idle ones.
@@ -71,7 +71,7 @@ class Agent:
         endpoint = wrapClientTLS(self._tls, endpoint) if self._tls else endpoint
         connection = _Connection(self._keep, self._forget)
         try:
-            await connectProtocol(endpoint, connection)
+            await connect(endpoint, connection)
         except ConnectingCancelledError:
             raise CancelledError from None
         except (ConnectError, DNSLookupError) as failure:

@@ -3,8 +3,10 @@
 from typing import Any
 
 from twisted.internet.abstract import isIPAddress
+from twisted.internet.defer import Deferred
 from twisted.internet.endpoints import HostnameEndpoint, TCP4ClientEndpoint
 from twisted.internet.interfaces import IStreamClientEndpoint
+from twisted.internet.protocol import Factory, Protocol
 
 
 def tcp_endpoint(reactor: Any, host: str, port: int) -> IStreamClientEndpoint:
@@ -16,3 +18,10 @@ def tcp_endpoint(reactor: Any, host: str, port: int) -> IStreamClientEndpoint:
     # Twisted refuses names that IDNA 2008 does, such as order_api and my--bucket. DNS takes them.
     endpoint._badHostname = False
     return endpoint
+
+
+def connect(endpoint: IStreamClientEndpoint, protocol: Protocol) -> Deferred[Any]:
+    """Twisted's connectProtocol would log each connection."""
+    factory = Factory.forProtocol(lambda: protocol)
+    factory.noisy = False
+    return endpoint.connect(factory)

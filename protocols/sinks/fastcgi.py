@@ -4,14 +4,14 @@ import posixpath
 import re
 from typing import Any
 
+from twisted.internet.abstract import isIPAddress
 from twisted.internet.defer import CancelledError, Deferred
-from twisted.internet.endpoints import UNIXClientEndpoint
 from twisted.internet.error import ConnectError, ConnectingCancelledError, DNSLookupError
-from twisted.internet.protocol import Factory, Protocol, connectionDone
+from twisted.internet.protocol import Protocol, connectionDone
 from twisted.python import failure as twisted
 
 from uniform.actors.worker.context import WorkerContext
-from uniform.actors.worker.pipeline import DeliveryError, LeasedRow, PermanentError, TransientError
+from uniform.actors.worker.pipeline import LeasedRow, PermanentError, TransientError
 from uniform.grammar.errors import UniformError, brief
 from uniform.grammar.formats.statuses import read_status
 from uniform.grammar.limits import LIMITS
@@ -20,11 +20,15 @@ from uniform.grammar.options.worker_classes import FastcgiPushOptions
 from uniform.protocols.fastcgi import requester
 from uniform.protocols.fastcgi.codec import Ending, NotFastcgi
 from uniform.protocols.sinks.answers import HttpAnswer
-from uniform.protocols.sinks.backends import Backend, CapturedRequest
-from uniform.protocols.sinks.endpoints import tcp_endpoint
+from uniform.protocols.sinks.backends import Backend
+from uniform.protocols.sinks.captured import CapturedRequest
+from uniform.protocols.sinks.endpoints import connect, tcp_endpoint
+from uniform.protocols.sinks.single_use import SingleUseTransport
 
 # With these, php-fpm changes its settings or runs a script other than SCRIPT_FILENAME.
-_is_withheld = re.compile(r"(?:PHP|ORIG|FCGI)_.*|PATH_TRANSLATED|REDIRECT_URL|HTTP_PROXY").fullmatch
+_WITHHELD = {"PATH_TRANSLATED", "REDIRECT_URL", "HTTP_PROXY"}
+_WITHHELD_PREFIXES = ("PHP_", "ORIG_", "FCGI_")
+_end_of_head = re.compile(rb"(?:\A|\n)\r?\n").search
 _FATAL_ERROR = re.compile(r"PHP (?:Fatal|Parse) error:.*")
 _DEFAULTS = {
     "GATEWAY_INTERFACE": "CGI/1.1",
@@ -40,37 +44,36 @@ class FastcgiBackend(Backend):
     refuses_from = 400
 
     def __init__(self, worker: WorkerContext[FastcgiPushOptions]) -> None:
-        self._options = options = worker.options
+        options = worker.options
+        self._root = options.document_root.encode().decode("latin-1")
+        self._script_filename = options.script_filename.encode().decode("latin-1")
         self._reactor: Any = worker.clock
-        self._factory = Factory.forProtocol(_Conversation)
-        self._factory.noisy = False
         self._address = options.socket_path() or split_host(options.host, options.port, "Host")
+        self._is_ip_address = isIPAddress(self._address[0])
 
     async def ask(self, row: LeasedRow) -> HttpAnswer:
-        if {"REQUEST_METHOD", "u_body"}.isdisjoint(fields := row.fields()):
+        may_be_captured = row.may_have(b"REQUEST_METHOD") or row.may_have(b"u_body")
+        if not may_be_captured or {"REQUEST_METHOD", "u_body"}.isdisjoint(fields := row.fields()):
             request = CapturedRequest({}, [("Content-Type", "application/json")], row.data)
         else:
             request = CapturedRequest.of(fields)
         try:
-            data = requester.request(self._params(request).items(), request.body)
+            data = requester.request(self._params(request), request.body)
         except ValueError as name:
             raise PermanentError(f"{brief(name)} is too long for a FastCGI parameter") from None
-        conversation = await self._connect()
-        conversation.transport.write(data)
-        return _read_answer(await conversation.finished, conversation.logged())
-
-    async def _connect(self) -> Any:
-        endpoint: Any
-        if isinstance(self._address, str):
-            endpoint = UNIXClientEndpoint(self._reactor, self._address)
-        else:
-            endpoint = tcp_endpoint(self._reactor, *self._address)
+        conversation = _Conversation()
         try:
-            return await endpoint.connect(self._factory)
+            if isinstance(self._address, str) or self._is_ip_address:
+                SingleUseTransport(self._reactor, self._address, conversation, data)
+            else:
+                await connect(tcp_endpoint(self._reactor, *self._address), conversation)
+                conversation.transport.write(data)
+            output = await conversation.finished
         except ConnectingCancelledError:
             raise CancelledError from None
         except (ConnectError, DNSLookupError) as failure:
             raise TransientError(f"cannot connect: {failure}") from None
+        return _read_answer(output, conversation.logged())
 
     def _params(self, request: CapturedRequest) -> dict[str, str]:
         headers: dict[str, str] = {}
@@ -82,13 +85,14 @@ class FastcgiBackend(Backend):
         if request.body or params.get("CONTENT_LENGTH"):
             params["CONTENT_LENGTH"] = str(len(request.body))
         params |= self._script(params)
-        return {name: value for name, value in params.items() if not _is_withheld(name)}
+        return {
+            name: value
+            for name, value in params.items()
+            if not (name in _WITHHELD or name.startswith(_WITHHELD_PREFIXES))
+        }
 
     def _script(self, params: dict[str, str]) -> dict[str, str]:
-        root, script = (
-            text.encode().decode("latin-1")
-            for text in (self._options.document_root, self._options.script_filename)
-        )
+        root, script = self._root, self._script_filename
         inside = script or posixpath.normpath(f"/{params.get('SCRIPT_NAME', '')}").lstrip("/")
         path = posixpath.join(root, inside)
         return {"SCRIPT_FILENAME": path, "DOCUMENT_ROOT": root or posixpath.dirname(path)}
@@ -113,6 +117,8 @@ class _Conversation(Protocol):
             self._end(TransientError("the backend is overloaded, or is not a responder"))
 
     def connectionLost(self, reason: twisted.Failure = connectionDone) -> None:
+        if isinstance(reason.value, ConnectError):
+            self._end(reason.value)
         cause = "the backend closed the connection before it had answered"
         self._end(TransientError(f"{cause}: {logged}" if (logged := self.logged()) else cause))
 
@@ -121,19 +127,19 @@ class _Conversation(Protocol):
         text = self._reader.stderr.decode(errors="replace").strip()
         return fatal[0] if (fatal := _FATAL_ERROR.search(text)) else text.partition("\n")[0]
 
-    def _end(self, outcome: bytes | DeliveryError) -> None:
+    def _end(self, outcome: bytes | Exception) -> None:
         if self.finished.called:
             return
         # An orderly close would wait for ever to send a body that the backend never read.
         self.transport.abortConnection()
-        if isinstance(outcome, DeliveryError):
+        if isinstance(outcome, Exception):
             self.finished.errback(outcome)
         else:
             self.finished.callback(outcome)
 
 
 def _read_answer(output: bytes, logged: str) -> HttpAnswer:
-    gap = re.search(rb"(?:\A|\n)\r?\n", output)
+    gap = _end_of_head(output)
     head_bytes, body = (gap.start(), output[gap.end() :]) if gap else (len(output), b"")
     if gap is None and head_bytes <= LIMITS.header_bytes:
         raise PermanentError(f"the backend's answer has no headers{': ' * bool(logged)}{logged}")

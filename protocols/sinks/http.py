@@ -17,7 +17,8 @@ from uniform.grammar.values import Fields
 from uniform.protocols.http.requester import header_lines
 from uniform.protocols.sinks.agent import Agent
 from uniform.protocols.sinks.answers import HttpAnswer
-from uniform.protocols.sinks.backends import Backend, CapturedRequest, other_headers
+from uniform.protocols.sinks.backends import Backend
+from uniform.protocols.sinks.captured import CapturedRequest, other_headers
 from uniform.protocols.sinks.trust import Authorities
 from uniform.protocols.sinks.web import JSON, USER_AGENT, origin_and_auth
 from uniform.protocols.web import forwarded

@@ -7,6 +7,7 @@ from functools import cache, partial
 
 from tests.support.local import Job, Local
 from tests.web.test_head_cache import EARLIER, FIRST, outcome
+from tests.workers.test_agent import CHUNKED, OK
 from uniform.actors.journal import frames
 from uniform.actors.journal.changes import (
     Added,
@@ -30,6 +31,7 @@ from uniform.grammar.parsing.scripts import ScriptSplitter, split_at_semicolons
 from uniform.grammar.statements import Evaluate, Insert, SchemaQuery
 from uniform.protocols.fastcgi import codec as fastcgi
 from uniform.protocols.fastcgi import requester
+from uniform.protocols.http.requester import NotHttp, ResponseReader
 from uniform.protocols.mysql import handshake
 from uniform.protocols.mysql.declared import declared_for
 from uniform.protocols.mysql.packets import Cursor, PacketReader, frame
@@ -49,6 +51,15 @@ _plans = PlanCache()
 def _in_two(data):
     cut = data[0] % len(data) if data else 0
     return data[:cut], data[cut:]
+
+
+def http_response(data):
+    reader = ResponseReader()
+    with suppress(NotHttp):
+        for piece in _in_two(data):
+            if not reader.is_over:
+                reader.feed(piece)
+        assert reader.status >= 200 or not reader.is_over
 
 
 def resp(data):
@@ -252,8 +263,9 @@ TARGETS = {
     ),
     "commands": (lists_and_streams, [_LISTS, _STREAMS]),
     "http": (http_head, [FIRST]),
+    "response": (http_response, [CHUNKED + b"2\r\nok\r\n0\r\n\r\n", OK]),
     "mysql": (mysql, [frame([payload], 0)[0] for payload in (_LOGIN, _EXECUTE)]),
-    "fastcgi": (fast_cgi, [requester.request([("A", "b" * 200)], b"body")]),
+    "fastcgi": (fast_cgi, [requester.request({"A": "b" * 200}, b"body")]),
     "query": (
         query_form,
         [

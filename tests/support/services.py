@@ -61,11 +61,13 @@ def php_location(root):
     return f"root {root}; include /etc/nginx/fastcgi.conf; fastcgi_pass backend;"
 
 
-def php_fpm(folder, prefix=()):
-    """Debian's name for it has the version in it."""
+def php_fpm(folder, prefix=(), socket=None):
+    """Debian's name for it has the version in it. It may listen on a Unix socket too."""
     port = free_port()
     name = next((path.name for path in Path("/usr/sbin").glob("php-fpm*")), "php-fpm")
-    (folder / "fpm.conf").write_text(PHP_FPM.format(folder=folder, port=port))
+    pool = f"[local]\nlisten = {socket}\npm = static\npm.max_children = 1\n" if socket else ""
+    settings = PHP_FPM.format(folder=folder, port=port).replace("[site]", f"{pool}[site]")
+    (folder / "fpm.conf").write_text(settings)
     options = ("--nodaemonize", "--allow-to-run-as-root", "--fpm-config", folder / "fpm.conf")
     return started(port, *prefix, program(name), *options)
 

@@ -3,9 +3,11 @@
 import http.client
 import json
 import random
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from hashlib import md5
+from tempfile import TemporaryDirectory
 
 import pytest
 
@@ -147,3 +149,16 @@ def test_parameters_beyond_one_record_arrive_whole(ask, root):
 def test_a_row_that_is_no_request_is_posted_as_json(ask, root):
     status, body = ask({"n": 1}, ScriptFilename=f"{root}/echo.php")
     assert (status, json.loads(body)["n"]) == ("200 OK", 1)
+
+
+def test_a_body_of_many_writes_reaches_a_unix_socket(server, table, tmp_path):
+    (script := tmp_path / "size.php").write_text("<?php echo md5_file('php://input');")
+    body = bytes(range(256)) * 20_000
+    with TemporaryDirectory() as folder, services.php_fpm(tmp_path, socket=f"{folder}/fpm"):
+        options = {"Host": f"{folder}/fpm", "ScriptFilename": str(script)}
+        server.push(table, {"u_body": b64encode(body).decode()})
+        server.start_worker(
+            "PUSH_TO_FASTCGI", table, ReplyTable=(replies := server.table()), **options
+        )
+        [reply] = server.run(f"SELECT * FROM {replies} WAIT 60000")
+    assert b64decode(reply["u_body"]).decode() == md5(body).hexdigest()

@@ -37,13 +37,15 @@ def transfer_pipelines(worker: WorkerContext[TransferOptions]) -> list[Pipeline]
         )
         if columns := tuple(column for _, column in worker.query.columns):
             sink = SelectedSink(sink, columns)
-        source = RemoteSource(pool, selection, options.lease_ms, worker.clock)
+        source = RemoteSource(pool, selection, options.lease_ms, worker)
         first = Pipeline(source, sink, options.table, remote.endswith(FIFO_SUFFIX))
         replies = TableSource(worker.sessions, Select(options.reply_table), reply_lease_ms)
-        back = RemoteSink(pool, remote_replies)
+        back = RemoteSink(pool, worker.sessions, remote_replies)
     else:
-        first = worker.pipeline_to(RemoteSink(pool, remote, needs="u_id" if is_paired else ""))
-        replies = RemoteSource(pool, Selection(remote_replies), reply_lease_ms, worker.clock)
+        first = worker.pipeline_to(
+            RemoteSink(pool, worker.sessions, remote, needs="u_id" if is_paired else "")
+        )
+        replies = RemoteSource(pool, Selection(remote_replies), reply_lease_ms, worker)
         back = TableSink(worker.sessions, options.reply_table)
     if is_paired:
         return [replace(first, sink=RoundTrip(first.sink, replies, back))]

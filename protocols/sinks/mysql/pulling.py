@@ -11,6 +11,7 @@ from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.interfaces import IReactorTime
 from twisted.internet.task import deferLater
 
+from uniform.actors.worker.context import WorkerContext
 from uniform.actors.worker.local import rows_from_leases
 from uniform.actors.worker.pipeline import DeliveryError, Fetch, LeasedRow, PermanentError, Source
 from uniform.grammar.options.spelling import in_backticks
@@ -46,11 +47,11 @@ class RemoteSource(Source):
     """Leases or locks rows, according to the kind of server that it finds on first connecting."""
 
     def __init__(
-        self, pool: ConnectionPool, selection: Selection, lease_ms: int, clock: IReactorTime
+        self, pool: ConnectionPool, selection: Selection, lease_ms: int, worker: WorkerContext[Any]
     ) -> None:
         self._pool = pool
-        self._leases = _Leases(pool, selection, lease_ms, clock)
-        self._locks = _Locks(pool, selection, clock)
+        self._leases = _Leases(pool, selection, lease_ms, worker)
+        self._locks = _Locks(pool, selection, worker.clock)
         self._chosen: Source | None = None
 
     async def take(self, fetch: Fetch) -> list[LeasedRow]:
@@ -80,11 +81,11 @@ class _Leases(Source):
     """From another Uniform. A receipt is good on any connection."""
 
     def __init__(
-        self, pool: ConnectionPool, selection: Selection, lease_ms: int, clock: IReactorTime
+        self, pool: ConnectionPool, selection: Selection, lease_ms: int, worker: WorkerContext[Any]
     ) -> None:
         self._pool, self._selection, self._lease_ms = pool, selection, lease_ms
-        self._clock = clock
-        self._table = in_backticks(selection.table)
+        self._clock, self._table = worker.clock, in_backticks(selection.table)
+        self._acks = worker.sessions.merger(self._ack_now)
 
     async def take(self, fetch: Fetch) -> list[LeasedRow]:
         def lease(connection: RemoteConnection) -> list[bytes]:
@@ -119,10 +120,13 @@ class _Leases(Source):
         await self._settle("EXTEND", rows, f"{self._lease_ms}")
 
     async def ack(self, rows: list[LeasedRow]) -> bool:
-        return await self._settle("ACK", rows) > 0
+        return await self._acks.ask(rows) > 0
 
     async def nack(self, rows: list[LeasedRow], delay_ms: int, error: str = "") -> None:
         await self._settle("NACK", rows, f"DELAY {delay_ms}" if delay_ms else "UNTRIED", error)
+
+    def _ack_now(self, rows: list[LeasedRow]) -> Deferred[int]:
+        return Deferred.fromCoroutine(self._settle("ACK", rows))
 
     async def _settle(
         self, verb: str, rows: list[LeasedRow], ending: str = "", error: str = ""

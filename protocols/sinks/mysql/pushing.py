@@ -2,8 +2,11 @@
 
 from functools import partial
 
+from twisted.internet.defer import Deferred
+
 from uniform.actors.rows.documents import without_delay
 from uniform.actors.worker.pipeline import DeliveryError, LeasedRow, PermanentError, Sink
+from uniform.actors.worker.session_pool import SessionPool
 from uniform.grammar.errors import brief
 from uniform.grammar.options.spelling import in_backticks
 from uniform.grammar.values import Fields
@@ -22,16 +25,24 @@ _BOOKKEEPING = {
 class RemoteSink(Sink):
     most_rows = _MOST_ROWS
 
-    def __init__(self, pool: ConnectionPool, table: str, needs: str = "") -> None:
+    def __init__(
+        self, pool: ConnectionPool, sessions: SessionPool, table: str, needs: str = ""
+    ) -> None:
         """`needs` is one of Uniform's own columns that the remote table must have."""
         self._pool, self._table, self._needs = pool, in_backticks(table), needs
-        self._name = table
+        self._name, self._lone_rows = table, sessions.merger(self._push_now)
 
     async def deliver(self, rows: list[LeasedRow]) -> dict[int, DeliveryError]:
+        # A retry goes alone, in case it was another row that broke the connection.
+        if len(rows) == 1 and not rows[0].tries:
+            return await self._lone_rows.ask_for_each(rows)
         return await self._pool.run(partial(self._push, rows))
 
     def close(self) -> None:
         self._pool.close()
+
+    def _push_now(self, rows: list[LeasedRow]) -> Deferred[dict[int, DeliveryError]]:
+        return Deferred.fromCoroutine(self._pool.run(partial(self._push, rows)))
 
     def _push(
         self, rows: list[LeasedRow], connection: RemoteConnection
