@@ -60,7 +60,7 @@ format: $(READY)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench: $(COMPILED)/installed .tools/moto
+bench: $(COMPILED)/installed
 	$(COMPILED)/bin/python -m benchmarks $(PARTS)
 
 node-clients:
@@ -77,10 +77,6 @@ tools: .tools/minio-server .tools/botocore-query .tools/mycli
 .tools/botocore-query:
 	$(PYTHON) -m venv $@
 	$@/bin/pip install --quiet botocore==1.31.80
-
-.tools/moto:
-	$(PYTHON) -m venv $@
-	$@/bin/pip install --quiet 'moto[server]==5.2.7'
 
 .tools/%:
 	micromamba create --yes --quiet --prefix $(CURDIR)/$@ --channel conda-forge $*

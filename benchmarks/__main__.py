@@ -14,8 +14,11 @@ from benchmarks import (
     backup,
     cluster,
     commands,
+    connections,
     cpu,
+    cycle,
     definitions,
+    fixture,
     jobs,
     journal,
     leases,
@@ -23,6 +26,7 @@ from benchmarks import (
     peers,
     procs,
     scale,
+    searches,
     sqs,
     stalls,
     watching,
@@ -35,6 +39,14 @@ PARTS = {
     "cpu": cpu.against_redis,
     "resp": peers.resp,
     "commands": commands.commands,
+    "cycle": cycle.cycle,
+    "wake": connections.wake,
+    "connections": connections.connections,
+    "huge": connections.huge_rows,
+    "fsync": connections.syncing,
+    "scans": searches.scans,
+    "bounds": searches.bounds,
+    "fixture": fixture.start,
     "mysql": peers.mysql,
     "http": peers.http,
     "plain": peers.plain,
@@ -55,7 +67,8 @@ PARTS = {
     "fastcgi": web.fastcgi,
     "proxy": web.proxy,
     "php": web.php,
-    "sqs": sqs.against_moto,
+    "sqs": sqs.against_intake,
+    "sqs-tens": sqs.in_tens,
     "backlog": sqs.with_backlog,
     "journal": journal.throughput,
     "restore": journal.restore,
@@ -73,6 +86,8 @@ OTHER_PARTS = {
     "cpu-large": partial(cpu.against_redis, cpu.LARGE),
     "cpu-varied": partial(cpu.against_redis, cpu.VARIED),
 }
+# What `quick` stands for: the main comparisons, in under five minutes.
+QUICK = ("cpu-small", "cycle", "wake", "connections", "scans", "mysql", "http", "sqs", "sqs-tens")
 
 # PYTHONPATH can put plain source in front of a compiled build, so this says which one runs.
 shown = subprocess.check_output(
@@ -80,7 +95,9 @@ shown = subprocess.check_output(
 )
 print(f"{shlex.join(INSTALLED)}: {shown.strip()}", file=sys.stderr)
 os.sched_setaffinity(0, {LOAD_CORE})
-for name in sys.argv[1:] or PARTS:
-    if name not in (every := PARTS | OTHER_PARTS):
-        sys.exit(f"the parts are {', '.join(every)}")
+every = PARTS | OTHER_PARTS
+names = [name for word in sys.argv[1:] or PARTS for name in (QUICK if word == "quick" else [word])]
+if not every.keys() >= set(names):
+    sys.exit(f"the parts are quick, {', '.join(every)}")
+for name in names:
     every[name]()

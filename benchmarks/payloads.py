@@ -25,8 +25,10 @@ def nested(size: int) -> str:
     """An order of exactly this many bytes, nearly all of them in a list of small objects."""
     random, items = Random(size), []
     row = {"id": 123456, "customer": {"name": "Ann", "vip": None}, "items": items, "note": ""}
-    while len(_text(row).encode()) <= size:
+    length = len(_text(row).encode()) - 1
+    while length <= size:
         items.append(_item(random))
+        length += len(_text(items[-1]).encode()) + 1
     items.pop()
     return _text(row | {"note": "x" * (size - len(_text(row).encode()))})
 

@@ -1,4 +1,4 @@
-"""Uniform beside redis-server, a MariaDB MEMORY table and twisted.web."""
+"""Uniform beside redis-server, a MariaDB MEMORY table and nginx."""
 
 from functools import partial
 
@@ -60,6 +60,6 @@ def _posts(server: Running) -> dict[str, Sample]:
 
 
 def http() -> None:
-    heading("HTTP, 50 connections", "Uniform per second", "twisted.web per second", *TARGET_COLUMNS)
-    with servers.uniform() as ours, servers.twisted_web() as theirs:
-        compare(partial(_posts, ours), partial(_posts, theirs), {"POST": 2})
+    heading("HTTP, 50 connections", "Uniform per second", "nginx per second", *RATE_COLUMNS)
+    with servers.uniform() as ours, servers.nginx() as theirs:
+        compare(partial(_posts, ours), partial(_posts, theirs))

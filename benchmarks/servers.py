@@ -14,6 +14,8 @@ from getpass import getuser
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from tests.support import services
+
 _CORES = sorted(os.sched_getaffinity(0))
 SERVER_CORE, LOAD_CORE = _CORES[0], _CORES[-1]
 _BESIDE_PYTHON = str(Path(sys.executable).with_name("uniform"))
@@ -42,9 +44,7 @@ class Running:
 def program(name: str) -> str:
     path = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")
     if path is None:
-        sys.exit(
-            f"{name} is missing; on Debian: apt-get install redis-server mariadb-server wrk time"
-        )
+        sys.exit(f"{name} is missing; docs/performance.md lists the Debian packages to install")
     return path
 
 
@@ -129,14 +129,22 @@ def mariadb() -> Iterator[Running]:
 
 
 @contextmanager
-def twisted_web() -> Iterator[Running]:
+def beanstalkd(data_dir: Path) -> Iterator[Running]:
+    """It syncs once a second, as the others do."""
     port = free_port()
-    with started(port, sys.executable, Path(__file__).with_name("empty_site.py"), port) as process:
-        yield Running(process, http_port=port)
+    options = ("-l", "127.0.0.1", "-p", port, "-b", data_dir, "-f", 1000)
+    with started(port, program("beanstalkd"), *options) as process:
+        yield Running(process, resp_port=port)
 
 
 @contextmanager
-def moto() -> Iterator[Running]:
-    port, server = free_port(), Path(__file__).parents[1] / ".tools/moto/bin/moto_server"
-    with started(port, server, "--host", "127.0.0.1", "--port", port) as process:
-        yield Running(process, sqs_port=port)
+def nginx() -> Iterator[Running]:
+    """It answers every request with an empty 200."""
+    port = free_port()
+    with TemporaryDirectory() as folder:
+        location = "keepalive_requests 1000000; return 200;"
+        text = services.NGINX.format(backend=port, port=port, location=location)
+        Path(folder, "nginx.conf").write_text(text)
+        options = ("-p", folder, "-c", "nginx.conf", "-e", "stderr")
+        with started(port, program("nginx"), *options) as process:
+            yield Running(process, http_port=port)
