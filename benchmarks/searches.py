@@ -18,7 +18,7 @@ from benchmarks.scripts import connect, expect, lines, play, settled_cpu_seconds
 from benchmarks.servers import Running
 
 _NOTHING = b"*0\r\n"
-# No condition is used twice unless that is the point, since a table remembers what it has ruled out.
+# A table remembers what a condition has ruled out, so most are used only once.
 _fresh = count(10**9)
 
 

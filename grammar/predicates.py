@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from math import floor
 from random import randint
-from typing import TypeAlias, assert_never
+from typing import Any, Final, TypeAlias, assert_never
 
 from msgspec.structs import astuple
 
@@ -42,13 +42,18 @@ def _ordering(holds: Callable[..., bool]) -> Comparison:
     return compare
 
 
-_COMPARISONS: dict[str, Comparison] = {
+_OPERATORS: Final[dict[str, Callable[[Any, Any], Any]]] = {
+    "=": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_COMPARISONS: Final[dict[str, Comparison]] = {
     "=": equal,
     "!=": lambda left, right: _negate(equal(left, right)),
-    "<": _ordering(operator.lt),
-    "<=": _ordering(operator.le),
-    ">": _ordering(operator.gt),
-    ">=": _ordering(operator.ge),
+    **{symbol: _ordering(_OPERATORS[symbol]) for symbol in ("<", "<=", ">", ">=")},
 }
 
 
@@ -58,6 +63,8 @@ def compile_condition(condition: ex.Condition, now: int) -> Predicate:
         case ex.Compare(symbol, left, right):
             if isinstance(left, ex.TimeIn) and isinstance(right, ex.Constant):
                 right = ex.Constant(sortable_time(right.value))
+            if type(left) is ex.Column and left.path is None and type(right) is ex.Constant:
+                return _against_constant(symbol, left.name, right.value)
             compare, first, second = _COMPARISONS[symbol], _reader(left, now), _reader(right, now)
             return lambda row: compare(first(row), second(row))
         case ex.And(terms):
@@ -82,6 +89,18 @@ def compile_condition(condition: ex.Condition, now: int) -> Predicate:
         case ex.Sleep():
             return lambda row: True
     assert_never(condition)
+
+
+def _against_constant(symbol: str, name: str, constant: Any) -> Predicate:
+    """The commonest test. Two integers, or two texts, compare as they do in Python."""
+    compare, holds = _COMPARISONS[symbol], _OPERATORS[symbol]
+    kind: object = type(constant) if type(constant) in (int, str) else None
+
+    def test(row: dict[str, Any]) -> Any:
+        value = row.get(name)
+        return holds(value, constant) if type(value) is kind else compare(value, constant)
+
+    return test
 
 
 def _combine(terms: list[Predicate], decisive: bool) -> Predicate:
@@ -114,12 +133,17 @@ def _member(read: Reader, values: tuple[Value, ...]) -> Predicate:
     texts = {value for value in values if isinstance(value, str)}
     numbers = {_as_key(value) for value in values if not isinstance(value, str)} - {None}
     numbers_or_spelt = (numbers | set(map(_as_key, texts))) - {None}
+    # A short list of them only, since the hashes of integers can be made to collide.
+    are_all_integers = len(values) <= 64 and all([type(value) is int for value in values])
+    integers = set(values) if are_all_integers else set()
     otherwise = None if None in values else False
 
     def member(row: Fields) -> bool | None:
         value = read(row)
         if value is None:
             return None
+        if type(value) is int and are_all_integers:
+            return value in integers
         if isinstance(value, (bool, list, dict)) or value in ("true", "false"):
             found = any(equal(value, other) for other in values)
         elif isinstance(value, str):

@@ -74,10 +74,14 @@ class Lane:
 
     def onward_from(self, row_id: RowId) -> Iterator[RowId]:
         """The ready rows whose ids are no less than this."""
+        for segment in self.segments_from(row_id):
+            yield from segment.ready_ids(segment.index_from(row_id))
+
+    def segments_from(self, row_id: RowId) -> Iterator[Segment]:
+        """Those with ready rows, from the one where this row would be."""
         number = max(bisect_right(self._with_ready, row_id, key=_first_id) - 1, 0)
         while number < len(self._with_ready):
-            segment = self._with_ready[number]
-            yield from segment.ready_ids(segment.index_from(row_id))
+            yield self._with_ready[number]
             number += 1
 
     @property

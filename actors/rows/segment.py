@@ -15,10 +15,10 @@ from librt.vecs import append, vec
 from mypy_extensions import i32
 
 from uniform.actors.rows.extent import Extent
-from uniform.actors.rows.holds import PackedHold
+from uniform.actors.rows.holds import NEVER, PackedHold
 from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.row import Row
-from uniform.actors.rows.stamps import IRREGULAR
+from uniform.actors.rows.stamps import IRREGULAR, RAW, WHOLE
 from uniform.actors.rows.states import GONE, READY
 from uniform.actors.runtime.ids import UUID_BYTES
 from uniform.actors.runtime.memory import untracked
@@ -50,7 +50,7 @@ class Segment:
         # In place of the payloads, once they are packed: row n lies from `_ends[n]` to the next.
         self._data = b""
         self._ends = vec[i32]()
-        self._is_packed = False
+        self.is_packed = False
         # For each extent.
         self._starts = array("H")
         self._ids = array("q")
@@ -63,6 +63,8 @@ class Segment:
         self._next_id = self._next_seq = self._last_trait = 0
         # No row before this one is ready.
         self._head = 0
+        # The first `timed` rows were created between these times. Searches by age work them out.
+        self.timed, self.oldest, self.newest = 0, NEVER, -NEVER
 
     def has_room_for(self, extent: Extent) -> bool:
         """For at least its first row."""
@@ -102,14 +104,14 @@ class Segment:
                 end: i32 = len(data)
                 ends = append(ends, end)
             self._data, self._ends, self._payloads = data.getvalue(), ends, []
-            self._is_packed = True
+            self.is_packed = True
 
     def copy(self) -> "Segment":
         """One that later changes to this one do not reach. Payloads are shared, not copied."""
         twin = Segment(self.first_id, self._first_seq)
         twin.size, twin.live, twin.ready = self.size, self.live, self.ready
         twin._states.write(self._states.getvalue())
-        twin._holds, twin._is_packed = untracked(self._holds[:]), self._is_packed
+        twin._holds, twin.is_packed = untracked(self._holds[:]), self.is_packed
         twin._uuids, twin._payloads = self._all_uuids(), untracked(self._payloads[:])
         twin._data, twin._ends, twin.is_sealed = self._data, self._ends, self.is_sealed
         twin._starts, twin._ids = self._starts[:], self._ids[:]
@@ -174,7 +176,7 @@ class Segment:
         stop, limit = start + 1, min(start + most, self._stop)
         while stop < limit and self._states[stop] == self._states[start]:
             stop += 1
-        if not self._is_packed:
+        if not self.is_packed:
             for index in range(start, stop):
                 most_bytes -= len(self._payloads[index])
                 if most_bytes < 0:
@@ -206,9 +208,20 @@ class Segment:
         return self._states[index]
 
     def payload_at(self, index: int) -> bytes:
-        if self._is_packed:
+        if self.is_packed:
             return self._data[self._ends[index] : self._ends[index + 1]]
         return self._payloads[index]
+
+    def columns_at(self, index: int) -> bytes:
+        """A JSON object of the row's columns, which may lack its stamp and `u_body`."""
+        self._look_around(index)
+        return b"{}" if self._form() == RAW else self.payload_at(index)
+
+    def created_at(self, index: int) -> int | None:
+        """None if the payload may have a time of its own."""
+        self._look_around(index)
+        form = self._form()
+        return None if form in (WHOLE, IRREGULAR) else self._trait >> _TIME_SHIFT
 
     def row_at(self, index: int) -> Row:
         self._look_around(index)
@@ -232,13 +245,13 @@ class Segment:
 
     def packed_payloads(self, start: int, stop: int) -> tuple[bytes, list[int]] | None:
         """The payloads as one, and the offset of each end in the segment; None if not packed."""
-        if not self._is_packed:
+        if not self.is_packed:
             return None
         ends = self._ends
         return self._data[ends[start] : ends[stop]], memoryview(ends)[start : stop + 1].tolist()
 
     def bytes_in(self, start: int, stop: int) -> int:
-        if self._is_packed:
+        if self.is_packed:
             return self._ends[stop] - self._ends[start]
         size = 0
         for index in range(start, stop):
@@ -262,6 +275,9 @@ class Segment:
         ]
 
     # Changing rows
+
+    def note_time(self, created_at: int) -> None:
+        self.oldest, self.newest = min(self.oldest, created_at), max(self.newest, created_at)
 
     def set_hold(self, index: int, hold: PackedHold) -> None:
         if not self._holds:

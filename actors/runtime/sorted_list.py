@@ -5,6 +5,7 @@ A SortedList would do the same job, but the garbage collector walks all of one a
 
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterator
+from heapq import heapify, heappop, heapreplace
 from itertools import accumulate, chain
 from operator import itemgetter
 from typing import Any, Final, TypeAlias
@@ -18,6 +19,7 @@ Pair: TypeAlias = Any
 CHUNK: Final = 512
 
 _key_of: Final = itemgetter(0)
+_id_of: Final = itemgetter(1)
 
 
 class ChunkedSortedList:
@@ -29,6 +31,8 @@ class ChunkedSortedList:
         self._chunks: list[list[Pair]] = [untracked([])]
         # The first pair of each chunk but the first.
         self._firsts: list[Pair] = []
+        # For each chunk, its ids in order, once a search by range has needed them.
+        self._ids: list[list[int] | None] = [None]
         # The position of each chunk, worked out when first needed after a change.
         self._starts: list[int] | None = None
 
@@ -59,10 +63,42 @@ class ChunkedSortedList:
         for number in range(last - 1, -1, -1):
             yield from reversed(self._chunks[number])
 
+    def ids_between(self, low: Pair, high: Pair, least: int, most: int) -> Iterator[int]:
+        """In order, the ids from `least` to `most` of the pairs between two others, either of which
+        may be None. It first yields 0 for each chunk that it has had to sort."""
+        first = 0 if low is None else bisect_right(self._firsts, low)
+        last = len(self._firsts) if high is None else bisect_right(self._firsts, high)
+        # For each chunk: its next id, its number, the position of that id, and all its ids.
+        heap: list[Any] = []
+        for number in range(first, last + 1):
+            ids = self._ids[number]
+            if not first < number < last:
+                chunk = self._chunks[number]
+                start = 0 if low is None else bisect_left(chunk, low)
+                stop = len(chunk) if high is None else bisect_left(chunk, high)
+                ids = sorted(map(_id_of, chunk[start:stop]))
+            elif ids is None:
+                ids = self._ids[number] = untracked(sorted(map(_id_of, self._chunks[number])))
+                yield 0
+            at = 0 if ids and ids[0] >= least else bisect_left(ids, least)
+            if at < len(ids):
+                heap.append((ids[at], number, at, ids))
+        heapify(heap)
+        while heap and heap[0][0] <= most:
+            row_id, number, at, onward = heap[0]
+            yield row_id
+            if at + 1 < len(onward):
+                heapreplace(heap, (onward[at + 1], number, at + 1, onward))
+            else:
+                heappop(heap)
+
     def add(self, pair: Pair) -> None:
         number = bisect_right(self._firsts, pair)
         insort(chunk := self._chunks[number], pair)
+        if (ids := self._ids[number]) is not None:
+            insort(ids, pair[1])
         if len(chunk) >= 2 * CHUNK:
+            self._ids[number : number + 1] = [None, None]
             cut = _where_to_cut(chunk)
             self._chunks.insert(number + 1, untracked(chunk[cut:]))
             self._firsts.insert(number, chunk[cut])
@@ -76,7 +112,10 @@ class ChunkedSortedList:
         at = 0 if chunk and chunk[0] == pair else bisect_left(chunk, pair)
         require(at < len(chunk) and chunk[at] == pair, "an index has every ready row")
         del chunk[at]
+        if (ids := self._ids[number]) is not None:
+            del ids[bisect_left(ids, pair[1])]
         if not chunk and self._firsts:
+            del self._ids[number]
             del self._chunks[number]
             del self._firsts[max(number - 1, 0)]
         elif number and not at:
@@ -88,8 +127,9 @@ class ChunkedSortedList:
         """Freeing a million pairs is a long job too."""
         self.size -= len(self._chunks[-1])
         self._chunks[-1].clear()
-        self._starts = None
+        self._starts = self._ids[-1] = None
         if self._firsts:
+            self._ids.pop()
             self._chunks.pop()
             self._firsts.pop()
 

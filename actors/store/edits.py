@@ -25,6 +25,8 @@ def replace_rows(store: Store, edited: list[tuple[RowId, Row]]) -> None:
             # The very same object, by which its deadline is known not to be stale.
             lanes.set_hold(row_id, hold)
             store.note(held(unpacked(hold)))
+        if state is READY:
+            store.conditions.note_return(row_id)
         if state is READY and store.is_watched:
             store.arrivals.append(row_id)
 

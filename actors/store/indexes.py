@@ -1,8 +1,6 @@
 """Secondary indexes."""
 
 from collections.abc import Iterator
-from itertools import islice
-from operator import itemgetter
 from typing import Any, Final, NamedTuple
 
 from uniform.actors.rows.ids import RowId
@@ -17,14 +15,17 @@ from uniform.grammar.values import Fields, Value, to_text
 # These sort before and after every id.
 _FIRST: Final = 0
 _LAST: Final = 2**62
+_LARGE: Final = 4096
 
 
 class Span(NamedTuple):
-    """The keys of one family from `low` to `high`, both included. None leaves an end open."""
+    """The keys of one family from `low` to `high`. None leaves an end open."""
 
     family: Family
     low: Any
     high: Any
+    has_low: bool = True
+    has_high: bool = True
 
 
 class Index:
@@ -86,17 +87,27 @@ class Index:
                 return
             yield row_id
 
+    @property
+    def is_large(self) -> bool:
+        return len(self) > _LARGE
+
     def count(self, span: Span) -> int:
-        pairs = self.families[span.family]
-        start = 0 if span.low is None else pairs.count_before((span.low, _FIRST))
-        stop = pairs.size if span.high is None else pairs.count_before((span.high, _LAST))
+        pairs, (low, high) = self.families[span.family], _ends_of(span)
+        start = 0 if low is None else pairs.count_before(low)
+        stop = pairs.size if high is None else pairs.count_before(high)
         return max(stop - start, 0)
 
-    def in_span(self, span: Span) -> Iterator[RowId]:
-        """In the order of their keys."""
-        pairs = self.families[span.family]
-        onward = iter(pairs) if span.low is None else pairs.onward_from((span.low, _FIRST))
-        return map(itemgetter(1), islice(onward, self.count(span)))
+    def in_span(self, span: Span, start: RowId, last: RowId) -> Iterator[RowId]:
+        """In queue order, with a MISS now and then."""
+        low, high = _ends_of(span)
+        return self.families[span.family].ids_between(low, high, start, last)
+
+
+def _ends_of(span: Span) -> tuple[Any, Any]:
+    """Pairs that sort just outside it."""
+    low = None if span.low is None else (span.low, _FIRST if span.has_low else _LAST)
+    high = None if span.high is None else (span.high, _LAST if span.has_high else _FIRST)
+    return low, high
 
 
 class Indexes:

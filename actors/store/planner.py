@@ -6,8 +6,7 @@ whole condition is then tested on each: that is why an index cannot change a res
 
 from collections.abc import Iterable, Iterator
 from heapq import merge
-from itertools import chain, groupby, islice
-from operator import itemgetter
+from itertools import chain, islice
 from typing import Any, TypeAlias
 
 from uniform.actors.rows.ids import MISS, RowId
@@ -17,9 +16,8 @@ from uniform.actors.store.indexes import Index, Span
 from uniform.grammar import expressions as ex
 from uniform.grammar.values import BOOLEAN_WORDS, Value, to_number
 
-# Testing one row's JSON costs about as much as gathering and sorting this many index entries.
-_ENTRIES_PER_TEST = 8
-_SORTED_AT_ONCE = 2000
+# So many of a lane's first rows are tried before a wide range is put in queue order.
+_ROWS_TRIED = 4
 _LAST_ID = 2**62
 
 
@@ -49,29 +47,28 @@ class RangeSearch:
         return sum(map(self.index.count, self.spans))
 
     def candidates(self, lane: Lane, start: RowId) -> Iterable[RowId]:
-        # A wide range is costly to put in queue order, and likely to match near the head anyway.
         ahead = lane.onward_from(start)
-        yield from islice(ahead, self.estimate() // _ENTRIES_PER_TEST)
-        if (start := next(ahead, MISS)) == MISS:
-            return
-        yield from self._in_order(start, lane.last())
+        if self.index.is_large:
+            yield from islice(ahead, _ROWS_TRIED)
+        if (start := next(ahead, MISS)) != MISS:
+            yield from self._in_order(start, lane.last_id)
 
     def in_every_lane(self) -> Iterable[RowId]:
         return self._in_order(MISS, _LAST_ID)
 
     def _in_order(self, start: RowId, last: RowId) -> Iterator[RowId]:
-        found = chain.from_iterable(map(self.index.in_span, self.spans))
-        runs: list[Iterator[RowId]] = []
-        while some := list(islice(found, _SORTED_AT_ONCE)):
-            if runs:
-                yield MISS
-            runs.append(iter(sorted([row_id for row_id in some if start <= row_id <= last])))
-        yield from _merged(runs)
+        spans = [span for span in self.spans if self.index.holds(span.family)]
+        runs = [self.index.in_span(span, start, last) for span in spans]
+        return runs[0] if len(runs) == 1 else _merged(runs)
 
 
 def _merged(runs: list[Iterator[RowId]]) -> Iterator[RowId]:
     """Without repeats: a text that spells a number is filed twice."""
-    return map(itemgetter(0), groupby(merge(*runs)))
+    last = MISS
+    for row_id in merge(*runs):
+        if row_id == MISS or row_id != last:
+            yield row_id
+        last = row_id or last
 
 
 Path: TypeAlias = Lookup | RangeSearch
@@ -109,25 +106,27 @@ def _paths(index: Index, terms: list[ex.Condition]) -> Iterator[Path]:
     column: ex.Operand = ex.TimeIn(plain) if index.is_of_times else plain
     bounds: list[tuple[str, Value]] = []
     for term in terms:
-        if (values := _allowed_values(column, term)) is not None:
+        if (values := allowed_values(column, term)) is not None:
             keys = chain.from_iterable(map(keys_to_search, map(index.as_filed, values)))
             yield Lookup(index, list(keys))
         match term:
             case ex.Compare("<" | "<=" | ">" | ">=" as symbol, left, ex.Constant(value)):
                 if left == column and _has_plain_order(value):
-                    bounds.append((symbol, index.as_filed(value)))
+                    # Times are filed less exactly than they may be spelt.
+                    filed = symbol[0] + "=" if index.is_of_times else symbol
+                    bounds.append((filed, index.as_filed(value)))
     if bounds:
         yield RangeSearch(index, list(_spans(bounds)))
 
 
-def _allowed_values(column: ex.Operand, term: ex.Condition) -> tuple[Value, ...] | None:
+def allowed_values(column: ex.Operand, term: ex.Condition) -> tuple[Value, ...] | None:
     match term:
         case ex.Compare("=", left, ex.Constant(value)) if left == column:
             return None if isinstance(value, (dict, list)) else (value,)
         case ex.In(left, values) if left == column:
             return None if any(isinstance(value, (dict, list)) for value in values) else values
         case ex.Or(terms):
-            choices = [_allowed_values(column, each) for each in terms]
+            choices = [allowed_values(column, each) for each in terms]
             return None if None in choices else tuple(chain.from_iterable(filter(None, choices)))
     return None
 
@@ -153,4 +152,5 @@ def _spans(bounds: list[tuple[str, Value]]) -> Iterator[Span]:
 
 def _span(family: Family, bounds: list[tuple[str, Any]]) -> Span:
     lows, highs = [[value for symbol, value in bounds if symbol[0] == side] for side in "><"]
-    return Span(family, max(lows, default=None), min(highs, default=None))
+    low, high = max(lows, default=None), min(highs, default=None)
+    return Span(family, low, high, (">", low) not in bounds, ("<", high) not in bounds)

@@ -1,7 +1,8 @@
 """The order in which the ready rows of several lanes leave."""
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from heapq import merge
 from typing import Any, TypeAlias
 
 from uniform.actors.rows.ids import RowId, priority_of, ready_since, ticket_of
@@ -23,7 +24,17 @@ def ranking(now: int, aging_ms: int) -> Ranking:
     return rank
 
 
-def skipped_in_each(lanes: list[Lane], offset: int, rank: Ranking) -> list[int]:
+def merged_by_rank(
+    lanes: list[Lane], onward: Callable[[Lane, RowId], Iterable[RowId]], offset: int, rank: Ranking
+) -> Iterable[RowId]:
+    """A negative id from `onward` says how far it has come, so that no lane runs far ahead."""
+    lanes = [lane for lane in lanes if lane.ready]
+    skips = zip(lanes, _skipped_in_each(lanes, offset, rank))
+    runs = [onward(lane, lane.at(skipped)) for lane, skipped in skips if skipped < lane.ready]
+    return runs[0] if len(runs) == 1 else merge(*runs, key=lambda row_id: rank(abs(row_id)))
+
+
+def _skipped_in_each(lanes: list[Lane], offset: int, rank: Ranking) -> list[int]:
     """How many of the first `offset` rows to leave lie in each lane."""
     if offset == 0 or len(lanes) == 1:
         return [offset] * len(lanes)

@@ -4,18 +4,20 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 from math import inf
 
+from uniform.actors.rows.holds import NEVER
 from uniform.actors.rows.ids import MISS, RowId
 from uniform.actors.rows.lanes import Lanes
 from uniform.actors.runtime.memory import untracked
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.runtime.time_slice import ROWS_PER_SLICE, TimeSlice
 from uniform.actors.store.groups import FairGroups
+from uniform.actors.store.scans import Scan
 from uniform.actors.store.store import Store
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.expressions import And, Condition, HasAny
 from uniform.grammar.formats.receipts import LeaseKind
-from uniform.grammar.predicates import has_any, reads_stamp
+from uniform.grammar.predicates import Predicate, compile_condition, has_any, reads_stamp
 from uniform.grammar.values import Fields
 
 
@@ -31,7 +33,10 @@ def takeable(
 ) -> Iterable[RowId]:
     """Those that match, as far as message groups let them leave."""
     if store.fifo:
-        return store.fifo.takeable(_fifo_test(_test_for(store, query, wall, tally), offset))
+        where = query.where
+        holds = None if where is None else compile_condition(where, wall)
+        test = _test_for(store, holds, query, where is not None and reads_stamp(where), tally)
+        return store.fifo.takeable(_fifo_test(test, offset))
     is_receive = isinstance(query, st.Select) and query.lease_kind is LeaseKind.RECEIVE
     if isinstance(store.groups, FairGroups) and is_receive and not offset:
         # Priorities count for more than fairness.
@@ -42,9 +47,17 @@ def takeable(
 def matches(
     store: Store, query: st.Query, offset: int, now: int, wall: int, tally: Tally | None = None
 ) -> Iterable[RowId]:
-    row_ids = store.candidates(query.where, offset, now)
-    test = _test_for(store, query, wall, tally)
-    return row_ids if test is None else _tested(row_ids, test)
+    if query.where is None:
+        row_ids = store.candidates(None, offset, now)
+        test = _test_for(store, None, query, False, tally)
+        return row_ids if test is None else _tested(row_ids, test)
+    known = store.conditions.find(query.where)
+    scan = Scan(store, known)
+    if known.least_age > -NEVER or known.most_age < NEVER:
+        scan.oldest, scan.newest = wall - known.most_age, wall - known.least_age
+    varying = known.varying_test(wall) if known.varying else None
+    test = _test_for(store, varying, query, varying is not None, tally)
+    return _tested(store.merged(scan.onward, offset, now), test)
 
 
 def whole_condition(query: st.Query) -> Condition | None:
@@ -60,15 +73,13 @@ def fields_of(lanes: Lanes, row_id: RowId, with_stamp: bool = True) -> Fields:
 
 
 def _test_for(
-    store: Store, query: st.Query, wall: int, tally: Tally | None
+    store: Store, holds: Predicate | None, query: st.Query, with_stamp: bool, tally: Tally | None
 ) -> Callable[[RowId], bool] | None:
-    """None if every row would pass."""
-    where, needed = query.where, query.needs_one_of if isinstance(query, st.Select) else ()
-    if where is None and not needed:
+    """Whether `holds` is true of a row that has one of the selected columns. None if every row
+    would pass."""
+    lanes, needed = store.lanes, query.needs_one_of if isinstance(query, st.Select) else ()
+    if holds is None and not needed:
         return None
-    lanes, holds, with_stamp = store.lanes, None, False
-    if where is not None:
-        holds, with_stamp = store.conditions.test_for(where, wall)
     with_stamp = with_stamp or (len(needed) > 0 and reads_stamp(HasAny(needed)))
 
     def test(row_id: RowId) -> bool:
@@ -92,9 +103,9 @@ def _fifo_test(test: Callable[[RowId], bool] | None, offset: int) -> Callable[[R
     return lambda row_id: next(positions) >= offset and (test is None or test(row_id))
 
 
-def _tested(row_ids: Iterable[RowId], test: Callable[[RowId], bool]) -> Iterator[RowId]:
+def _tested(row_ids: Iterable[RowId], test: Callable[[RowId], bool] | None) -> Iterator[RowId]:
     for row_id in row_ids:
-        yield row_id if row_id != MISS and test(row_id) else MISS
+        yield row_id if row_id > MISS and (test is None or test(row_id)) else MISS
 
 
 async def gather(

@@ -6,8 +6,7 @@ the indexes. Every change of state goes through here, and what the journal must 
 and the second lapse again.
 """
 
-from collections.abc import Iterable
-from heapq import merge
+from collections.abc import Callable, Iterable
 from typing import Final
 
 from uniform.actors.journal.changes import Change, Cleared, MovedIn, Removed, Returned
@@ -51,7 +50,7 @@ from uniform.actors.store.entries import Entries
 from uniform.actors.store.groups import FairGroups, FifoGroups, Groups
 from uniform.actors.store.indexes import Index, Indexes
 from uniform.actors.store.known_conditions import KnownConditions
-from uniform.actors.store.ranks import lane_with_first_rank, ranking, skipped_in_each
+from uniform.actors.store.ranks import lane_with_first_rank, merged_by_rank, ranking
 from uniform.grammar.expressions import Condition
 from uniform.grammar.options.attributes import Settings
 from uniform.grammar.options.tables import TableOptions
@@ -65,7 +64,7 @@ MOST_DUE_AT_ONCE: Final = 2000
 class Store:
     def __init__(self, lanes: Lanes, settings: Settings, time_slice: TimeSlice) -> None:
         """`lanes` may come from the journal, and then `Leases.restore` must follow."""
-        self.lanes, self._time_slice = lanes, time_slice
+        self.lanes, self.time_slice = lanes, time_slice
         self.indexes, self.deadlines = Indexes(), Deadlines(lanes)
         # Twins of some indexes, for the rows that are not ready. Each is built when first wanted.
         self.hidden_indexes = Indexes()
@@ -183,6 +182,7 @@ class Store:
                 self.note(held(unpacked(holds[row_id])))
             if self.key_owner.indexes.unique:
                 self.key_owner.indexes.hold_keys(self._indexed_fields(self.lanes.row(row_id)))
+            self.conditions.note_return(row_id)
             self._note_ready(row_id, GONE)
         return len(row_ids)
 
@@ -229,6 +229,7 @@ class Store:
                 self.entries.end_lease(row_id)
         if new is READY:
             lanes.set_state(row_id, new)
+            self.conditions.note_return(row_id)
             self._note_ready(row_id, old)
         elif self.groups is not None and has_joined_its_lane(row_id):
             group = group_of(lanes.row(row_id))
@@ -299,7 +300,7 @@ class Store:
         """Empties the list."""
         for row_id in draining(row_ids):
             self.set_state(row_id, GONE)
-            if row_ids and self._time_slice.is_over():
+            if row_ids and self.time_slice.is_over():
                 await WAKEUP
 
     def expire(self, now: int) -> int:
@@ -329,10 +330,10 @@ class Store:
                     if self.entries is not None:
                         self.entries.remove(row_id)
                     lanes.set_state(row_id, GONE)
-                if self._time_slice.is_over():
+                if self.time_slice.is_over():
                     await WAKEUP
         while not kept and lanes.drop_some():
-            if self._time_slice.is_over():
+            if self.time_slice.is_over():
                 await WAKEUP
         self.deadlines.rebuild()
         self._cleared_ticket = self._ticket
@@ -372,20 +373,20 @@ class Store:
                     index.hold_key(value)
                 if store is self and lanes.state_of(row_id) is READY:
                     index.add(value, row_id)
-                if self._time_slice.is_over():
+                if self.time_slice.is_over():
                     await WAKEUP
         if index.name in self.indexes.by_name:
             await self.remove_index(index.name)
         self.indexes.put(index)
-        self.conditions.forget()
+        self.conditions.forget_paths()
 
     async def remove_index(self, name: str) -> None:
-        self.conditions.forget()
+        self.conditions.forget_paths()
         self.hidden_indexes = Indexes()
         for pairs in self.indexes.pop(name).families:
             while pairs.size:
                 pairs.drop_some()
-                if self._time_slice.is_over():
+                if self.time_slice.is_over():
                     await WAKEUP
 
     def _hold_keys(self, rows: list[Row]) -> None:
@@ -410,22 +411,19 @@ class Store:
 
     def candidates(self, where: Condition | None, offset: int, now: int) -> Iterable[RowId]:
         """From position `offset` on and in the order of leaving, at least the rows that match."""
-        path = None
-        if where is not None and self.indexes.every:
-            path = self.conditions.path_for(where, self.indexes.every)
+        path = None if where is None else self.conditions.find(where).path_among(self.indexes.every)
+        return self.merged(path.candidates if path else Lane.onward_from, offset, now)
+
+    def merged(
+        self, onward: Callable[[Lane, RowId], Iterable[RowId]], offset: int, now: int
+    ) -> Iterable[RowId]:
+        """What `onward` gives for each lane, from position `offset` on, in the order of leaving."""
         if offset == 0 and self.has_one_priority and self.lanes.ready:
-            usual = self._usual_lane
-            return (
-                path.candidates(usual, usual.first()) if path else usual.onward_from(usual.first())
-            )
-        lanes = [lane for lane in self._queues if lane.ready]
-        rank = ranking(now, self._aging_ms)
-        runs: list[Iterable[RowId]] = []
-        for lane, skipped in zip(lanes, skipped_in_each(lanes, offset, rank)):
-            if skipped < lane.ready:
-                start = lane.at(skipped)
-                runs.append(path.candidates(lane, start) if path else lane.onward_from(start))
-        return runs[0] if len(runs) == 1 else merge(*runs, key=rank)
+            return onward(self._usual_lane, self._usual_lane.first())
+        return merged_by_rank(self._queues, onward, offset, ranking(now, self._aging_ms))
+
+    def in_order(self, row_ids: list[RowId], now: int) -> list[RowId]:
+        return sorted(row_ids, key=ranking(now, self._aging_ms))
 
     def _first_lane(self, now: int) -> Lane:
         if self.has_one_priority:

@@ -2,7 +2,8 @@
 
 A message may be a long job. That runs in slices with other actors' work in between, and this
 actor's other messages wait in its backlog. So they do while a waiter has yet to answer an offer,
-and while a transaction has the table locked.
+and while a transaction has the table locked. But a search that has found nothing yet gives way: it
+goes to the end of the backlog after each slice.
 """
 
 from collections import deque
@@ -75,7 +76,7 @@ class Backlog:
                     self._is_rushing = message.is_urgent
                     self.start(job, (message, sender))
                 return
-        if isinstance(message, Cancel):
+        if type(message) is Cancel:
             self._cancel(sender)
             return
         if isinstance(message, WakeupMessage) and message.payload == _GO_ON:
@@ -147,7 +148,15 @@ class Backlog:
                 return True
             self._time_slice.begin()
         self._job = self._current = None
+        self._take_back(self._main)
+        if self._buffer is not None:
+            self._take_back(self._buffer)
         return may_pause and len(self._waiting) > 0 and self._time_slice.is_over()
+
+    def _take_back(self, dispatcher: TableDispatcher) -> None:
+        if dispatcher.gave_way is not None:
+            self._waiting.append(dispatcher.gave_way)
+            dispatcher.gave_way = None
 
     def _begin_next(self) -> bool:
         """Whether there was a message that could be taken."""
@@ -193,6 +202,9 @@ class Backlog:
     def _cancel(self, asker: ActorAddress) -> None:
         for message, sender in [*self._waiting, self._current] if self._current else self._waiting:
             if isinstance(message, Batch) and sender == asker:
+                restarts = self._dispatcher_of(_table_named_in(message)).restarted.get(message)
+                if restarts is not None and restarts.count < _PAUSES_TO_GIVE_UP:
+                    continue
                 message.limits = replace(message.limits, hung_up=True)
                 is_current = self._current is not None and message is self._current[0]
                 self._time_slice.is_cancelled |= is_current and self._pauses >= _PAUSES_TO_GIVE_UP
@@ -205,7 +217,9 @@ class Backlog:
 
 
 def _answers_an_offer(message: object) -> bool:
-    return isinstance(message, Claim) or isinstance(bounced(message), Offer)
+    if isinstance(message, (Batch, Wait)):
+        return False
+    return type(message) is Claim or type(bounced(message)) is Offer
 
 
 def _holds_lock(message: object) -> bool:
@@ -217,6 +231,8 @@ def _table_named_in(message: object) -> str:
         return message.statements[0].table
     if isinstance(message, Wait):
         return message.select.table
+    if type(message) is Claim:
+        return message.table
     if isinstance(message, WakeupMessage):
         return str(message.payload[0])
     about = bounced(message) or message

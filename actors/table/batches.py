@@ -28,6 +28,10 @@ class BatchRun:
         self._answered = 0
         self._has_run_any = False
 
+    @property
+    def has_outcomes(self) -> bool:
+        return len(self._outcomes) > 0
+
     def proceed(self, now: int) -> None:
         """Until it is done, meets a long statement, or something has fallen due."""
         table, limits, refusal = self._table, self.batch.limits, self._table.journal.refusal

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Coroutine
 from operator import neg
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 from thespian.actors import ActorAddress, WakeupMessage
 
@@ -16,6 +16,7 @@ from uniform.actors.messages.results import Affected, Done, Moved, Outcome, Resu
 from uniform.actors.rows.holds import NEVER
 from uniform.actors.shared.logger import unquoted
 from uniform.actors.store.indexes import Index
+from uniform.actors.store.known_conditions import GivesWay, Restarts
 from uniform.actors.table import reads, reports
 from uniform.actors.table.batches import BatchRun
 from uniform.actors.table.dead_letters import DeadLetters
@@ -24,12 +25,16 @@ from uniform.actors.table.merging import Asked, answer_together
 from uniform.actors.table.outbox import Outbox
 from uniform.actors.table.pending_replies import PendingReplies
 from uniform.actors.table.table import Table
-from uniform.actors.table.waiters import Waiter, Waiters
+from uniform.actors.table.wait_lines import Waiter
+from uniform.actors.table.waiters import Waiters
 from uniform.grammar.errors import no_such
-from uniform.grammar.statements import TableStatement
+from uniform.grammar.statements import Count, Delete, Select, TableStatement
 
 # What is left to do about a message, which may have to be done in slices.
 Job: TypeAlias = Coroutine[Any, Any, None]
+
+# These change nothing before their search has ended.
+_MAY_GIVE_WAY: Final[set[type]] = {Select, Count, Delete, msg.Edit, msg.Read, msg.Reserve}
 
 
 class TableDispatcher:
@@ -49,6 +54,10 @@ class TableDispatcher:
         self._pending_replies: PendingReplies | None = None
         # The batch that a long job is working on.
         self._unanswered: BatchRun | None = None
+        # The batches that have given way, and are in the backlog again.
+        self.restarted: dict[Batch, Restarts] = {}
+        # The one that has just done so, for the backlog to take.
+        self.gave_way: Asked | None = None
         # Thespian cannot cancel a wakeup, so another is asked for only if it is sooner than these.
         self._wakeups = [NEVER]
         # Tables whose dead letters were refused, and how many rows had left this one by then.
@@ -75,7 +84,7 @@ class TableDispatcher:
         now, run = self.table.clock.ms(), BatchRun(batch, sender, self.table, self._outbox)
         if self._store.due > now:
             run.proceed(now)
-        if not run.is_done:
+        if not run.is_done or (self.restarted and batch in self.restarted):
             self._unanswered = run
             return self._finish_batch(run, now)
         run.answer()
@@ -99,7 +108,7 @@ class TableDispatcher:
         if isinstance(message, Wait):
             await self.waiters.begin(Waiter(message, sender), now)
         elif offered:
-            await self.waiters.settle(offered, isinstance(message, Claim) and message.accepted, now)
+            await self.waiters.settle(offered, type(message) is Claim and message.accepted, now)
         elif isinstance(message, Withdraw):
             await self.waiters.withdraw(message.waiter, now)
         elif isinstance(message, WakeupMessage):
@@ -118,15 +127,37 @@ class TableDispatcher:
             self._outbox.refuse(run.sender, run.batch.tag, run.batch.failed(True))
 
     async def _finish_batch(self, run: BatchRun, now: int) -> None:
+        batch, conditions = run.batch, self._store.conditions
+        restarts = self.restarted.pop(batch, None)
         while not run.is_done:
-            if run.long_statement is not None:
-                run.note(await self._run_long(run.long_statement, run, now))
+            if (statement := run.long_statement) is not None:
+                if self._may_give_way(statement, batch):
+                    restarts = conditions.restarts = restarts or Restarts(self.table.lanes.held)
+                try:
+                    run.note(await self._run_long(statement, run, now))
+                except GivesWay:
+                    # If some of it has been answered, the session sends the rest again.
+                    run.is_done = True
+                finally:
+                    conditions.restarts = None
             if self._store.due <= now:
                 await self.table.advance(now)
             run.proceed(now)
+        if restarts is not None and not run.has_outcomes:
+            self.restarted[batch] = restarts
+            await self._follow_up(now)
+            self._unanswered, self.gave_way = None, (batch, run.sender)
+            return
+        if restarts is not None:
+            restarts.end()
         self._unanswered = None
         run.answer()
         await self._follow_up(now)
+
+    def _may_give_way(self, statement: TableStatement, batch: Batch) -> bool:
+        if type(statement) not in _MAY_GIVE_WAY or batch.whole or batch.is_urgent:
+            return False
+        return not batch.holds_lock and self.table.limits_with(batch.limits).scan_ms is None
 
     async def _run_long(self, statement: TableStatement, run: BatchRun, now: int) -> Outcome:
         handler = LONG_HANDLERS.get(type(statement))
@@ -134,6 +165,8 @@ class TableDispatcher:
             if handler is None:
                 return await self._administer(statement, now)
             result = await handler(self.table, statement, run.batch.limits, now)
+        except GivesWay:
+            raise
         except Exception as failure:
             return self._outbox.refusal_for(self.table, failure)
         wants_room = isinstance(statement, msg.MoveIn) and statement.wants_room
@@ -215,7 +248,8 @@ class TableDispatcher:
             table.configure(statement.options, now)
             self._dead_letters.aim_at(statement.dead_letters, now)
             # New options can expire rows, or bring them into a waiter's view.
-            store.due = self.waiters.due = now
+            store.due = now
+            self.waiters.look_again(now)
             self._announce_room()
         else:
             raise TypeError(f"a table cannot run {type(statement).__name__}")

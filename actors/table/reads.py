@@ -4,6 +4,7 @@ One that may visit many rows is a coroutine, and pauses now and then. Nothing el
 table meanwhile.
 """
 
+from collections.abc import Iterable
 from typing import Final
 
 from uniform.actors.messages.limits import NO_LIMITS, QueryLimits, least
@@ -123,15 +124,21 @@ async def select(table: Table, select: st.Select, limits: QueryLimits, now: int)
 
 
 async def search(
-    table: Table, query: st.Query, limits: QueryLimits, now: int, tally: Tally | None = None
+    table: Table,
+    query: st.Query,
+    limits: QueryLimits,
+    now: int,
+    tally: Tally | None = None,
+    among: Iterable[RowId] | None = None,
 ) -> list[RowId]:
-    """The rows that a query is after, still in the table."""
+    """The rows that a query is after, still in the table. `among` has all those that match a
+    SELECT, if they are known."""
     store, wall = table.store, table.clock.wall_at(now)
     limits = table.limits_with(limits)
     if isinstance(query, st.Select) and query.entries is not None and query.peek:
         rows = {} if store.entries is None else store.entries.rows
         return [rows[entry] for entry in query.entries.ids if entry in rows]
-    if names_state(query.where):
+    if query.where is not None and names_state(query.where):
         forced = limits if type(query) is st.Select else NO_LIMITS
         offset, most = max(query.offset, forced.offset), least(query.limit, forced.limit)
         found = await matches_in_any_state(store, query, offset, now, wall, table.time_slice)
@@ -149,7 +156,8 @@ async def search(
             table.leases.exhaust_over_max_receives()
     if _is_over_limit(table, query):
         return []
-    found = takeable(store, query, max(query.offset, limits.offset), now, wall, tally)
+    offset = max(query.offset, limits.offset)
+    found = takeable(store, query, offset, now, wall, tally) if among is None else among
     return await gather(found, least(query.limit, limits.limit), limits.scan_ms, table.time_slice)
 
 
@@ -172,7 +180,8 @@ async def take(
     time_slice, taken = table.time_slice, Taken(table.name, table.number)
     is_pop = not (select.peek or select.lease_ms)
     shows_states, skew = select.peek and names_state(select.where), table.clock.wall_at(now) - now
-    await fit_reply(table, select, found)
+    if not _is_small_reply(table, len(found)):
+        await fit_reply(table, select, found)
     if found and not select.peek:
         table.taken_at = now
     rows: list[bytes] = []

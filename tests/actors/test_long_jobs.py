@@ -18,11 +18,11 @@ from uniform.grammar.errors import UniformError
 
 ROWS = 60
 JOBS = {
-    "SELECT * FROM t WHERE n < 0": [],
+    "SELECT n FROM t WHERE n < 1": [{"n": 0}],
     "SELECT COUNT(*) FROM t WHERE n >= 10": ROWS - 10,
     "SELECT n FROM t": [{"n": n} for n in range(ROWS)],
     "SELECT n FROM t LEASE 500": [{"n": n, "u_attempt": 1, "u_receipt": ANY} for n in range(ROWS)],
-    "SELECT n FROM t WHERE n < 0 WAIT 1": [],
+    "SELECT n FROM t WHERE n < 1 WAIT 1": [{"n": 0}],
     "DELETE FROM t WHERE n >= 10": ROWS - 10,
     "REDRIVE t TO u": ROWS,
     "CREATE INDEX i ({Table: 't', Key: 'n', Unique: true})": None,
@@ -32,7 +32,8 @@ JOBS = {
 @pytest.fixture
 def slow(db):
     db.run("CREATE TABLE u")
-    db.push("t", *({"n": n} for n in range(ROWS)))
+    # A scan looks at the clock only after some kilobytes.
+    db.push("t", *({"n": n, "filler": "x" * 4096} for n in range(ROWS)))
     return db
 
 

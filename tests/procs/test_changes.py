@@ -177,7 +177,7 @@ def test_a_reply_costs_the_same_however_many_wait(db, monkeypatch, waiters):
         monkeypatch.setattr(module, "fields_of", lambda *row: tests.append(row) or fields_of(*row))
     db.push("t", *({"id": f"r{n}"} for n in reversed(range(waiters))))
     assert [job.value[0]["id"] for job in jobs] == [f"r{n}" for n in range(waiters)]
-    assert len(tests) == 2 * waiters
+    assert len(tests) == waiters
 
 
 def test_waiters_for_one_key_and_for_any_row_are_still_served_by_age(db):
