@@ -56,6 +56,7 @@ PARTS = {
     "indexed": scale.indexed,
     "scale": scale.scale,
     "stalls": stalls.stalls,
+    "stalls-journalled": stalls.more_stalls,
     "leases": leases.leases,
     "jobs": jobs.jobs,
     "procs": procs.procs,

@@ -1,5 +1,6 @@
 """How long a job over a million rows keeps other clients waiting."""
 
+import shlex
 import signal
 import socket
 import subprocess
@@ -46,6 +47,27 @@ def stalls() -> None:
         fill(server, MANY)
         during("drained through a proc", server, _over_resp(server, "SELECT * FROM q"), 0)
     _with_the_journal()
+
+
+def more_stalls() -> None:
+    heading("While 1,000,000 journalled rows are", "Seconds", "PING p99 ms", "Longest ms")
+    with TemporaryDirectory() as name, servers.uniform(Path(name)) as server:
+        fill(server, MANY)
+        during("leased by one SELECT", server, _over_resp(server, "SELECT n FROM q LEASE 9000"), 0)
+        _until_all_are_ready(server, "returning from those leases")
+        during("counted", server, _over_resp(server, "SELECT COUNT(*) FROM q WHERE n > 0"), MANY)
+        during("updated", server, _over_resp(server, "UPDATE q SET n = 7"), MANY)
+        sql(server, "CREATE TABLE other ({Size: 10000000})")
+        during("redriven", server, _over_resp(server, "REDRIVE q TO other"), 0)
+        during("truncated", server, _over_resp(server, "TRUNCATE other"), 0)
+
+
+def _until_all_are_ready(server: Running, name: str) -> None:
+    with resp_client(server) as client:
+        while not client.llen("q"):
+            time.sleep(0.01)
+    script = f"until [ $({shlex.join(_over_resp(server, 'LLEN q'))}) = {MANY} ]; do :; done"
+    during(name, server, ["sh", "-c", script], MANY)
 
 
 def _over_resp(server: Running, statement: str) -> list[str]:

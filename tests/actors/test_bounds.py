@@ -1,5 +1,6 @@
 """Costs that must not grow with the rows or the waiters, counted in calls and not in time."""
 
+import gc
 import json
 import sys
 from itertools import count
@@ -19,17 +20,21 @@ from uniform.grammar.values import from_json
 def calls_in(work):
     """Of Python's functions and of built-in ones."""
     calls = count()
+    # A collection would run the finalisers of earlier tests.
+    gc.disable()
     sys.setprofile(lambda frame, event, argument: event.endswith("call") and next(calls))
     try:
         work()
     finally:
         sys.setprofile(None)
+        gc.enable()
     return next(calls)
 
 
 def table_of(size, more=""):
     db = Local()
     db.run("CREATE TABLE t ({Size: 100000, LongPollMaxClients: 5000})")
+    db.actor_of("t").table.time_slice.stopwatch = lambda: 1.0
     for start in range(0, size, 500):
         values = " ".join(f"""'{{"n":{n}{more}}}'""" for n in range(start, min(start + 500, size)))
         db.run(f"RPUSH t {values}")
@@ -99,7 +104,7 @@ def test_the_first_row_of_an_indexed_range_is_found_without_visiting_the_range(s
     def cost(size):
         db = table_of(size)
         db.run("CREATE INDEX i ({Table: 't', Key: 'n'})")
-        db.run("PEEK t WHERE n >= 1 AND n < 99999 LIMIT 1")
+        db.run("PEEK t WHERE n >= 9 LIMIT 1")
         first = size // 2 + (symbol == ">")
         text, found = f"SELECT n FROM t WHERE n {symbol} {size // 2} LIMIT 1", []
         calls = calls_in(lambda: found.extend(db.column(text)))
@@ -199,7 +204,7 @@ WHERES = [
 
 def matching(db, where):
     holds = compile_condition(parse(f"PEEK t WHERE {where}").where, 0)
-    rows = db.session.context.plans.parse("PEEK t")
+    rows = db.session.context.plans.parse("PEEK t LIMIT 9999")
     return [row["u_id"] for row in db.execute(rows) if holds(exactly(row))]
 
 
@@ -230,7 +235,9 @@ def test_what_was_ruled_out_never_changes_a_result(seed):
             db.run(f"DELETE FROM t WHERE {where} LIMIT 3")
         db.advance(dice.randrange(8))
         for where in dice.sample(WHERES, 6):
-            assert db.column(f"PEEK t WHERE {where}", "u_id") == matching(db, where), where
+            assert db.column(f"PEEK t WHERE {where} LIMIT 9999", "u_id") == matching(db, where), (
+                where
+            )
     db.audit()
 
 

@@ -181,7 +181,7 @@ def test_a_client_that_hangs_up_behind_a_long_job_takes_nothing(slow, pop):
 
 
 def test_a_client_that_hangs_up_during_its_own_scan_takes_nothing(slow):
-    slow.push("t", *[{}] * 400)
+    slow.push("t", *[{"filler": "x" * 4096}] * 400)
     pause_often(slow)
     gone, patient = begin(slow, "SELECT * FROM t WHERE n > 9"), begin(slow, "RPOP t")
     for _ in range(120):
