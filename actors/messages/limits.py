@@ -1,5 +1,7 @@
 """What a server, a session or a table imposes on a query."""
 
+from functools import lru_cache
+
 from msgspec import Struct
 
 
@@ -10,11 +12,6 @@ class QueryLimits(Struct, frozen=True):
     offset: int = 0
     scan_ms: int | None = None
     hung_up: bool = False
-
-    @classmethod
-    def of(cls, force_limit: int, force_offset: int, max_scan_time_ms: int) -> "QueryLimits":
-        limit = None if force_limit < 0 else force_limit
-        return cls(limit, max(force_offset, 0), max_scan_time_ms or None)
 
     def within(self, other: "QueryLimits") -> "QueryLimits":
         return QueryLimits(
@@ -30,3 +27,11 @@ def least(first: int | None, second: int | None) -> int | None:
 
 
 NO_LIMITS = QueryLimits()
+
+
+@lru_cache(maxsize=64)
+def limits_of(force_limit: int, force_offset: int, max_scan_time_ms: int) -> QueryLimits:
+    """From options. If they impose nothing, it is NO_LIMITS itself."""
+    limit = None if force_limit < 0 else force_limit
+    limits = QueryLimits(limit, max(force_offset, 0), max_scan_time_ms or None)
+    return NO_LIMITS if limits == NO_LIMITS else limits

@@ -53,8 +53,16 @@ def read_uuid(text: bytes) -> bytes:
 
 
 def uuid_texts() -> Iterator[str]:
+    for _, text in spelt_uuids():
+        yield text
+
+
+def spelt_uuids() -> Iterator[tuple[bytes, str]]:
+    """Each with its text."""
     supply = UuidSupply()
     while True:
-        text = spell_uuids(supply.take(_FEWEST_MADE)).decode()
-        for at in range(0, len(text), UUID_CHARS):
-            yield text[at : at + UUID_CHARS]
+        uuids = supply.take(_FEWEST_MADE)
+        text = spell_uuids(uuids).decode()
+        for at in range(_FEWEST_MADE):
+            uuid = uuids[at * UUID_BYTES : (at + 1) * UUID_BYTES]
+            yield uuid, text[at * UUID_CHARS : (at + 1) * UUID_CHARS]

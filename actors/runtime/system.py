@@ -115,6 +115,12 @@ class ActorCell:
 
     def close(self) -> None:
         self._base.retire(self)
+        # Or only the garbage collector could free the cell's owner.
+        self.receive = self._handler = _ignore
+
+
+def _ignore(message: object, sender: ActorAddress) -> None:
+    pass
 
 
 class ReactorBase:
@@ -140,7 +146,7 @@ class ReactorBase:
         self._report_failure, self._halt = report_failure, halt
         self._when_idle: list[Callable[[], None]] = []
         self._numbers = count()
-        self._outside = self.endpoint(lambda message, sender: None)
+        self._outside = self.endpoint(_ignore)
         self.set_name(self._outside.address, "system")
 
     def set_name(self, address: ActorAddress, kind: str, name: str = "") -> None:

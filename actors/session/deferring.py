@@ -1,5 +1,7 @@
 """How a session that is in a transaction runs its pops, inserts and ACKs."""
 
+from collections.abc import Awaitable
+
 from msgspec.structs import replace
 
 from uniform.actors.messages.requests import UNREADABLE, Fate
@@ -35,11 +37,17 @@ async def run_in_transaction(session: Session, statement: st.TableStatement) -> 
     return await _keep(session, statement, leased, had_changed)
 
 
-async def wait_for_rows(
+def wait_for_rows(
+    session: Session, pops: list[st.Select], seconds: float
+) -> Awaitable[tuple[str, Rows]]:
+    if session.transaction is None:
+        return session.wait_for_rows(pops, seconds)
+    return _wait_in_transaction(session, pops, seconds)
+
+
+async def _wait_in_transaction(
     session: Session, pops: list[st.Select], seconds: float
 ) -> tuple[str, Rows]:
-    if session.transaction is None:
-        return await session.wait_for_rows(pops, seconds)
     table, leased = await session.wait_for_rows(
         [_as_lease(session, each) for each in pops], seconds
     )

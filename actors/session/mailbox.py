@@ -4,6 +4,7 @@ from collections.abc import Callable
 from math import inf
 
 from thespian.actors import ActorAddress
+from twisted.internet.interfaces import IDelayedCall
 
 from uniform.actors.messages.correlator import Call, Correlator
 from uniform.actors.messages.envelopes import Batch, CatalogRequest, Outcomes, Wait
@@ -31,7 +32,7 @@ class Mailbox:
         self.deferred_pause_ms: int | None = None
         # If its owner can put rows back, the rows of each pop are added to this.
         self.taken: list[Taken] | None = None
-        self._context, self._client_is_there = context, client_is_there
+        self._context, self.client_is_there = context, client_is_there
         self._cell = context.base.endpoint(self._receive)
         context.base.set_name(self._cell.address, "session", name)
         self.calls = Correlator(self._cell.address, self._cell.actor_send)
@@ -41,6 +42,9 @@ class Mailbox:
         self._claimed = self._steps = 0
         # Where the batch in hand has gone.
         self._asked: ActorAddress | None = None
+        # When the wait in hand ends. Its timer outlasts it, to spare the next wait a new one.
+        self._deadline = self._timer_due = inf
+        self._timer: IDelayedCall | None = None
 
     @property
     def is_asking(self) -> bool:
@@ -53,6 +57,9 @@ class Mailbox:
 
     def close(self) -> None:
         self._cell.close()
+        self._cancel_timer()
+        # Or only the garbage collector could free the client's connection.
+        self.client_is_there = _has_gone
 
     def interrupt(self) -> None:
         if self.waiting:
@@ -65,14 +72,16 @@ class Mailbox:
             self._ring()
 
     def cancel(self) -> None:
-        """The client has gone, so a batch that a long job is holding up must take no rows."""
+        """The client has gone, so what a long job is holding up must take no rows."""
+        self._open_waits = []
         if self._asked is not None and self._context.activity.busy_tables:
             self._cell.actor_send(self._asked, Cancel())
 
     def _receive(self, message: object, sender: ActorAddress) -> None:
-        if self.calls.receive(message) or not isinstance(message, Offer):
+        if type(message) is not Offer:
+            self.calls.receive(message)
             return
-        accepted = message.tag in self._open_waits and self._client_is_there()
+        accepted = message.tag in self._open_waits and self.client_is_there()
         if message.tag in self._open_waits:
             self._claimed, self._open_waits = message.tag if accepted else 0, []
         self._cell.actor_send(sender, Claim(message.table, accepted))
@@ -143,7 +152,7 @@ class Mailbox:
 
     def check_client(self) -> None:
         """Clients give up on a wait as a matter of course, perhaps before it was even read."""
-        self._interrupted = not self._client_is_there()
+        self._interrupted = not self.client_is_there()
         self._raise_if_interrupted()
 
     async def step(self) -> None:
@@ -170,47 +179,67 @@ class Mailbox:
         directory's `topics` changes."""
         directory = self._context.directory
         addresses = [directory.route(wait.select.table).table for wait in waits]
-        calls = [self.calls.send(to, wait, self.task) for to, wait in zip(addresses, waits)]
+        calls = [self.calls.send(addresses[at], wait, self.task) for at, wait in enumerate(waits)]
         self._open_waits, self._claimed = [call.tag for call in calls], 0
         directory.watch(topics, self.number, self._ring)
         await self._wait(seconds, calls)
         directory.unwatch(topics, self.number)
         self._open_waits = []
-        for address, wait, call in zip(addresses, waits, calls):
+        for at, call in enumerate(calls):
             if call.reply is None:
-                self._cell.actor_send(address, Withdraw(wait.select.table, self.number))
+                self._cell.actor_send(addresses[at], Withdraw(waits[at].select.table, self.number))
         # Rows that have been claimed are not kept waiting for tables that may be busy.
-        for call in [each for each in calls if each.tag == self._claimed] or calls:
-            while call.reply is None:
+        for call in calls:
+            while call.reply is None and self._claimed in (0, call.tag):
                 await WAKEUP
-        outcomes: list[tuple[str, Rows | UniformError]] = []
-        for wait, call in zip(waits, calls):
+        for call in calls:
             self.calls.abandon(call)
+        outcomes: list[UniformError | Rows] = []
+        for at, call in enumerate(calls):
             if call.reply is not None:
-                outcomes.append((wait.select.table, call.value()))
-                self._keep_taken(call.value())
-        # Rows that were taken are delivered, whatever else went wrong.
-        for table, outcome in outcomes:
-            if isinstance(outcome, Rows) and outcome.rows:
-                return table, outcome
+                outcomes.append(outcome := call.value())
+                # Rows that were taken are delivered, whatever else went wrong.
+                if type(outcome) is Rows and outcome.rows:
+                    self._keep_taken(outcome)
+                    return waits[at].select.table, outcome
         self._raise_if_interrupted()
         self.check_client()
-        for _, outcome in outcomes:
+        for outcome in outcomes:
             result_in(outcome)
         return None
 
     async def _wait(self, seconds: float, calls: list[Call[Rows | UniformError]]) -> None:
         """Until the time is up, one of the calls is answered, or someone interrupts."""
         clock = self._context.clock
-        timer = None if seconds == inf else self._context.timers.callLater(seconds, self._ring)
         self.waiting, self._time_is_up, began = True, False, clock.seconds()
-        self._interrupted = not self._client_is_there()
-        while not (self._time_is_up or self._interrupted or any([each.reply for each in calls])):
+        self._deadline = began + seconds
+        if self._deadline < self._timer_due:
+            self._set_timer(seconds)
+        if not self.client_is_there():
+            self._interrupted, self._open_waits = True, []
+        else:
+            self._interrupted = False
+        while not (self._time_is_up or self._interrupted or _is_any_answered(calls)):
             await WAKEUP
-        self.waiting = False
+        self.waiting, self._deadline = False, inf
         self.idle_seconds += clock.seconds() - began
-        if timer and timer.active():
-            timer.cancel()
+
+    def _set_timer(self, seconds: float) -> None:
+        self._cancel_timer()
+        self._timer_due = self._deadline
+        self._timer = self._context.timers.callLater(seconds, self._check_time)
+
+    def _cancel_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer, self._timer_due = None, inf
+
+    def _check_time(self) -> None:
+        was_due, self._timer, self._timer_due = self._timer_due, None, inf
+        if self._deadline <= was_due:
+            self._ring()
+        elif self._deadline < inf:
+            self._set_timer(max(self._deadline - self._context.clock.seconds(), 0.0))
 
     def _ring(self) -> None:
         self._time_is_up = True
@@ -219,3 +248,11 @@ class Mailbox:
     def _raise_if_interrupted(self) -> None:
         if self._interrupted:
             raise UniformError(Code.INTERRUPTED, "Query execution was interrupted")
+
+
+def _is_any_answered(calls: list[Call[Rows | UniformError]]) -> bool:
+    return any(call.reply is not None for call in calls)
+
+
+def _has_gone() -> bool:
+    return False

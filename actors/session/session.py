@@ -12,7 +12,7 @@ from typing import Final, TypeGuard, TypeVar, cast
 from msgspec.structs import replace
 
 from uniform.actors.messages import requests as msg
-from uniform.actors.messages.envelopes import Batch, Outcomes
+from uniform.actors.messages.envelopes import Batch, Outcomes, Wait
 from uniform.actors.messages.lists import DeleteKey, FindValue, RemoveValue
 from uniform.actors.messages.results import (
     Affected,
@@ -34,6 +34,7 @@ from uniform.actors.messages.runs import (
     commands_answered,
     commands_in,
     first_command,
+    wants_head,
 )
 from uniform.actors.messages.streams import ClaimEntries
 from uniform.actors.runtime.notes import Level
@@ -98,16 +99,16 @@ class Session(SessionState):
             work = self.mailbox.apply(route.table, batch)
         else:
             work = self._start_routed(statements, route)
-        last = statements[-1]
-        if (
+        return self.watch(statements, work) if self._watches(statements[-1]) else work
+
+    def _watches(self, last: Batchable) -> bool:
+        return (
             self._has_target
             or self._log.level is _DEBUG
             or self.in_transaction
             or not self.autocommit
-            or (type(last) is Select and last.needs_one_of)
-        ):
-            return self.watch(statements, work)
-        return work
+            or (type(last) is Select and len(last.needs_one_of) > 0)
+        )
 
     def _as_declared(self, first: Batchable) -> Batchable:
         """Of a run of pushes only the first, since each may be refused on its own."""
@@ -155,8 +156,8 @@ class Session(SessionState):
         if not self.is_batchable(statement) and isinstance(statement, Query):
             statement = await self._before_query(statement)
         if isinstance(statement, Select) and statement.wait_ms:
-            self.mailbox.check_client()
-            outcomes = await self.watch([statement], self._run_routed(statement))
+            self.warnings, work = (), self._run_routed(statement)
+            outcomes = await (self.watch([statement], work) if self._watches(statement) else work)
         else:
             outcomes = await self.run_batch([statement])
         return result_in(outcomes[0])
@@ -171,13 +172,36 @@ class Session(SessionState):
     async def wait_for_rows(self, selects: list[Select], seconds: float) -> tuple[str, Rows]:
         """Pop from the first of these tables that has a row, now or within the time."""
         self.depend_on_definitions()
-        self.mailbox.check_client()
         # A misspelt name is an error even while an earlier table has rows.
         for select in selects:
             self.check_even_if_missing(select)
-            self._log.note(Level.DEBUG, self.name, f"SELECT on {select.table}")
-        await self._before_query(selects[0])
+            if self._log.level is _DEBUG:
+                self._log.note(_DEBUG, self.name, f"SELECT on {select.table}")
+        if self.delays_selects or selects[0].sleep_ms:
+            await self._before_query(selects[0])
+        if len(selects) == 1:
+            return await self._take(selects[0], seconds)
+        self.mailbox.check_client()
         return await reading.take(self, selects, seconds)
+
+    async def _take(self, select: Select, seconds: float) -> tuple[str, Rows]:
+        """As `reading.take`. But a plain table is asked at once to wait, since it will offer any
+        row that it has already."""
+        route, mailbox, clock = self._routes.get(select.table), self.mailbox, self.context.clock
+        is_plain = route is not None and route.is_plain and wants_head(select) and select.limit != 0
+        if is_plain and seconds > 0 and self.may_wait and self._journal.refusal is None:
+            began, wait = clock.seconds(), Wait(mailbox.number, select, self.limits)
+            try:
+                woken = await mailbox.wait_for_rows([wait], seconds, [self.grant, select.table])
+            except UniformError as refusal:
+                if refusal.code is not Code.NO_TABLE:
+                    raise
+                woken = None
+            if woken is not None:
+                return woken
+            seconds = max(seconds - (clock.seconds() - began), 0.0)
+        mailbox.check_client()
+        return await reading.take(self, [select], seconds)
 
     async def ping(self) -> None:
         if chain := self.directory.ping:
@@ -227,8 +251,9 @@ class Session(SessionState):
             cause = f"the read procs of '{statement.table}' stand between its rows and their values"
             raise UniformError(Code.UNSUPPORTED, f"{cause}; use DELETE, or a lease and ACK")
         if isinstance(statement, Select):
-            wait_ms = statement.wait_ms
-            seconds = None if wait_ms is None and not statement.peek else (wait_ms or 0) / 1000
+            if statement.wait_ms:
+                return (await self._take(statement, statement.wait_ms / 1000))[1]
+            seconds = None if statement.wait_ms is None and not statement.peek else 0.0
             return (await reading.take(self, [statement], seconds))[1]
         if isinstance(statement, (st.Count, st.Range)) and route.has_read_procs:
             return await reading.look(self, statement)

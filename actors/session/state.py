@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from datetime import UTC, tzinfo
-from typing import TypeVar, cast
+from typing import Final, TypeVar, cast
 
 from msgspec.structs import replace
 from thespian.actors import ActorAddress
 
 from uniform.actors.messages.envelopes import Batch
-from uniform.actors.messages.limits import NO_LIMITS, QueryLimits
+from uniform.actors.messages.limits import NO_LIMITS, limits_of
 from uniform.actors.messages.requests import Fate, RequestContext, TableRequest
 from uniform.actors.messages.results import Result, result_in
 from uniform.actors.session.mailbox import Mailbox
@@ -32,6 +32,8 @@ from uniform.grammar.values import Fields, Value
 
 T = TypeVar("T")
 
+_DEFAULT_OPTIONS: Final = ServerOptions()
+
 
 class SessionState:
     def __init__(
@@ -39,7 +41,7 @@ class SessionState:
     ) -> None:
         self.context = context
         self.mailbox = Mailbox(context, name, client_is_there)
-        self.name, self._client_is_there = name, client_is_there
+        self.name = name
         self.user = ""
         self.grant = context.users.trusted
         # What a CaseQuery sees as $connection, besides the user.
@@ -52,7 +54,7 @@ class SessionState:
         self.quit = self._abandoned = False
         self.may_wait = True
         self.tracer: Tracer | None = None
-        self.options = ServerOptions()
+        self.options, self.limits = _DEFAULT_OPTIONS, NO_LIMITS
         # Only for one that is real. A driver that merely turns autocommit off has none by default.
         self.transaction: OpenTransaction | None = None
         self.autocommit = True
@@ -76,14 +78,14 @@ class SessionState:
         """The client has gone. What it sent is still stored, but its pops are refused."""
         self._abandoned = True
         self.mailbox.cancel()
-        self.set_variables(self.variables)
+        self.limits = replace(self.limits, hung_up=True)
 
     @property
     def is_abandoned(self) -> bool:
         return self._abandoned
 
     def check_for_hangup(self) -> None:
-        if not self._client_is_there():
+        if not self.mailbox.client_is_there():
             self.abandon()
 
     def set_variables(self, variables: Fields) -> None:
@@ -97,14 +99,13 @@ class SessionState:
         ):
             # ImplicitTransactions has been turned off, and this client may never commit.
             self.transaction = None
-        zone = session_zone(str(variables.get("time_zone", "UTC")))
+        zone = session_zone(str(variables["time_zone"])) if "time_zone" in variables else UTC
         # None for UTC, in which times are read anyway.
         self.zone: tzinfo | None = None if zone == UTC else zone
         self.whole_rows = variables.get("whole_rows") == 1
         options, most = self.options, _number(variables.get("sql_select_limit"), NO_LIMIT)
-        limits = QueryLimits.of(options.force_limit, options.force_offset, options.max_scan_time_ms)
-        limits = replace(limits, hung_up=self._abandoned)
-        self.limits = NO_LIMITS if limits == NO_LIMITS else limits
+        limits = limits_of(options.force_limit, options.force_offset, options.max_scan_time_ms)
+        self.limits = replace(limits, hung_up=True) if self._abandoned else limits
         self._default_limit = None if most == NO_LIMIT else most
         self._has_target = options.latency_target_ms >= 0
         self.is_read_only = variables.get("transaction_read_only") == 1 or (

@@ -13,7 +13,7 @@ from uniform.actors.journal.secret_store import SecretStore
 from uniform.actors.messages.results import Result
 from uniform.actors.runtime import system
 from uniform.actors.runtime.clock import Clock
-from uniform.actors.runtime.ids import UuidSupply, uuid_texts
+from uniform.actors.runtime.ids import UuidSupply, spelt_uuids, uuid_texts
 from uniform.actors.runtime.notes import Level, Note
 from uniform.actors.runtime.system import ReactorBase
 from uniform.actors.shared.activity import Activity
@@ -58,6 +58,7 @@ class Context:
         self.log: Logger = Logger(self.base, self.directory, write_log)
         self.plans = PlanCache()
         self.uuids, self.uuid_texts = UuidSupply(), uuid_texts()
+        self.spelt_uuids = spelt_uuids()
         self.session_numbers = count(1)
         self.activity, self.sizes = Activity(), TableSizes()
         self.quota = Quota(self.sizes, max_memory)

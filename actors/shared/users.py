@@ -3,6 +3,7 @@
 import hmac
 import os
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from ipaddress import ip_address
 
 from msgspec import Struct
@@ -19,6 +20,7 @@ _NO_STRANGERS = (
 )
 
 
+@lru_cache(maxsize=1024)
 def is_loopback(host: str) -> bool:
     try:
         address = ip_address(host)

@@ -9,11 +9,11 @@ from uniform.actors.rows.fifo_ids import group_of
 from uniform.actors.rows.holds import Hold, unpacked
 from uniform.actors.rows.ids import RowId, has_joined_its_lane
 from uniform.actors.rows.states import DELAYED, EXHAUSTED, LEASED, READY, RowState
-from uniform.actors.runtime.ids import UUID_CHARS, UuidSupply, spell_uuids
 from uniform.actors.store.backoff import Backoff
 from uniform.actors.store.store import MOST_DUE_AT_ONCE, Store
 from uniform.grammar.formats.entries import spell_id
 from uniform.grammar.formats.receipts import (
+    DigitSupply,
     LeaseKind,
     digits_in,
     is_earlier_receive,
@@ -24,6 +24,7 @@ from uniform.grammar.formats.receipts import (
 )
 
 _RECEIVE: Final = LeaseKind.RECEIVE
+_NEVER_HELD: Final = Hold(0)
 
 
 class Leases:
@@ -36,7 +37,7 @@ class Leases:
         # are next taken, and only then is it exhausted. Some may have left since.
         self.over_max_receives: set[RowId] = set()
         self._store, self._lanes = store, store.lanes
-        self._random = UuidSupply()
+        self._digits = DigitSupply()
         # By their digits: receipts from journal format 1, which do not say which row they are for.
         self._row_of_receipt: dict[bytes, RowId] = {}
 
@@ -90,20 +91,16 @@ class Leases:
 
     def mint(self, row_ids: list[RowId], kind: LeaseKind, now: int, wall: int) -> list[Hold]:
         """The next lease of each row, which takes effect only at `grant`."""
-        random, halves = self._random.take(len(row_ids)), list[bytes]()
-        for at, row_id in enumerate(row_ids):
-            halves.append(row_id.to_bytes(8, "big"))
-            halves.append(random[16 * at + 8 : 16 * at + 16])
-        digits, leases = spell_uuids(b"".join(halves)), list[Hold]()
-        for at, row_id in enumerate(row_ids):
-            last = self.last_hold(row_id)
+        leases: list[Hold] = []
+        for row_id in row_ids:
+            packed = self._lanes.hold_of(row_id)
+            last = unpacked(packed) if packed else _NEVER_HELD
             if kind is _RECEIVE and last.kind is _RECEIVE and last.receipt:
                 first, before = times_in(last.receipt)
                 # Two receives in one millisecond must still have different receipts.
                 receipt = spell_receipt(kind, digits_in(last.receipt), first, max(now, before + 1))
             else:
-                its_digits = digits[UUID_CHARS * at : UUID_CHARS * (at + 1)]
-                receipt = spell_receipt(kind, its_digits, wall, now)
+                receipt = spell_receipt(kind, self._digits.for_row(row_id), wall, now)
             leases.append(Hold(row_id, last.attempts + 1, 0, receipt, kind, last.error))
         return leases
 

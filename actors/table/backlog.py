@@ -70,7 +70,7 @@ class Backlog:
             if self._merged:
                 self._receive_merged(dispatcher, (message, sender))
                 return
-            if not dispatcher.waiters.waiting:
+            if not (dispatcher.waiters.waiting and dispatcher.is_behind()):
                 job = dispatcher.receive_batch(message, sender)
                 if job is not None:
                     self._is_rushing = message.is_urgent

@@ -76,8 +76,11 @@ class TableDispatcher:
     def catch_up(self) -> Job | None:
         """What has fallen due goes to the waiters before the next message is looked at, as it would
         have had the timer been exact."""
-        now = self.table.clock.ms()
-        return self._follow_up(now) if min(self._store.due, self.waiters.due) <= now else None
+        return self._follow_up(self.table.clock.ms()) if self.is_behind() else None
+
+    def is_behind(self) -> bool:
+        due = min(self._store.due, self.waiters.due)
+        return due < NEVER and due <= self.table.clock.ms()
 
     def receive_batch(self, batch: Batch, sender: ActorAddress) -> Job | None:
         """Most batches are answered at once, and leave nothing to do."""

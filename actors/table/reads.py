@@ -53,20 +53,22 @@ def pops(table: Table, run: Pops, now: int) -> Popped:
     return Popped(rows, len(rows) if table.lanes.ready else run.size, taken)
 
 
+def is_of_head(table: Table, select: st.Select, limits: QueryLimits) -> bool:
+    """Whether it takes a few of the first rows, and so needs neither a search nor a pause."""
+    most = select.limit
+    if most is None or most > _MOST_AT_ONCE:
+        return False
+    is_small = most <= 1 or _is_small_reply(table, most)
+    return is_small and wants_head(select) and gives_head(table, limits)
+
+
 def select_head(table: Table, select: st.Select, limits: QueryLimits, now: int) -> Rows | None:
     """None if it is a long job."""
-    most = select.limit
-    if (
-        most is None
-        or most > _MOST_AT_ONCE
-        or not (wants_head(select) and gives_head(table, limits))
-    ):
-        return None
-    if most > 1 and not _is_small_reply(table, most):
+    if not is_of_head(table, select, limits):
         return None
     if table.lanes.ready and _is_over_limit(table, select):
         return Rows([])
-    rows, taken = _take_head(table, select, most, now)
+    rows, taken = _take_head(table, select, select.limit or 0, now)
     return Rows(rows, (), 0, taken)
 
 

@@ -2,7 +2,7 @@
 
 from uniform.actors.journal.replay import ReplayedTable
 from uniform.actors.journal.snapshots import TableSnapshot
-from uniform.actors.messages.limits import NO_LIMITS, QueryLimits
+from uniform.actors.messages.limits import NO_LIMITS, QueryLimits, limits_of
 from uniform.actors.rows.holds import NEVER
 from uniform.actors.rows.lanes import Lanes
 from uniform.actors.rows.segment import Segment
@@ -89,10 +89,11 @@ class Table:
             options.size,
             1000 * settings.delay_seconds,
         )
-        limits = QueryLimits.of(options.force_limit, options.force_offset, options.max_scan_time_ms)
-        self.own_limits = NO_LIMITS if limits == NO_LIMITS else limits
         self.last_refusal.forget()
         self.is_exact = options.is_exact()
+        self.own_limits = limits_of(
+            options.force_limit, options.force_offset, options.max_scan_time_ms
+        )
         self.store.configure(options)
         self.store.partition(settings)
         self.leases.max_attempts = options.max_attempts

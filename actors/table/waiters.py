@@ -6,6 +6,7 @@ them. So one that hung up, or that another table served first, takes nothing.
 
 from collections.abc import Iterable, Iterator
 from heapq import heappop, heappush
+from typing import Final
 
 from uniform.actors.messages.notices import Offer
 from uniform.actors.messages.results import Rows
@@ -21,7 +22,10 @@ from uniform.actors.table.reserving import reserve_all
 from uniform.actors.table.table import Table
 from uniform.actors.table.wait_lines import Line, Lines, Waiter
 from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.formats.receipts import LeaseKind
 from uniform.grammar.values import Fields
+
+_RECEIVE: Final = LeaseKind.RECEIVE
 
 
 class Waiters:
@@ -35,7 +39,8 @@ class Waiters:
         # For each session that counts against LongPollMaxClients, how many places it holds.
         self._places: dict[int, int] = {}
         self._lines = Lines()
-        self._found: list[RowId] = []
+        # The rows that are on offer; or None for the head of the table.
+        self._found: list[RowId] | None = []
         # One whose first search is under way.
         self._newcomer: Waiter | None = None
         # A heap of the lines that are yet to be served, by the age of their first waiters.
@@ -166,21 +171,24 @@ class Waiters:
 
     async def _try_offer(self, waiter: Waiter, among: Iterable[RowId] | None, now: int) -> bool:
         """Whether the waiter is dealt with, by an offer or by an error."""
-        wait = waiter.wait
-        try:
-            self._found = await reads.search(
-                self._table, wait.select, wait.limits, now, None, among
-            )
-        except Exception as failure:
-            self._refuse(waiter, self._outbox.refusal_for(self._table, failure))
-            return True
-        refusal = self._table.journal.refusal
-        if self._found and refusal is not None and not wait.select.peek:
-            self._refuse(waiter, refusal)
-        elif self._found:
+        wait, table = waiter.wait, self._table
+        select, self._found = wait.select, None
+        # An SQS receive may have to be withheld, which only a search finds out.
+        is_simple = wait.reservation_key is None and select.lease_kind is not _RECEIVE
+        if not (is_simple and reads.is_of_head(table, select, wait.limits)):
+            try:
+                self._found = await reads.search(table, select, wait.limits, now, None, among)
+            except Exception as failure:
+                self._refuse(waiter, self._outbox.refusal_for(table, failure))
+                return True
+            if not self._found:
+                return False
+        if table.journal.refusal is not None and not select.peek:
+            self._refuse(waiter, table.journal.refusal)
+        else:
             self.offered = waiter
-            self._outbox.send(waiter.address, Offer(self._table.name, wait.tag))
-        return len(self._found) > 0
+            self._outbox.send(waiter.address, Offer(table.name, wait.tag))
+        return True
 
     async def _watch_ages(self, line: Line, now: int) -> None:
         table, wall = self._table, self._table.clock.wall_at(now)
@@ -200,10 +208,12 @@ class Waiters:
             moment = when_it_matches(line.known, row, age, wall, wall + self.due - now)
             self.due = now + moment - wall
 
-    async def _answer(self, waiter: Waiter, found: list[RowId], now: int) -> None:
-        wait, outcome = waiter.wait, Rows([])
+    async def _answer(self, waiter: Waiter, found: list[RowId] | None, now: int) -> None:
+        wait, outcome = waiter.wait, None
         try:
-            if wait.reservation_key is None:
+            if found is None:
+                outcome = reads.select_head(self._table, wait.select, wait.limits, now)
+            elif wait.reservation_key is None:
                 outcome = await reads.take(self._table, wait.select, found, now)
             elif found:
                 await reserve_all(self._table, wait.reservation_key, found)
@@ -212,7 +222,7 @@ class Waiters:
         except Exception as failure:
             self._refuse(waiter, self._outbox.refusal_for(self._table, failure))
         else:
-            self._outbox.reply(waiter.address, wait.tag, outcome)
+            self._outbox.reply(waiter.address, wait.tag, Rows([]) if outcome is None else outcome)
 
 
 def _still_ready(row_ids: list[RowId], lanes: Lanes) -> Iterator[RowId]:

@@ -4,16 +4,12 @@ is an admin, so only its owner can."""
 import os
 import socket
 from pathlib import Path
-from typing import Any
-
-from twisted.internet import tcp, unix
-from twisted.internet.error import ConnectionDone
-from twisted.python.failure import Failure
 
 from uniform.actors.shared.context import Context
 from uniform.grammar.options.servers import ServerOptions
 from uniform.protocols.net.poller import ReadPoller
 from uniform.protocols.net.server import Server
+from uniform.protocols.net.transport import Port
 from uniform.protocols.resp.connection import RespConnection
 
 _OWNER_ONLY = 0o600
@@ -42,17 +38,12 @@ class ControlServer(Server):
         super().__init__("admin socket", "REDIS", RespConnection, options, context, poller)
         self.is_owners_only = True
 
-    def accept_from(self, reactor: Any, listening: socket.socket) -> None:
+    def accept_from(self, listening: socket.socket) -> None:
         """The socket and its file stay when this server is closed."""
-        # adoptStreamPort does the same, but opens the file to everyone.
-        port = unix.Port._fromListeningDescriptor(reactor, listening.fileno(), self)
-        port.mode, port._shouldShutdown = _OWNER_ONLY, False
-        port.startListening()
-        self._port: unix.Port | None = port
+        self._port: Port | None = Port(self.poller, listening, self.serve)
 
     def close(self, keeps_clients: bool = False) -> None:
         if port := self._port:
             self._port = None
-            # Its own method would delete the file.
-            tcp.Port.connectionLost(port, Failure(ConnectionDone()))
+            port.stop()
         super().close(keeps_clients)

@@ -4,13 +4,14 @@ import gzip
 import posixpath
 import re
 from contextlib import suppress
-from typing import Any, cast
+from typing import cast
 from urllib.parse import unquote
 
 from uniform.grammar.options.servers import HttpOptions, ServerOptions
 from uniform.grammar.values import Fields
 from uniform.protocols.http.channel import HttpChannel
 from uniform.protocols.http.request import HttpRequest
+from uniform.protocols.net.transport import Transport
 from uniform.protocols.web.forwarded import items_of
 from uniform.protocols.web.relay import relay, relay_together
 from uniform.protocols.web.requests import request_row
@@ -34,17 +35,17 @@ _RULE_OUT_GZIP = {
 
 
 class HttpConnection(HttpChannel):
-    def makeConnection(self, transport: Any) -> None:
-        ours, theirs = transport.getHost(), transport.getPeer()
+    def open(self, transport: Transport) -> None:
+        ours, theirs = transport.own_address(), transport.peer
         self._addresses = {
-            "REMOTE_ADDR": theirs.host,
-            "REMOTE_PORT": str(theirs.port),
-            "SERVER_ADDR": ours.host,
-            "SERVER_PORT": str(ours.port),
+            "REMOTE_ADDR": theirs[0],
+            "REMOTE_PORT": str(theirs[1]),
+            "SERVER_ADDR": ours[0],
+            "SERVER_PORT": str(ours[1]),
         }
         self._addresses["REQUEST_SCHEME"] = "https" if self.owner.tls else "http"
         self._addresses |= {"HTTPS": "on"} if self.owner.tls else {}
-        super().makeConnection(transport)
+        super().open(transport)
 
     def configure(self, options: ServerOptions) -> None:
         self._options = cast(HttpOptions, options)

@@ -8,15 +8,11 @@ import ssl
 from collections.abc import Callable
 from enum import IntEnum
 from traceback import format_exc
-from typing import Any, Final, Protocol
+from typing import Final, Protocol
 
-from twisted.internet.error import ConnectionDone
-from twisted.internet.interfaces import IDelayedCall, IHalfCloseableProtocol
-from twisted.python.failure import Failure
-from zope.interface import classImplements
+from twisted.internet.interfaces import IDelayedCall
 
 from uniform.actors.messages.results import Outcome
-from uniform.actors.rows.taken import Taken
 from uniform.actors.runtime.notes import Level
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.runtime.time_slice import TimeSlice
@@ -35,8 +31,10 @@ from uniform.protocols.net.input import Input
 from uniform.protocols.net.latency import Latencies
 from uniform.protocols.net.output import Output
 from uniform.protocols.net.poller import ReadPoller
+from uniform.protocols.net.replier import Replier
 from uniform.protocols.net.tls import Tls
 from uniform.protocols.net.traffic import Traffic
+from uniform.protocols.net.transport import Transport
 
 # How many commands of one request may run before other clients get a turn.
 STEPS_PER_TURN: Final = 200
@@ -77,10 +75,10 @@ class Acceptor(Protocol):
     def closed(self, connection: "Connection") -> None: ...
 
 
-class Connection:
+class Connection(Replier):
     """A subclass writes `serve` as a loop: `read`, run statements, `write`, `drain`."""
 
-    transport: Any
+    transport: Transport
     # What the client may do before it logs in.
     guest: Grant
     _is_local: bool
@@ -89,6 +87,7 @@ class Connection:
     outlasts_leases = False
 
     def __init__(self, owner: Acceptor) -> None:
+        super().__init__()
         self.owner = owner
         self.commands = 0
         self.phase, self.is_finishing = Phase.OPEN, False
@@ -96,12 +95,9 @@ class Connection:
         self._is_reading = self._has_deadline = self._is_putting_back = False
         # It was refused in the middle of a request, so more is on its way.
         self._is_cut_off = False
-        # The size of the replies that are to be written together. There is mostly just one.
-        self.gathered = 0
-        self._first_gathered = b""
-        self._later_gathered: list[bytes] = []
-        # How long the session had waited and slept when it last answered.
-        self._idled = 0.0
+        # Its output has ended, and it reads only to let the client finish.
+        self._is_lingering = False
+        self._watches_idleness = False
         self._timer: IDelayedCall | None = None
         self._reset_check: IDelayedCall | None = None
 
@@ -158,65 +154,6 @@ class Connection:
             self._watch_idleness()
         return result
 
-    def write(self, data: bytes) -> None:
-        """While the output is congested afterwards, await `drain` before making more replies."""
-        if not data:
-            return
-        asked_at, mailbox = 0.0, self.session.mailbox
-        if self.input.unanswered:
-            # Time that the client asked to wait or to sleep is no latency.
-            idled, self._idled = self._idled, mailbox.idle_seconds
-            asked_at = self.output.active_at + self._idled - idled
-            self.input.note_answered()
-        self.output.write(data, mailbox.calls.record, asked_at)
-
-    def reply(self, data: bytes) -> None:
-        """Writes the end of a reply, after any that are gathered. Rows that were popped for it are
-        gone once that is sent."""
-        if self.output.taken:
-            self.output.end_reply(self.gathered + len(data))
-        if self.gathered:
-            self.gather(data)
-            self.send_gathered()
-        else:
-            self.write(data)
-
-    def gather(self, reply: bytes) -> None:
-        """The replies to a pipeline are written together."""
-        if self.gathered:
-            self._later_gathered.append(reply)
-        else:
-            self._first_gathered = reply
-        self.gathered += len(reply)
-
-    def note_end(self, taken: Taken | None) -> None:
-        """The reply that has these rows has just been gathered, or written."""
-        if taken is not None:
-            taken.end = self.output.written + self.gathered
-
-    def send_gathered(self) -> None:
-        data, self._first_gathered, self.gathered = self._first_gathered, b"", 0
-        if self._later_gathered:
-            data, self._later_gathered = b"".join([data, *self._later_gathered]), []
-        self.write(data)
-
-    async def flush(self) -> None:
-        self.send_gathered()
-        await self.drain()
-
-    async def put_back(self, unwritten_only: bool) -> None:
-        """The rows of replies that will never be sent."""
-        output = self.output
-        for taken in [each for each in output.taken if each.end < 0 or not unwritten_only]:
-            await self.session.mailbox.put_back(taken, taken.not_within(output.sent))
-            output.taken.remove(taken)
-
-    async def drain(self) -> None:
-        self.output.is_awaited = True
-        while self.output.is_congested:
-            await WAKEUP
-        self.output.is_awaited = False
-
     async def give_way(self) -> None:
         turn = self._timers.callLater(0, self._task.wake)
         while turn.active():
@@ -268,9 +205,7 @@ class Connection:
     def drop(self) -> None:
         """Closes it at once, with no error: the outcome of what it has sent is unknown."""
         self.finish()
-        if not self.output.is_closed:
-            # Not a reset, which would destroy the replies that the kernel has yet to deliver.
-            self.transport.connectionLost(Failure(ConnectionDone()))
+        self.transport.close()
 
     def wind_down(self) -> None:
         if self.phase is Phase.OPEN:
@@ -288,11 +223,12 @@ class Connection:
         self.input.read_size = options.buffer_size
         self._watch_idleness()
 
-    # For Twisted
+    # For the server
 
-    def makeConnection(self, transport: Any) -> None:
+    def open(self, transport: Transport) -> None:
         owner, context, self.transport = self.owner, self.owner.context, transport
-        self.peer, host = self._meet()
+        host, port = transport.peer
+        self.peer = "local" if owner.is_owners_only else join_address(host, port)
         name = f"server {owner.name}, client {self.peer}"
         self.session = session = Session(context, name, self.client_is_there)
         self.number, self._task = session.mailbox.number, session.mailbox.task
@@ -304,33 +240,33 @@ class Connection:
             "Server": owner.name,
             "Protocol": owner.kind,
         }
-        transport.pauseProducing()
-        read_size = owner.options.buffer_size
-        self.input = Input(owner.poller, transport.fileno(), read_size, self._read_socket)
+        poller, read_size = owner.poller, owner.options.buffer_size
+        self.input = Input(poller, transport.descriptor, read_size, self._read_socket)
         self.output = Output(transport, context, owner.latencies, self._task)
         session.mailbox.taken = self.output.taken
-        transport.registerProducer(self.output, streaming=False)
+        transport.when_closed = self._note_closed
         self.configure(owner.options)
         owner.opened(self)
-        owner.poller.connections += 1
+        poller.connections += 1
         if owner.tls and self.starts_with_tls:
             self.start_tls(owner.tls)
         self._task.start(self._run())
 
-    def dataReceived(self, data: bytes) -> None:
-        """The transport reads only once the connection is done, to let the client finish."""
+    def start_timeout(self) -> None:
+        """A moment after it opens, so that a short connection never needs a timer."""
+        self._watches_idleness = True
+        self._watch_idleness()
 
-    def readConnectionLost(self) -> None:
+    # Inside
+
+    def _note_end_of_input(self) -> None:
         """The client may still be reading, as `nc -N` is, so the replies in hand are delivered."""
         self.input.end()
         self._abandon()
         if self.phase is Phase.DONE and self.output.is_empty:
-            self.transport.loseConnection()
+            self.transport.close()
 
-    def writeConnectionLost(self) -> None:
-        """The client's own close, or the grace timer, ends the connection."""
-
-    def connectionLost(self, reason: Failure) -> None:
+    def _note_closed(self) -> None:
         self.input.close()
         self.output.close()
         self.owner.poller.connections -= 1
@@ -341,20 +277,9 @@ class Connection:
         if not self._is_putting_back:
             self.owner.closed(self)
 
-    # Inside
-
     def _enter(self, phase: Phase) -> None:
         self.phase = max(self.phase, phase)
         self.is_finishing = self.phase is Phase.FINISHING
-
-    def _meet(self) -> tuple[str, str]:
-        """The peer's address, and its host."""
-        if self.owner.is_owners_only:
-            return "local", ""
-        self.transport.setTcpNoDelay(True)
-        self.transport.setTcpKeepAlive(True)
-        address = self.transport.getPeer()
-        return join_address(address.host, address.port), address.host
 
     def _abandon(self) -> None:
         self.session.abandon()
@@ -364,7 +289,7 @@ class Connection:
     def _read_socket(self) -> None:
         input, tls = self.input, self.output.tls
         data = input.receive()
-        if data is None:
+        if data is None or (data and self._is_lingering):
             return
         has_ended = not data
         if tls is not None and data:
@@ -376,12 +301,13 @@ class Connection:
             if not self._is_reading and input.pause_if_full():
                 self._watch_for_reset()
             self._task.wake()
-        if has_ended:
-            self.readConnectionLost()
+        if has_ended and not self.output.is_closed:
+            self._note_end_of_input()
 
     def _unseal(self, tls: Tls, sealed: bytes) -> bytes:
         data = tls.open(sealed)
-        self.output.send_handshake()
+        if tls.has_output:
+            self.output.send_handshake()
         return data
 
     async def _run(self) -> None:
@@ -413,16 +339,16 @@ class Connection:
             await WAKEUP
         if output.is_closed:
             return
-        input.stop_reading()
-        self.transport.unregisterProducer()
-        has_unread = self._is_cut_off or not input.is_empty or sockets.has_input(input.descriptor)
-        if input.has_ended or (self._has_deadline and not has_unread):
-            self.transport.loseConnection()
+        has_unread = self._is_cut_off or not input.is_empty
+        if input.has_ended or (
+            self._has_deadline and not (has_unread or sockets.has_input(input.descriptor))
+        ):
+            self.transport.close()
             return
         # Closing on unread input resets the connection, which can destroy the last reply.
-        input.take_all()
-        self.transport.resumeProducing()
-        self.transport.loseWriteConnection()
+        self._is_lingering = True
+        input.discard()
+        self.transport.end_output()
         self.finish()
 
     def _finish_if_idle(self) -> None:
@@ -431,7 +357,7 @@ class Connection:
             self.finish()
 
     def _watch_idleness(self) -> None:
-        if self.phase is not Phase.OPEN or self.output.is_closed:
+        if self.phase is not Phase.OPEN or self.output.is_closed or not self._watches_idleness:
             return
         self._cancel_timer()
         now, output = self._clock.seconds(), self.output
@@ -459,7 +385,7 @@ class Connection:
         is_watching = self._reset_check is not None and self._reset_check.active()
         if self.input.is_paused and not (self.output.is_closed or is_watching):
             if sockets.was_reset(self.input.descriptor):
-                self.transport.abortConnection()
+                self.transport.close()
             else:
                 self._reset_check = self._timers.callLater(1, self._watch_for_reset)
 
@@ -471,7 +397,3 @@ class Connection:
     def _cancel_timer(self) -> None:
         if self._timer and self._timer.active():
             self._timer.cancel()
-
-
-# A decorator, or a base class from Twisted, would keep the class from being compiled.
-classImplements(Connection, IHalfCloseableProtocol)

@@ -84,16 +84,20 @@ class Input:
         if self._charged:
             self._is_over_budget(1)
 
+    def discard(self) -> None:
+        """What has arrived. If reading was paused, it goes on."""
+        self.take_all()
+        self.is_paused = False
+        self._poller.watch(self.descriptor, self._when_readable)
+
     def end(self) -> None:
         """What has arrived can still be taken."""
         self.has_ended = True
-        self.stop_reading()
-
-    def stop_reading(self) -> None:
         self._poller.unwatch(self.descriptor)
 
     def close(self) -> None:
-        self.end()
+        """Once the descriptor is closed."""
+        self.has_ended, self._when_readable = True, _nothing
         self._poller.buffered -= self._charged
         self._charged, self._is_closed = 0, True
 
@@ -103,3 +107,7 @@ class Input:
         charge = held if held > _SMALL_INPUT and not self._is_closed else 0
         poller.buffered, self._charged = poller.buffered + charge - self._charged, charge
         return poller.buffered * share > poller.most_buffered
+
+
+def _nothing() -> None:
+    """In place of a closed connection's method, so that the two do not keep each other alive."""

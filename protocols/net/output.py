@@ -7,7 +7,7 @@ just to say when there is room for more.
 
 import os
 from collections import deque
-from typing import Any, Final
+from typing import Final
 
 from mypy_extensions import mypyc_attr
 
@@ -17,10 +17,12 @@ from uniform.actors.shared.context import Context
 from uniform.grammar.limits import MAX_UNREAD_REPLY_BYTES
 from uniform.protocols.net.latency import Latencies
 from uniform.protocols.net.tls import RECORD_BYTES, Tls
+from uniform.protocols.net.transport import Transport
 
 # So much is written before other clients get a turn.
 _BYTES_PER_TURN: Final = 1024 * 1024
 _write: Final = os.write
+_NOTHING: Final = memoryview(b"")
 
 
 @mypyc_attr(acyclic=True)
@@ -30,9 +32,11 @@ class _Held:
 
 
 class Output:
-    """It is the transport's pull producer. `task` is woken whenever there is more room."""
+    """`task` is woken whenever there is more room."""
 
-    def __init__(self, transport: Any, context: Context, latencies: Latencies, task: Task) -> None:
+    def __init__(
+        self, transport: Transport, context: Context, latencies: Latencies, task: Task
+    ) -> None:
         self.tls: Tls | None = None
         self.is_closed = False
         # The socket is full, and there is more to send.
@@ -45,14 +49,14 @@ class Output:
         # The rows of the replies that have not wholly reached it.
         self.taken: list[Taken] = []
         self._transport = transport
-        self._descriptor: int = transport.fileno()
+        self._descriptor = transport.descriptor
         self._journal, self._clock, self._quota = context.journal, context.clock, context.quota
         self._latencies, self._task = latencies, task
         self._held: list[_Held] = []
         self._held_bytes = self._unsent_bytes = 0
         self._unsent: deque[memoryview] = deque()
         # What is left of the piece that is being written, and how many unsealed bytes it is for.
-        self._piece = memoryview(b"")
+        self._piece = _NOTHING
         self._piece_covers = 0
 
     @property
@@ -94,20 +98,16 @@ class Output:
 
     def close(self) -> None:
         self.is_closed, self.is_blocked = True, False
-        self._held, self._held_bytes, self._piece = [], 0, memoryview(b"")
+        self._held, self._held_bytes, self._piece = [], 0, _NOTHING
         self._unsent.clear()
         self._count_unsent(-self._unsent_bytes)
 
-    def resumeProducing(self) -> None:
-        """The socket has room."""
+    def _use_room(self) -> None:
         if self.is_blocked:
             self._write_on()
             self.active_at = self._clock.seconds()
             if not self.is_blocked:
                 self._task.wake()
-
-    def stopProducing(self) -> None:
-        """The connection is told that it is lost."""
 
     def _release(self) -> None:
         held, count = self._held, 0
@@ -150,12 +150,14 @@ class Output:
             self._forget_sent()
             if self._piece:
                 self.is_blocked = True
-                self._transport.startWriting()
+                self._transport.await_room(self._use_room)
                 return
-        self.is_blocked, self._piece = False, memoryview(b"")
+            if not self._unsent and covered:
+                break
+        self.is_blocked, self._piece = False, _NOTHING
 
     def _next_piece(self) -> bool:
-        piece = self._unsent.popleft() if self._unsent else memoryview(b"")
+        piece = self._unsent.popleft() if self._unsent else _NOTHING
         if self.tls is not None:
             # A record at a time, since OpenSSL's buffer never shrinks.
             if len(piece) > RECORD_BYTES:

@@ -2,9 +2,10 @@
 
 The reactor's dispatch of one event, and the turn that it then gives the actors, cost a fifth of a
 whole small request. So sockets are watched by an epoll of our own, which the reactor watches in
-turn. Accepting, slow writes, errors and closing stay with Twisted's transports.
+turn.
 """
 
+import os
 import select
 from collections.abc import Callable
 from contextlib import suppress
@@ -30,13 +31,26 @@ class ReadPoller:
         self._actors = actors
         self._poller = select.epoll()
         self._readers: dict[int, Callable[[], None]] = {}
-        self._reactor = reactor
+        self.reactor = reactor
+        self._spare = -1
+        self.hold_spare_descriptor()
         reactor.addReader(self)
 
     def close(self) -> None:
         """Once it has no connections."""
-        self._reactor.removeReader(self)
+        self.reactor.removeReader(self)
         self._poller.close()
+        self.free_spare_descriptor()
+
+    def hold_spare_descriptor(self) -> None:
+        """With it, a client can be turned away when there is no other."""
+        with suppress(OSError):
+            self._spare = os.open(os.devnull, os.O_RDONLY)
+
+    def free_spare_descriptor(self) -> None:
+        if self._spare >= 0:
+            os.close(self._spare)
+        self._spare = -1
 
     def watch(self, descriptor: int, when_readable: Callable[[], None]) -> None:
         if descriptor not in self._readers:
@@ -44,10 +58,9 @@ class ReadPoller:
             self._readers[descriptor] = when_readable
 
     def unwatch(self, descriptor: int) -> None:
-        if self._readers.pop(descriptor, None):
-            # A descriptor that is closed has left already.
-            with suppress(OSError):
-                self._poller.unregister(descriptor)
+        """Before it is closed."""
+        if self._readers.pop(descriptor, None) is not None:
+            self._poller.unregister(descriptor)
 
     def doRead(self) -> None:
         self._actors.run_with(self._read_all)

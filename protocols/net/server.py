@@ -3,13 +3,8 @@
 import errno
 import os
 import socket
-from typing import Any
 
-from twisted.internet import protocol
 from twisted.internet.defer import Deferred
-from twisted.internet.error import ConnectionDone
-from twisted.internet.interfaces import IAddress
-from twisted.python.failure import Failure
 
 from uniform.actors.catalog.host import AddressInUse
 from uniform.actors.runtime.notes import Level
@@ -27,11 +22,13 @@ from uniform.protocols.net.latency import Latencies
 from uniform.protocols.net.poller import ReadPoller
 from uniform.protocols.net.tls import context_for
 from uniform.protocols.net.traffic import Traffic
+from uniform.protocols.net.transport import Port, Transport
 
 # Listening sockets, by host and port.
 Sockets = dict[tuple[str, int], socket.socket]
 
 _WITHOUT_IPV6 = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
+_SECONDS_WITHOUT_TIMEOUT = 0.01
 
 
 def open_sockets(bind: str, reserved: Sockets) -> Sockets:
@@ -76,23 +73,12 @@ def cannot_listen(bind: str, number: int) -> UniformError:
 
 
 class Ports:
-    """A server's listening sockets, in the reactor."""
+    """A server's listening sockets, in the poller."""
 
-    def __init__(
-        self, reactor: Any, server: "Server", bind: str, sockets: list[socket.socket]
-    ) -> None:
+    def __init__(self, server: "Server", bind: str, sockets: list[socket.socket]) -> None:
         self.addresses = [join_address(*each.getsockname()[:2]) for each in sockets]
         self.bound = f"{bind.rpartition(':')[0]}:{self.addresses[0].rpartition(':')[2]}"
-        self._ports: list[Any] = []
-        try:
-            for each in sockets:
-                self._ports.append(reactor.adoptStreamPort(each.fileno(), each.family, server))
-        except OSError as failure:
-            self.close()
-            raise cannot_listen(bind, failure.errno or 0) from None
-        finally:
-            for each in sockets:
-                each.close()
+        self._ports = [Port(server.poller, each, server.serve) for each in sockets]
 
     def duplicates(self) -> list[socket.socket]:
         """They go on listening once these are closed."""
@@ -104,17 +90,15 @@ class Ports:
 
     def accept_waiting(self) -> None:
         for port in self._ports:
-            port.doRead()
+            port.accept_some(socket.SOMAXCONN)
 
     def close(self) -> None:
-        # stopListening would free the port only in the reactor's next turn.
         while self._ports:
-            self._ports.pop().connectionLost(Failure(ConnectionDone()))
+            (port := self._ports.pop()).stop()
+            port.socket.close()
 
 
-class Server(protocol.ServerFactory):
-    noisy = False
-
+class Server:
     def __init__(
         self,
         name: str,
@@ -141,6 +125,8 @@ class Server(protocol.ServerFactory):
         self.address = self.bound = ""
         self._accepted = self._commands_of_former_clients = 0
         self.is_open = True
+        # The numbers of the connections whose timeouts have yet to be started.
+        self._new: list[int] = []
 
     def listen(self, ports: Ports) -> None:
         self.ports, self.address, self.bound = ports, ports.addresses[0], ports.bound
@@ -158,17 +144,28 @@ class Server(protocol.ServerFactory):
     def is_web(self) -> bool:
         return isinstance(self.options, FastcgiOptions)
 
-    def buildProtocol(self, addr: IAddress | None) -> Any:
-        return self._connection_class(self)
+    def serve(self, transport: Transport) -> None:
+        self._connection_class(self).open(transport)
 
     def opened(self, connection: Connection) -> None:
         self._accepted += 1
         self._connections[connection.number] = connection
+        if not self._new:
+            self.context.timers.callLater(_SECONDS_WITHOUT_TIMEOUT, self._start_timeouts)
+        self._new.append(connection.number)
+
+    def _start_timeouts(self) -> None:
+        new, self._new = self._new, []
+        for connection in filter(None, map(self._connections.get, new)):
+            connection.start_timeout()
 
     def closed(self, connection: Connection) -> None:
         del self._connections[connection.number]
         self._commands_of_former_clients += connection.commands
         self._tell_if_emptied()
+        if not (self.is_open or self._connections):
+            # Not at once: that may close the poller, which may be what is running this.
+            self.context.timers.callLater(0, self._tell_if_emptied)
 
     def clients(self) -> list[Connection]:
         return list(self._connections.values())

@@ -5,6 +5,10 @@ import select
 import socket
 import termios
 from contextlib import suppress
+from typing import Any, Final
+
+_new_poller: Final = select.poll
+_CLOSED: Final = select.POLLRDHUP | select.POLLHUP
 
 
 def has_input(descriptor: int) -> bool:
@@ -12,7 +16,7 @@ def has_input(descriptor: int) -> bool:
 
 
 def peer_has_closed(descriptor: int) -> bool:
-    return _poll(descriptor, select.POLLRDHUP | select.POLLHUP)
+    return _poll(descriptor, _CLOSED)
 
 
 def was_reset(descriptor: int) -> bool:
@@ -34,6 +38,6 @@ def hang_up(connection: socket.socket) -> None:
 
 
 def _poll(descriptor: int, events: int) -> bool:
-    poller = select.poll()
+    poller: Any = _new_poller()
     poller.register(descriptor, events)
     return bool(poller.poll(0))

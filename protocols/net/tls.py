@@ -2,11 +2,12 @@
 
 import ssl
 from contextlib import suppress
+from typing import Final
 
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.options.servers import ServerOptions
 
-RECORD_BYTES = 16 * 1024
+RECORD_BYTES: Final = 16 * 1024
 
 
 def context_for(options: ServerOptions) -> ssl.SSLContext | None:
@@ -35,10 +36,13 @@ class Tls:
     def open(self, sealed: bytes) -> bytes:
         """What the client said. `is_over` is set if it has said goodbye, or is not speaking TLS."""
         self._incoming.write(sealed)
-        pieces = []
+        pieces: list[bytes] = []
         try:
-            while piece := self._ssl.read(1 << 16):
+            while piece := self._ssl.read(RECORD_BYTES):
                 pieces.append(piece)
+                # A read that finds nothing costs more than one that does, for its exception.
+                if not (self._incoming.pending or self._ssl.pending()):
+                    return b"".join(pieces)
             self.is_over = True
         except ssl.SSLWantReadError:
             pass
@@ -48,10 +52,16 @@ class Tls:
 
     def seal(self, plain: memoryview) -> bytes:
         """What to send: the handshake's own bytes, and these if it has succeeded."""
-        with suppress(ssl.SSLError):
+        try:
             if plain:
                 self._ssl.write(plain)
+        except ssl.SSLError:
+            pass
         return self._outgoing.read()
+
+    @property
+    def has_output(self) -> bool:
+        return self._outgoing.pending > 0
 
     def say_goodbye(self) -> None:
         with suppress(ssl.SSLError):

@@ -27,7 +27,7 @@ from uniform.protocols.net.traffic import Traffic
 from uniform.protocols.resp import codec, multi, steps
 from uniform.protocols.resp.commands import is_http, is_statement, translate
 from uniform.protocols.resp.parser import RequestParser, Words
-from uniform.protocols.resp.runs import step_for_run
+from uniform.protocols.resp.runs import LONGEST_REMEMBERED, step_for_run
 from uniform.protocols.resp.steps import Block, Call, Control, Execute, ForEachKey, Shape, Step
 
 _BEFORE_LOGIN: Final = (b"AUTH", b"HELLO", b"QUIT")
@@ -45,6 +45,8 @@ class RespConnection(Connection):
         self.client_name = b""
         self._transaction: multi.Transaction | None = None
         self._batch: list[Execute[Any]] = []
+        # A consumer sends the same blocking pop again and again.
+        self._block: tuple[Words, Block] | None = None
 
     def status(self) -> Fields:
         return super().status() | {"Name": self.client_name.decode(errors="replace")}
@@ -97,20 +99,25 @@ class RespConnection(Connection):
         session = self.session
         if session.grant.is_locked and words[0][:6].upper() not in _BEFORE_LOGIN:
             step: Step = Control.HANG_UP if is_http(words) else session.grant.login_error()
+        elif self._block is not None and words == self._block[0]:
+            step = self._block[1]
         else:
             step = translate(words, self._plans)
+            if isinstance(step, Block) and sum(map(len, words)) <= LONGEST_REMEMBERED:
+                self._block = words, step
         if type(step) is Execute and not self._transaction and session.is_batchable(step.statement):
             if not self._join_batch(step):
                 await self._run_batch()
                 self._join_batch(step)
             return
-        await self._run_batch()
+        if self._batch:
+            await self._run_batch()
         if self.is_finishing:
             return
         if self._transaction and type(step) is not Control:
             self.gather(self._transaction.queue(step, words))
             return
-        if _may_take_long(step):
+        if (self.gathered or self.output.is_congested) and _may_take_long(step):
             await self.flush()
         await self._run_alone(step)
         self.output.end_reply(self.gathered)

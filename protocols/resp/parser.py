@@ -20,6 +20,7 @@ _MOST_HEADS: Final = 3
 _LONGEST_HEAD: Final = 512
 _HEADER: Final = re.compile(rb"[*$](0|-?[1-9][0-9]{0,18})\r\n")
 _LONGEST_HEADER: Final = 24
+_SHORT_DIGITS: Final = 8
 
 _INLINE_WORD: Final = re.compile(
     rb"""\s*+(?:"((?:[^"\\]|\\.)*+)"|'((?:[^'\\]|\\'|\\)*+)'|([^\s"']\S*+))(?=\s|\Z)"""
@@ -195,6 +196,13 @@ def _read_run(head: Head, data: bytes, at: i64, runs: list[Requests]) -> i64:
 
 def _read_header(data: bytes, at: int, kind: str, most: int) -> tuple[int, int]:
     """A length and where its line ends; or 0 and `at`, if the line is not complete."""
+    # A regular expression would cost more than all the rest of reading a short word.
+    end: i64 = at + 1
+    short: i64 = 0
+    while end + 2 < len(data) and end - at <= _SHORT_DIGITS and _ZERO <= data[end] <= _ZERO + 9:
+        short, end = 10 * short + data[end] - _ZERO, end + 1
+    if 0 < short <= most and data[at + 1] != _ZERO and data[end] == _CR and data[end + 1] == _LF:
+        return short, end + 2
     header = _HEADER.match(data, at)
     if header is None:
         opening = data[at : at + _LONGEST_HEADER]

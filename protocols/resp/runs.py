@@ -14,6 +14,9 @@ from uniform.protocols.resp.commands import translate
 from uniform.protocols.resp.parser import Requests, Words
 from uniform.protocols.resp.steps import Execute
 
+# A connection keeps what it has made of a request up to this size, in case that comes again.
+LONGEST_REMEMBERED: Final = 512
+
 _PUSH: Final = (b"RPUSH", b"LPUSH")
 _POP: Final = (b"RPOP", b"LPOP")
 
@@ -30,6 +33,7 @@ class _Meaning:
         # The last words of the latest run of pops, and its step.
         self.lasts: list[bytes] = []
         self.step: Execute[Run] | None = None
+        self.is_tried = False
 
 
 def step_for_run(requests: Requests, plans: PlanCache) -> Execute[Run] | None:
@@ -42,10 +46,15 @@ def step_for_run(requests: Requests, plans: PlanCache) -> Execute[Run] | None:
         return Execute(Pushes(meaning.table, lasts), steps.new_lengths, None, True)
     if meaning.is_ack:
         return _acks(meaning.table, lasts)
-    if not meaning.is_pop:
+    if not meaning.is_pop and (head.words or len(lasts[0]) > LONGEST_REMEMBERED):
         return _pops(head.words, lasts, plans) if len(lasts) > 1 else None
     if lasts != meaning.lasts:
-        meaning.lasts, meaning.step = lasts, _pops(head.words, lasts, plans)
+        meaning.lasts, meaning.step, meaning.is_tried = lasts, None, False
+        # A lone statement is mostly no pop, so it is looked at only if it comes again.
+        if len(lasts) == 1 and not meaning.is_pop:
+            return None
+    if not meaning.is_tried:
+        meaning.step, meaning.is_tried = _pops(head.words, lasts, plans), True
     return meaning.step
 
 

@@ -9,6 +9,7 @@ from uniform.grammar.options.servers import ServerOptions, SqsOptions, join_addr
 from uniform.grammar.sqs_faults import Fault, invalid
 from uniform.protocols.http.channel import HttpChannel
 from uniform.protocols.http.request import HttpRequest
+from uniform.protocols.net.transport import Transport
 from uniform.protocols.sqs import callers, json_codec, query_codec, query_json_codec
 from uniform.protocols.sqs.call import SqsCall
 from uniform.protocols.sqs.errors import SqsError
@@ -30,11 +31,10 @@ class _Codec(Protocol):
 
 
 class SqsConnection(HttpChannel):
-    def makeConnection(self, transport: Any) -> None:
-        ours = transport.getHost()
-        self._address = join_address(ours.host, ours.port)
+    def open(self, transport: Transport) -> None:
+        self._address = join_address(*transport.own_address())
         self._users, self._uuids = self.owner.context.users, self.owner.context.uuid_texts
-        super().makeConnection(transport)
+        super().open(transport)
 
     def configure(self, options: ServerOptions) -> None:
         self._options = cast(SqsOptions, options)

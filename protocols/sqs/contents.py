@@ -4,15 +4,21 @@ import re
 from collections.abc import Mapping
 from decimal import Decimal
 from hashlib import md5
+from typing import Final
 
 from uniform.grammar.errors import brief
 from uniform.grammar.sqs_faults import Fault, invalid
 from uniform.grammar.values import to_number
 from uniform.protocols.sqs.shapes import AttributeValue
 
-NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+NOT_XML: Final = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 TRACE_HEADER = "AWSTraceHeader"
 
+# In UTF-8, every character that XML lacks has one of these.
+_SUSPECT_BYTES: Final = bytes([*range(9), 11, 12, *range(14, 32), 0xED, 0xEF])
+_SHORT_BODY: Final = 200
+# To copy one is quicker than to have OpenSSL look MD5 up again.
+_new_digest: Final = md5(usedforsecurity=False).copy
 _MOST_ATTRIBUTES = 10
 _MOST_DIGITS = 38
 _is_name = re.compile(r"(?!(?i:aws|amazon)\.)(?=.{1,256}\Z)[\w-]+(?:\.[\w-]+)*").fullmatch
@@ -20,6 +26,12 @@ _is_type = re.compile(r"(?=.{1,256}\Z)(?:String|Number|Binary)(?:\..+)?").fullma
 
 
 def check_body(body: str) -> None:
+    # These take a fraction of the time that the regular expression does.
+    if len(body) <= _SHORT_BODY and body.isprintable():
+        return
+    data = body.encode(errors="surrogatepass")
+    if len(data.translate(None, _SUSPECT_BYTES)) == len(data):
+        return
     if found := NOT_XML.search(body):
         cause = f"a message cannot have the character U+{ord(found[0]):04X}"
         raise Fault("InvalidMessageContents", cause)
@@ -73,13 +85,17 @@ def _data_of(value: AttributeValue) -> bytes:
 
 def size_of(body: bytes, attributes: Mapping[str, AttributeValue]) -> int:
     size = len(body)
+    if not attributes:
+        return size
     for name, value in attributes.items():
         size += len(name.encode()) + len(value.data_type.encode()) + len(_data_of(value))
     return size
 
 
 def digest(data: bytes) -> str:
-    return md5(data, usedforsecurity=False).hexdigest()
+    found = _new_digest()
+    found.update(data)
+    return found.hexdigest()
 
 
 def digest_of_attributes(attributes: Mapping[str, AttributeValue]) -> str:

@@ -3,11 +3,15 @@ made up can be told from one that is merely spent."""
 
 import re
 from typing import Final
-from zlib import crc32
+
+from librt.strings import StringWriter
+from zlib_ng.zlib_ng import crc32
 
 from uniform.grammar.errors import brief
 from uniform.grammar.sqs_faults import Fault, missing
 
+_DIGITS: Final = b"0123456789abcdef"
+_crc32: Final = crc32
 _is_of_a_receive: Final = re.compile(r"q-[0-9]{1,15}+-[0-9]{1,15}+-[0-9a-f-]{36}+").fullmatch
 
 
@@ -16,7 +20,12 @@ def handle_for(queue: str, receipt: str) -> str:
 
 
 def _ending(queue: str, receipt: str) -> str:
-    return "-" + crc32(f"{queue} {receipt}".encode()).to_bytes(4).hex()
+    checksum: int = _crc32(f"{queue} {receipt}".encode())
+    ending = StringWriter()
+    ending.append(ord("-"))
+    for shift in range(28, -1, -4):
+        ending.append(_DIGITS[checksum >> shift & 15])
+    return ending.getvalue()
 
 
 def receipt_in(queue: str, handle: str) -> bytes:

@@ -2,10 +2,9 @@
 
 from collections.abc import Collection
 from decimal import Decimal
-from typing import Any
+from typing import Any, Final
 
 import msgspec
-from msgspec import Struct
 
 from uniform.actors.messages.requests import UNREADABLE
 from uniform.actors.rows.documents import split_lease, without_columns
@@ -16,23 +15,23 @@ from uniform.grammar.values import UNREADABLE_JSON, from_json, to_text
 from uniform.protocols.sqs import contents
 from uniform.protocols.sqs.call import SqsCall
 from uniform.protocols.sqs.handles import handle_for
+from uniform.protocols.sqs.leased_row import ATTRIBUTES, LeasedRow
 from uniform.protocols.sqs.shapes import AttributeValue, ReceiveMessage, SqsReply
 
-
-class _Leased(Struct, gc=False):
-    u_receipt: str
-    u_attempt: int
-    u_id: Any = None
-    Body: Any = None
-    MessageAttributes: Any = None
-    unreadable: Any = msgspec.field(default=None, name=UNREADABLE)
-
-
-_read = msgspec.json.Decoder(_Leased, float_hook=Decimal).decode
+_read: Final = msgspec.json.Decoder(LeasedRow, float_hook=Decimal).decode
 _COPIED = ("MessageGroupId", "MessageDeduplicationId", "SequenceNumber", contents.TRACE_HEADER)
 
 
-def message_for(row: bytes, queue: str, receive: ReceiveMessage, call: SqsCall) -> SqsReply:
+def messages_for(
+    rows: list[bytes], queue: str, receive: ReceiveMessage, call: SqsCall
+) -> list[SqsReply]:
+    names = receive.attribute_names + receive.message_system_attribute_names
+    return [_message_for(row, queue, names, receive.message_attribute_names, call) for row in rows]
+
+
+def _message_for(
+    row: bytes, queue: str, names: list[str], patterns: list[str], call: SqsCall
+) -> SqsReply:
     leased = _read(row)
     body, attributes = _contents_of(leased, row)
     message: SqsReply = {
@@ -41,18 +40,17 @@ def message_for(row: bytes, queue: str, receive: ReceiveMessage, call: SqsCall) 
         "MD5OfBody": contents.digest(body.encode()),
         "Body": body,
     }
-    if names := receive.attribute_names + receive.message_system_attribute_names:
-        system = _system_attributes(row, leased, call)
-        if asked := {k: v for k, v in system.items() if k in names or "All" in names}:
+    if names:
+        system = _system_attributes(leased, call)
+        if asked := system if "All" in names else {k: v for k, v in system.items() if k in names}:
             message["Attributes"] = asked
-    patterns = receive.message_attribute_names
     if attributes and (chosen := {k: v for k, v in attributes.items() if _is_asked(k, patterns)}):
         message["MD5OfMessageAttributes"] = contents.digest_of_attributes(chosen)
         message["MessageAttributes"] = chosen
     return message
 
 
-def _contents_of(leased: _Leased, row: bytes) -> tuple[str, dict[str, AttributeValue]]:
+def _contents_of(leased: LeasedRow, row: bytes) -> tuple[str, dict[str, AttributeValue]]:
     """A row whose Body or attributes SQS cannot carry goes whole, as JSON, so nothing is lost.
     So does one that a read proc could not decode, for its u_error to be seen."""
     if leased.unreadable:
@@ -72,7 +70,7 @@ def _attributes_in(column: Any) -> dict[str, AttributeValue]:
         return {}
     # An INSERT can only give it as text.
     given = from_json(column) if isinstance(column, str) else column
-    attributes = msgspec.convert(given, dict[str, AttributeValue])
+    attributes: dict[str, AttributeValue] = msgspec.convert(given, ATTRIBUTES)
     contents.check_attributes(attributes)
     return attributes
 
@@ -84,11 +82,10 @@ def _is_asked(name: str, patterns: Collection[str]) -> bool:
     )
 
 
-def _system_attributes(row: bytes, leased: _Leased, call: SqsCall) -> dict[str, str]:
-    fields, first = from_json(row), times_in(leased.u_receipt.encode())[0]
-    earlier = fields.get("u_receives")
+def _system_attributes(leased: LeasedRow, call: SqsCall) -> dict[str, str]:
+    first, earlier = times_in(leased.u_receipt.encode())[0], leased.u_receives
     try:
-        sent = parse_timestamp(fields.get("u_created_at"), "u_created_at")
+        sent = parse_timestamp(leased.u_created_at, "u_created_at")
     except UniformError:
         sent = first
     found = {
@@ -97,7 +94,9 @@ def _system_attributes(row: bytes, leased: _Leased, call: SqsCall) -> dict[str, 
         "ApproximateFirstReceiveTimestamp": str(first),
         "ApproximateReceiveCount": str(leased.u_attempt + (earlier if type(earlier) is int else 0)),
     }
-    found |= {name: to_text(fields[name]) for name in _COPIED if fields.get(name) is not None}
-    if isinstance(source := fields.get("u_source"), str):
+    for name in _COPIED:
+        if (value := getattr(leased, name)) is not None:
+            found[name] = to_text(value)
+    if isinstance(source := leased.u_source, str):
         found["DeadLetterQueueSourceArn"] = call.arn_of(source)
     return found

@@ -1,10 +1,19 @@
 """Servers and connections, changed while they run."""
 
+import gc
+import select
+import socket
+
 import pytest
 import redis
+from twisted.internet.testing import MemoryReactor
 
 from tests.support.process import eventually, free_port, is_listening, read_to_end
 from tests.support.wire import expect, resp
+from uniform.grammar.options.servers import RedisOptions
+from uniform.protocols.net.poller import ReadPoller
+from uniform.protocols.net.server import Ports, open_sockets
+from uniform.protocols.registry import new_server
 
 
 @pytest.fixture
@@ -117,3 +126,24 @@ def test_localhost_is_both_loopback_addresses(launch, is_fixed):
     with pytest.raises(redis.ResponseError, match="in use"):
         server.run(f"CREATE SERVER REDIS both ({{Bind: 'localhost:{port}'}})")
     assert not is_listening(port)
+
+
+def test_a_closed_connection_leaves_nothing_for_the_garbage_collector(db):
+    reactor = MemoryReactor()
+    poller = ReadPoller(reactor, db.context.base, 2**20)
+    server = new_server("r", "REDIS", RedisOptions(), db.context, poller)
+    server.listen(Ports(server, "127.0.0.1:0", [*open_sockets("127.0.0.1:0", {}).values()]))
+    gc.collect()
+    gc.disable()
+    try:
+        with socket.create_connection(("127.0.0.1", int(server.address.split(":")[1]))) as link:
+            link.sendall(b"RPUSH t a\r\n")
+            eventually(lambda: poller.doRead() or select.select([link], [], [], 0)[0])
+            assert link.recv(16) == b":1\r\n"
+        eventually(lambda: poller.doRead() or not server.clients())
+        kinds = {type(each).__name__ for each in gc.get_objects()}
+    finally:
+        gc.enable()
+        server.close()
+        poller.close()
+    assert "RespConnection" not in kinds

@@ -69,7 +69,7 @@ class Instance:
         self._control: list[Server] = []
         if process.control_socket:
             self._control.append(control := ControlServer(self.context, self._poller))
-            control.accept_from(self._reactor, process.control_socket)
+            control.accept_from(process.control_socket)
 
     @property
     def is_idle(self) -> bool:
@@ -153,12 +153,7 @@ class Instance:
     def bind(self, listener: Server, bind: str) -> Binding:
         process = self._process
         sockets = process.handed_over.pop((listener.name, bind), None)
-        return Ports(
-            self._reactor,
-            listener,
-            bind,
-            sockets or [*open_sockets(bind, process.reserved).values()],
-        )
+        return Ports(listener, bind, sockets or [*open_sockets(bind, process.reserved).values()])
 
     def build_pipelines(self, worker: WorkerContext[Any]) -> list[Pipeline]:
         self._refuse_if_ending()

@@ -2,40 +2,42 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any, Final
 
 from uniform.grammar.errors import UniformError, brief
 from uniform.grammar.sqs_faults import Fault
 from uniform.protocols.sqs.errors import SqsError
-from uniform.protocols.sqs.shapes import Handle, Message, SqsReply, present
+from uniform.protocols.sqs.shapes import SqsReply, present
 
 LARGEST_BATCH = 10
 
-is_label = re.compile(r"[A-Za-z0-9_-]{1,80}").fullmatch
+is_label: Final = re.compile(r"[A-Za-z0-9_-]{1,80}").fullmatch
 
 
-def check_entries(entries: Sequence[Message | Handle]) -> None:
+def check_entries(entries: Sequence[Any]) -> None:
     if not entries:
         raise Fault("EmptyBatchRequest", "a batch needs at least one entry")
     if len(entries) > LARGEST_BATCH:
         cause = f"a batch may have {LARGEST_BATCH} entries, not {len(entries)}"
         raise Fault("TooManyEntriesInBatchRequest", cause)
     for entry in entries:
-        if not is_label(entry.id):
+        label: str = entry.id
+        if not ((len(label) <= 80 and label.isascii() and label.isalnum()) or is_label(label)):
             cause = f"an Id has 1 to 80 letters, digits, - and _, unlike '{brief(entry.id)}'"
             raise Fault("InvalidBatchEntryId", cause)
     if len({entry.id for entry in entries}) < len(entries):
         raise Fault("BatchEntryIdsNotDistinct", "two entries have the same Id")
 
 
-def report(
-    entries: Sequence[Message | Handle], outcomes: Sequence[SqsReply | UniformError]
-) -> SqsReply:
-    successful, failed = [], []
+def report(entries: Sequence[Any], outcomes: Sequence[SqsReply | UniformError]) -> SqsReply:
+    successful: list[SqsReply] = []
+    failed: list[SqsReply] = []
     for entry, outcome in zip(entries, outcomes):
-        if isinstance(outcome, UniformError):
+        if isinstance(outcome, dict):
+            outcome["Id"] = entry.id
+            successful.append(outcome)
+        else:
             error = SqsError.of(outcome)
             why = {"SenderFault": error.blames == "Sender", "Code": error.code}
             failed.append({"Id": entry.id, **why, "Message": error.message})
-        else:
-            successful.append({"Id": entry.id, **outcome})
     return present(Successful=successful, Failed=failed)

@@ -11,7 +11,7 @@ from uniform.grammar.sqs_faults import Fault, invalid, missing
 from uniform.grammar.statements import Select
 from uniform.protocols.sqs.call import SqsCall
 from uniform.protocols.sqs.handles import receipt_in
-from uniform.protocols.sqs.messages import message_for
+from uniform.protocols.sqs.messages import messages_for
 from uniform.protocols.sqs.operations import batches
 from uniform.protocols.sqs.operations.sending import identifier
 from uniform.protocols.sqs.shapes import Handle, HandleBatch, ReceiveMessage, SqsReply, within
@@ -53,7 +53,7 @@ async def receive(call: SqsCall, request: ReceiveMessage) -> SqsReply:
             )
         if attempt:
             queue.attempts.remember(attempt, {split_lease(r)[1]: r for r in rows}, call.now())
-    return {"Messages": [message_for(row, queue.name, request, call) for row in rows]}
+    return {"Messages": messages_for(rows, queue.name, request, call)}
 
 
 async def _lease(call: SqsCall, select: Select) -> list[bytes]:

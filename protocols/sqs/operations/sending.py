@@ -7,7 +7,6 @@ from uniform.actors.messages.results import Stored, Written
 from uniform.actors.rows.fifo_ids import is_identifier
 from uniform.actors.rows.row import Row
 from uniform.actors.rows.stamps import OBJECT
-from uniform.actors.runtime.ids import spell_uuids
 from uniform.actors.shared.queue import Queue
 from uniform.grammar.errors import UniformError, internal_error
 from uniform.grammar.options.attributes import MAX_MESSAGE_BYTES
@@ -25,7 +24,7 @@ async def send(call: SqsCall, message: Message) -> SqsReply:
         if message.message_group_id is None:
             raise missing("MessageGroupId")
         _check_fifo(queue, message)
-    row, reply = _prepare(call, queue, message)
+    row, reply = _prepare(call, queue, message, call.session.context.clock.wall_ms())
     if queue.throttle.buckets:
         queue.throttle.charge("Send", 1, call.now())
     appended = await call.session.request(Append(queue.name, [[row]]))
@@ -37,7 +36,7 @@ async def send(call: SqsCall, message: Message) -> SqsReply:
 async def send_batch(call: SqsCall, batch: SendMessageBatch) -> SqsReply:
     queue, entries = call.queue(batch), batch.entries
     batches.check_entries(entries)
-    size = sum(contents.size_of(e.message_body.encode(), e.message_attributes) for e in entries)
+    size = sum([contents.size_of(e.message_body.encode(), e.message_attributes) for e in entries])
     if size > MAX_MESSAGE_BYTES:
         raise Fault(
             "BatchRequestTooLong", f"a batch may have {MAX_MESSAGE_BYTES} bytes, not {size}"
@@ -45,10 +44,11 @@ async def send_batch(call: SqsCall, batch: SendMessageBatch) -> SqsReply:
     for entry in entries if queue.settings.is_fifo else ():
         _check_fifo(queue, entry)
     queue.throttle.charge("Send", len(entries), call.now())
+    wall = call.session.context.clock.wall_ms()
     prepared: list[tuple[Row, SqsReply] | UniformError] = []
     for entry in entries:
         try:
-            prepared.append(_prepare(call, queue, entry))
+            prepared.append(_prepare(call, queue, entry, wall))
         except UniformError as refusal:
             prepared.append(refusal)
     rows = [each[0] for each in prepared if isinstance(each, tuple)]
@@ -66,7 +66,7 @@ def _check_fifo(queue: Queue, message: Message) -> None:
         )
 
 
-def _prepare(call: SqsCall, queue: Queue, message: Message) -> tuple[Row, SqsReply]:
+def _prepare(call: SqsCall, queue: Queue, message: Message, wall: int) -> tuple[Row, SqsReply]:
     """The row, and the answer to give if it is stored."""
     if not (body := message.message_body):
         raise missing("MessageBody")
@@ -74,10 +74,9 @@ def _prepare(call: SqsCall, queue: Queue, message: Message) -> tuple[Row, SqsRep
     if contents.size_of(data, attributes) > (most := queue.settings.largest_message):
         raise invalid(f"a message must be no longer than {most} bytes, with its attributes")
     contents.check_body(body)
-    context = call.session.context
-    uuid = context.uuids.take(1)
+    uuid, message_id = next(call.session.context.spelt_uuids)
     row: dict[str, object] = {"Body": body}
-    reply = {"MessageId": spell_uuids(uuid).decode(), "MD5OfMessageBody": contents.digest(data)}
+    reply = {"MessageId": message_id, "MD5OfMessageBody": contents.digest(data)}
     if attributes:
         contents.check_attributes(attributes)
         row["MessageAttributes"] = attributes
@@ -103,7 +102,7 @@ def _prepare(call: SqsCall, queue: Queue, message: Message) -> tuple[Row, SqsRep
         within(delay, "DelaySeconds", 0, 900)
         if delay or (queue.settings.delay_seconds and not queue.settings.is_fifo):
             row["u_delay_ms"] = 1000 * delay
-    return Row(to_json(row), OBJECT, uuid, context.clock.wall_ms()), reply
+    return Row(to_json(row), OBJECT, uuid, wall), reply
 
 
 def identifier(text: str, parameter: str) -> str:
