@@ -32,12 +32,13 @@ class ReadPoller:
         self._poller = select.epoll()
         self._readers: dict[int, Callable[[], None]] = {}
         self.reactor = reactor
-        self._spare = -1
+        self._is_open, self._spare = True, -1
         self.hold_spare_descriptor()
         reactor.addReader(self)
 
     def close(self) -> None:
         """Once it has no connections."""
+        self._is_open = False
         self.reactor.removeReader(self)
         self._poller.close()
         self.free_spare_descriptor()
@@ -67,7 +68,10 @@ class ReadPoller:
 
     def _read_all(self) -> None:
         deadline = perf_counter() + _TURN_SECONDS
-        while perf_counter() < deadline and (events := self._poller.poll(0, _EVENTS_AT_ONCE)):
+        # A shutdown may end, and close this, in any round.
+        while self._is_open and perf_counter() < deadline:
+            if not (events := self._poller.poll(0, _EVENTS_AT_ONCE)):
+                return
             for descriptor, _ in events:
                 try:
                     if read := self._readers.get(descriptor):

@@ -1,8 +1,16 @@
 """Uniform, with every client seeming to be on another machine. None really is."""
 
-from twisted.internet import address, tcp
-
 from uniform.cli import main
+from uniform.protocols.net.server import Server
 
-tcp.Server.getPeer = lambda self: address.IPv4Address("TCP", "203.0.113.7", self.client[1])
+serve = Server.serve
+
+
+def serve_as_if_from_afar(server, transport):
+    if not server.is_owners_only:
+        transport.peer = "203.0.113.7", transport.peer[1]
+    serve(server, transport)
+
+
+Server.serve = serve_as_if_from_afar
 main()
