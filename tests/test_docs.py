@@ -148,7 +148,8 @@ def test_tutorial(quickstart):
             run_python("tutorial", {6379: quickstart.resp_port, "WAIT 2000": "WAIT 1000"})
     run_python("tutorial", {6379: quickstart.resp_port, "WAIT 2000": "WAIT 1"})
     quickstart.await_worker("archive", Delivered=2)
-    archived = "".join(path.read_text() for path in quickstart.folder.glob("sent-archive/*"))
+    files = sorted(quickstart.folder.glob("sent-archive/*"))
+    archived = "".join(path.read_text() for path in files)
     assert re.findall(r"\w+@", archived) == ["cy@", "di@"]
     [saving] = blocks("tutorial", "")
     bash(changed(saving, {".build/run/bin/": ""}), quickstart.folder)

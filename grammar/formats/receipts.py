@@ -11,6 +11,7 @@ from enum import IntEnum
 from typing import Final
 
 from librt.strings import BytesWriter
+from mypy_extensions import i64
 
 from uniform.grammar.errors import Code, UniformError, brief
 
@@ -28,8 +29,9 @@ class LeaseKind(IntEnum):
 
 _DIGITS: Final = b"0123456789abcdef"
 _DIGITS_AND_DASH: Final = _DIGITS + b"-"
-_DASH: Final = ord("-")
-_NINE: Final = ord("9")
+_DASH: Final = 45
+_NINE: Final = 57
+_BEYOND_ROW_IDS: Final = 2**62
 # The random half is -xxxx-xxxxxxxxxxxx.
 _HALF_CHARS: Final = 18
 _HALVES_AT_ONCE: Final = 256
@@ -111,8 +113,11 @@ def is_earlier_receive(receipt: bytes, latest: bytes) -> bool:
 
 
 def row_named_in(receipt: bytes) -> int:
-    row_id = 0
-    for at in range(max(len(receipt) - 2 * _HALF_CHARS, 0), len(receipt) - _HALF_CHARS):
-        if (digit := receipt[at]) != _DASH:
-            row_id = 16 * row_id + (digit & 15) + (9 if digit > _NINE else 0)
-    return row_id
+    row_id: i64 = 0
+    at: i64 = max(len(receipt) - 2 * _HALF_CHARS, 0)
+    while at < len(receipt) - _HALF_CHARS and row_id < _BEYOND_ROW_IDS >> 4:
+        digit: i64 = receipt[at]
+        if digit != _DASH:
+            row_id = row_id << 4 | (digit & 15) + (9 if digit > _NINE else 0)
+        at += 1
+    return row_id if at == len(receipt) - _HALF_CHARS else 0
