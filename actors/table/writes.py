@@ -22,7 +22,7 @@ from uniform.actors.rows.ids import MISS
 from uniform.actors.rows.intake import admit, common_form, placement_of, placement_when_moved
 from uniform.actors.rows.malformed import check_opaque
 from uniform.actors.rows.row import USUAL, Placement, Row
-from uniform.actors.rows.stamps import IRREGULAR, OBJECT, WHOLE
+from uniform.actors.rows.stamps import IRREGULAR, WHOLE
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.shared.quota import ROW_OVERHEAD
 from uniform.actors.table.table import Table
@@ -94,15 +94,12 @@ def _append_as_one(table: Table, pushes: list[list[Row]], now: int) -> bool:
     """As one extent, if they are new rows that are all alike, and all fit. Says whether it did."""
     if table.drops_duplicates or table.delay_ms or any([len(each) != 1 for each in pushes]):
         return False
-    rows, wall = [each[0] for each in pushes], pushes[0][0].created_at
-    if not all([r.form == OBJECT and r.created_at == wall and r.origin is None for r in rows]):
-        return False
-    payloads, uuids = [row.payload for row in rows], b"".join([row.uuid for row in rows])
+    rows = [each[0] for each in pushes]
     try:
-        if not all([placement is USUAL for placement in placements_of(table, rows)]):
+        if not _are_alike(rows, placements := placements_of(table, rows)):
             return False
-        claim_room(table, payloads, False)
-        table.store.push(Extent(MISS, 0, wall, OBJECT, uuids, payloads), now)
+        claim_room(table, [row.payload for row in rows], False)
+        place(table, rows, placements, now, False)
     except UniformError:
         return False
     table.counters.inserted += len(rows)
