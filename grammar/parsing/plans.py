@@ -7,6 +7,7 @@ from typing import TypeAlias
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import MAX_CACHED_PLANS, MAX_CACHED_SHAPE_CHARS, MAX_VALUES
 from uniform.grammar.parsing.literals import DEFAULT, PLACEHOLDER, Bound, Literal
+from uniform.grammar.parsing.lone_rows import LoneRow, lone_row_for, opening_of
 from uniform.grammar.parsing.parser import Plan, make_plan
 from uniform.grammar.parsing.syntax import UNCLOSED, locate, pattern_of
 from uniform.grammar.statements import Insert, Statement
@@ -38,14 +39,14 @@ class Prepared:
 
     def __init__(self, plan: Plan, literals: list[str]) -> None:
         self._plan = plan
-        self._literals = literals
-        self.parameter_count = literals.count(PLACEHOLDER)
+        self._literals: list[Literal] = [*literals]
+        self._slots = [at for at, literal in enumerate(literals) if literal == PLACEHOLDER]
+        self.parameter_count = len(self._slots)
 
     def bind(self, values: Sequence[Value]) -> Statement:
-        bound = map(Bound, values)
-        literals: list[Literal] = [
-            next(bound) if literal == PLACEHOLDER else literal for literal in self._literals
-        ]
+        literals = self._literals.copy()
+        for number, at in enumerate(self._slots):
+            literals[at] = Bound(values[number])
         return self._plan(literals)
 
 
@@ -56,6 +57,8 @@ class PlanCache:
         self._plans: dict[Shape, Plan] = {}
         # Consumers repeat one text, values and all, so whole statements are kept too.
         self._statements: dict[str, Statement] = {}
+        # By an INSERT's text up to its first value. None for one that needs its plan.
+        self._lone_rows: dict[str, LoneRow | None] = {}
 
     def __len__(self) -> int:
         return len(self._plans)
@@ -65,18 +68,28 @@ class PlanCache:
         if not enabled:
             self._plans.clear()
             self._statements.clear()
+            self._lone_rows.clear()
 
     def parse(self, text: str) -> Statement:
-        statement = self._statements.get(text)
-        if statement is not None:
-            self.hits += 1
-            return statement
+        opening = opening_of(text) if text.startswith(("INSERT", "insert")) else ""
+        lone_row = self._lone_rows.get(opening) if opening else None
         try:
+            known = self._statements.get(text) if lone_row is None else lone_row.read(text)
+            if known is not None:
+                self.hits += 1
+                return known
+            hits = self.hits
             plan, literals = self._plan(text)
             statement = plan(literals)
         except UniformError as error:
             raise locate(error, text) from None
-        if type(statement) is not Insert and self.enabled and len(text) <= MAX_CACHED_SHAPE_CHARS:
+        if type(statement) is Insert:
+            # Only for a plan that is used again, since this parses once more.
+            if self.hits > hits and opening and opening not in self._lone_rows:
+                if len(self._lone_rows) >= MAX_CACHED_PLANS:
+                    self._lone_rows.clear()
+                self._lone_rows[opening] = lone_row_for(opening)
+        elif self.enabled and len(text) <= MAX_CACHED_SHAPE_CHARS:
             if len(self._statements) >= MAX_CACHED_PLANS:
                 self._statements.clear()
             self._statements[text] = statement

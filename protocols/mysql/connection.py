@@ -102,10 +102,13 @@ class MysqlConnection(Connection):
     async def _serve(self) -> None:
         packets = self._packets
         while not self.is_finishing:
-            while not packets.pending or (payload := packets.next(0, LIMITS.request_bytes)) is None:
-                packets.pending += (data := await self.read())
-                if not data:
+            payload = packets.next(0, LIMITS.request_bytes) if packets.pending else None
+            while payload is None:
+                if not (data := await self.read()):
                     return
+                payload = packets.lone_command(data, LIMITS.request_bytes)
+                if payload is None:
+                    payload = packets.next(0, LIMITS.request_bytes)
             self.commands += 1
             # The replies to the commands before it have sequence numbers of their own.
             sequence, is_binary = packets.reply_sequence, payload[:1] == _STMT_EXECUTE
@@ -305,9 +308,11 @@ class MysqlConnection(Connection):
             outcome = outcome.as_rows()
         if type(outcome) is Rows:
             rows = outcome.rows
-            is_plain = len(rows) == 1 and not (binary or outcome.columns or self.session.whole_rows)
-            is_plain = is_plain and not self._declared
-            framed = one_plain_row(rows[0], status, self._sequence) if is_plain else None
+            framed = None
+            if len(rows) == 1 and not (
+                self._declared or self.session.whole_rows or outcome.passed_over
+            ):
+                framed = one_plain_row(rows[0], outcome.columns, binary, status, self._sequence)
             if framed is None:
                 await self._send_rows(outcome, binary, status)
                 framed = b"", self._sequence

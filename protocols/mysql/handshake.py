@@ -1,12 +1,11 @@
 """The packets of a MySQL login, without I/O."""
 
 import secrets
-from enum import IntFlag
+from enum import IntEnum
 from hashlib import sha1, sha256
 from operator import xor
 from struct import pack
-
-from msgspec import Struct
+from typing import Final, NamedTuple
 
 from uniform.grammar.errors import Code, UniformError
 from uniform.protocols.mysql.packets import Cursor, malformed
@@ -21,7 +20,7 @@ _SSL = 1 << 11
 _UTF8_COLLATIONS = {0, 11, 33, 45, 46, 63, 65, 76, 83, *range(192, 216), *range(223, 248), 255}
 
 
-class Capability(IntFlag):
+class Capability(IntEnum):
     """All that is offered. Each one left out is a packet layout that need not be supported."""
 
     LONG_PASSWORD = 1 << 0
@@ -39,7 +38,10 @@ class Capability(IntFlag):
     LONG_AUTH_DATA = 1 << 21
 
 
-class Login(Struct, frozen=True):
+_OFFERED: Final = sum(Capability)
+
+
+class Login(NamedTuple):
     user: str
     proof: bytes
     database: str
@@ -62,7 +64,7 @@ def new_salt() -> bytes:
 
 
 def greeting(version: str, connection: int, salt: bytes, status: int, has_tls: bool) -> bytes:
-    offered = sum(Capability) | _SSL * has_tls
+    offered = _OFFERED | _SSL * has_tls
     return b"".join(
         (
             b"\x0a%b\0" % version.encode(),

@@ -50,6 +50,16 @@ class PacketReader:
                 return payload
         return None
 
+    def lone_command(self, data: bytes, most: int) -> bytes | None:
+        """Its payload, if what has just arrived is one whole command. Otherwise it is pending."""
+        size = len(data) - 4
+        may_be = 0 <= size < FULL_PACKET and size <= most and len(self.pending) == 0
+        if may_be and data[0] | data[1] << 8 | data[2] << 16 == size and data[3] == 0:
+            self.reply_sequence = 1
+            return data[4:]
+        self.pending += data
+        return None
+
     def has_next(self, most: int) -> bool:
         """Whether `next` will surely give a command."""
         if len(self.pending) < _HEADER.size:
@@ -108,7 +118,12 @@ class Cursor:
         return self.take(len(self._payload) - self._at)
 
     def integer(self, width: int, signed: bool = False) -> int:
-        return int.from_bytes(self.take(width), "little", signed=signed)
+        data = self.take(width)
+        if width == 1 and not signed:
+            return data[0]
+        if width == 2 and not signed:
+            return data[0] | data[1] << 8
+        return int.from_bytes(data, "little", signed=signed)
 
     def counted(self) -> bytes:
         mark = self.integer(1)

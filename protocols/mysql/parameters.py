@@ -4,16 +4,17 @@ from array import array
 from decimal import Decimal
 from math import isfinite
 from struct import unpack
+from typing import Final
 
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.values import Value, from_bytes, to_number
 from uniform.protocols.mysql.packets import Cursor, malformed
 
-_INTEGER_WIDTHS = {1: 1, 2: 2, 3: 4, 8: 8, 9: 4, 13: 2}
+_INTEGER_WIDTHS: Final = {1: 1, 2: 2, 3: 4, 8: 8, 9: 4, 13: 2}
 _DECIMAL, _FLOAT, _DOUBLE, _NULL, _TIMESTAMP, _DATE, _TIME, _DATETIME = 0, 4, 5, 6, 7, 10, 11, 12
-_NEW_DECIMAL = 246
-_STRINGS = {15, 16, 245, *range(247, 256)}
-_UNSIGNED = 0x8000
+_NEW_DECIMAL: Final = 246
+_STRINGS: Final = {15, 16, 245, *range(247, 256)}
+_UNSIGNED: Final = 0x8000
 
 
 class Parameters:
@@ -81,8 +82,11 @@ def _number(number: float) -> Value:
 def _shortest_single(data: bytes) -> float:
     """0.1 as the client wrote it, not the 0.10000000149 that four bytes make of it."""
     [exact] = unpack("<f", data)
-    roundings = (float(f"{exact:.{digits}g}") for digits in range(1, 10))
-    return next((each for each in roundings if array("f", [each])[0] == exact), exact)
+    for digits in range(1, 10):
+        rounded = float(format(exact, f".{digits}g"))
+        if array("f", [rounded])[0] == exact:
+            return rounded
+    return float(exact)
 
 
 def _fraction(microseconds: int) -> str:

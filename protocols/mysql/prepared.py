@@ -2,8 +2,6 @@
 
 from itertools import count
 
-from msgspec import Struct
-
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import LIMITS, MAX_PREPARED_STATEMENTS
 from uniform.grammar.parsing.plans import PlanCache, Prepared
@@ -18,14 +16,12 @@ _MOST_PARAMETERS = 0xFFFF
 _FIXED_COLUMN_LIBRARIES = (b"libmariadb", b"libmysql")
 
 
-class _Handle(Struct):
-    prepared: Prepared
-    parameters: Parameters
-    text_size: int
-    executed: bool = False
-    long_data_size: int = 0
-    # Long data gets no reply, so a fault in it waits for the next execution.
-    fault: UniformError | None = None
+class _Handle:
+    def __init__(self, prepared: Prepared, parameters: Parameters, text_size: int) -> None:
+        self.prepared, self.parameters, self.text_size = prepared, parameters, text_size
+        self.executed, self.long_data_size = False, 0
+        # Long data gets no reply, so a fault in it waits for the next execution.
+        self.fault: UniformError | None = None
 
 
 class PreparedStatements:

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import chain
-from typing import Any, Final
+from typing import Final
 
 from uniform.actors.runtime.time_slice import pieces_of
 from uniform.grammar.values import Fields, Value, from_json, to_text
@@ -21,10 +21,11 @@ from uniform.protocols.mysql.columns import (
     kind_of,
     samples_of,
 )
-from uniform.protocols.mysql.packets import SHORT_LENGTHS, counted, frame, framed_size, length
+from uniform.protocols.mysql.packets import counted, frame, framed_size, length
 from uniform.protocols.mysql.replies import end
 
 _SHORT_ROW_BYTES: Final = 8192
+_INTEGER_BOUND: Final = 2**61
 
 
 class ResultSet:
@@ -113,38 +114,62 @@ class ResultSet:
         return data
 
 
-def one_plain_row(text: bytes, status: int, sequence: int) -> tuple[bytes, int] | None:
+def one_plain_row(
+    text: bytes, columns: tuple[str, ...], binary: bool, status: int, sequence: int
+) -> tuple[bytes, int] | None:
     """A shorter way to the commonest result, one row of strings and integers; else None."""
     if len(text) >= _SHORT_ROW_BYTES:
         return None
     record: Fields = from_json(text)
-    row = b""
+    names = tuple(record)
+    if len(columns) > 0 and columns != names:
+        return None
+    # The first is a place for the head.
+    pieces = [b"", bytes(1 + (len(names) + 9) // 8)] if binary else [b""]
+    # A bit for each column, set where it holds an integer.
+    integers = size = 0
     for value in record.values():
+        integers *= 2
         if type(value) is str:
             data = value.encode()
-        elif type(value) is int and value.bit_length() < 64:
-            data = b"%d" % value
+        elif type(value) is int and -_INTEGER_BOUND <= value < _INTEGER_BOUND:
+            integers += 1
+            if binary:
+                pieces.append(INTEGER.binary(value))
+                continue
+            data = str(value).encode()
         else:
             return None
-        row += SHORT_LENGTHS[len(data)] + data if len(data) < 0xFB else counted(data)
-    around = _around_one_row((*record, *map(type, record.values())), status, sequence)
+        pieces.append(length(len(data)))
+        pieces.append(data)
+    around = _around_one_row(names, integers, status, sequence)
     if around is None:
         return None
-    head, row_sequence, tail, sequence = around
-    return head + len(row).to_bytes(3, "little") + row_sequence + row + tail, sequence
+    for piece in pieces:
+        size += len(piece)
+    pieces[0] = around.head + (size | around.row_sequence << 24).to_bytes(4, "little")
+    pieces.append(around.tail)
+    return b"".join(pieces), around.sequence
+
+
+class _Around:
+    """What comes before and after the row of a result that has just one."""
+
+    def __init__(self, head: bytes, row_sequence: int, status: int) -> None:
+        self.head, self.row_sequence = head, row_sequence
+        self.tail, self.sequence = frame([end(status)], (row_sequence + 1) & 0xFF)
 
 
 @lru_cache(maxsize=64)
 def _around_one_row(
-    names_then_types: tuple[Any, ...], status: int, sequence: int
-) -> tuple[bytes, bytes, bytes, int] | None:
-    width = len(names_then_types) // 2
-    names, types = names_then_types[:width], names_then_types[width:]
+    names: tuple[str, ...], integers: int, status: int, sequence: int
+) -> _Around | None:
+    width = len(names)
     if not names or column_names(list(names), 1, width)[1]:
         return None
-    kinds = tuple([TEXT if each is str else INTEGER for each in types])
+    kinds = tuple([INTEGER if integers >> (width - 1 - at) & 1 else TEXT for at in range(width)])
     head, sequence = _head(names, kinds, status, sequence)
-    return head, bytes([sequence]), *frame([end(status)], (sequence + 1) & 0xFF)
+    return _Around(head, sequence, status)
 
 
 @lru_cache(maxsize=64)

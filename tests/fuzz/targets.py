@@ -161,6 +161,9 @@ def _outcome(read, text):
 
 def statements(data):
     text = data.decode(errors="surrogateescape")
+    # The third time, an INSERT of one row is read without its plan.
+    for _ in range(2):
+        _outcome(_plans.parse, text)
     cached, fresh = _outcome(_plans.parse, text), _outcome(parse, text)
     assert cached == fresh or callable(cached[1])
     list(split_at_semicolons(text))
@@ -214,6 +217,7 @@ _TEXTS = [
     "START WORKER MYSQL_DATA_TRANSFER w ({Table: 't', Mode: '1_WAY_PUSH', RemoteDsn: 'u:p@tcp(h)/d'})",
     "CREATE PROC AUTO_REPLY p ({Src: 't', Dest: 'u', Patch: '{}', StartTime: '9:00', TimeZone: 'UTC'})",
     "CREATE SERVER SQS s ({Bind: '[::1]:1'}) -- a\nSET @@session.a = CONCAT('x'), NAMES utf8",
+    "INSERT INTO t (a, `b`, c) VALUES (1, 'it''s\\\\',-2.5);",
     "INSERT IGNORE t (a, b) VALUES (DEFAULT, 1), ('x', default), (2, 3)",
     "INSERT t SET a = -(1+2) * 3 / 4, b = CAST('1' AS DECIMAL(5, 2)), c = {d '2024-01-31'} - INTERVAL 1 MONTH",
     "SELECT IF(1 < 2, CONCAT_WS('a', 1, NULL), ROUND(1.5, 1)) x, CONVERT_TZ('2024-01-01', 'UTC', '+1:00') IS NULL",

@@ -1,5 +1,6 @@
 """The plan cache never changes what a statement means."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -84,3 +85,29 @@ def test_a_parameter_is_a_value_and_never_syntax():
     prepared = PlanCache().prepare("SELECT * FROM t WHERE a = ? AND b = '?' LIMIT ?")
     expected = parse("SELECT * FROM t WHERE a = 'x'' OR 1=1' AND b = '?' LIMIT 2")
     assert prepared.bind(["x' OR 1=1", "2"]) == expected
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        *("1, 'a')", "007,'');", "-1.5, NULL)", "'a,b', 'c)')", "X'ff', _binary'a,b')", "1 , 2)"),
+        *(r"'it\'s', 'it''s')", r"'a\\', '''')", "'é', '\udcff')", f"{'9' * 30}, 1e3)", "1,", ""),
+        *("1, 2), (3, 4)", "1+1, 2)", "DEFAULT, 2)", "1, 2) ", "1)", "1, 2, 3)", "1, 2", "1, "),
+        *("'a' 'b', 1)", "'a, 1)", "1, 'a'", "?, 1)", "\u0661, 1)", "1, 2);;", "1, 2) x"),
+        *('"a", TRUE)', "nullx, 1)"),
+    ],
+    ids=ascii,
+)
+def test_a_row_that_opens_as_an_earlier_one_did_means_what_it_would_have(rest):
+    def outcome(read):
+        try:
+            return read(opening + rest)
+        except UniformError:
+            return None
+
+    plans, opening = PlanCache(), "INSERT INTO app.t (a, `b c`) VALUES ("
+    for _ in range(2):
+        plans.parse(opening + "0, 0)")
+    # No plan has this spacing.
+    assert plans.parse(opening + "1,NULL)").values == [b'{"a":1,"b c":null}']
+    assert (plans.misses, outcome(plans.parse)) == (1, outcome(parse))
