@@ -130,3 +130,30 @@ def test_the_role_holds_on_every_protocol(launch):
         with pytest.raises(sqs.exceptions.ClientError, match="may only look"):
             operation(QueueUrl=url)
     assert (len(client.lrange("t", 0, -1)), client.llen("t")) == (2, 2)
+
+
+def test_a_peek_only_redis_server_changes_no_list_or_stream(launch):
+    server = launch()
+    server.run("ALTER SERVER r ({AutoCreate: true})")
+    client = server.redis()
+    for words in ("RPUSH a x", "XADD s 1 f v", "XADD s 2 f v", "XGROUP CREATE s g 0"):
+        client.execute_command(*words.split())
+    client.xreadgroup("g", "c", {"s": ">"}, count=1)
+    server.run("ALTER SERVER r ({PeekOnly: true})")
+
+    def state():
+        tables = [(row["Name"], row["Ready"], row["Leased"]) for row in server.run("SHOW TABLES")]
+        pending = client.xpending_range("s", "g", "-", "+", 9)
+        return tables, [(each["consumer"], each["times_delivered"]) for each in pending]
+
+    before = state()
+    for words in [
+        *("LMOVE a a LEFT RIGHT", "BLMOVE a b LEFT RIGHT 1", "LMPOP 1 a LEFT", "LREM a 0 x"),
+        *("DEL a", "RPUSH b x", "XADD s * f v", "XACK s g 1", "XDEL s 2", "XTRIM s MAXLEN 0"),
+        *("XREADGROUP GROUP g c STREAMS s >", "XREADGROUP GROUP g c NOACK STREAMS s >"),
+        *("XREADGROUP GROUP g c STREAMS s 0", "XCLAIM s g d 0 1", "XAUTOCLAIM s g d 0 0"),
+        *("XGROUP DESTROY s g", "XGROUP DELCONSUMER s g c", "XGROUP CREATE s h 0"),
+    ]:
+        with pytest.raises(redis.ResponseError, match="may only look"):
+            client.execute_command(*words.split())
+    assert (state(), client.lrange("a", 0, -1), len(client.xrange("s"))) == (before, [b"x"], 2)
