@@ -91,7 +91,7 @@ def test_http(server, table, secured, trusting, keep):
 def test_fastcgi(server, table, secured, trusting):
     plain = server.socket(secured("FASTCGI", Table=table))
     with trusting.wrap_socket(plain, server_hostname="127.0.0.1") as client:
-        client.sendall(requester.request([("REQUEST_METHOD", "POST")], b"a"))
+        client.sendall(requester.request({"REQUEST_METHOD": "POST"}, b"a"))
         assert b"Status: 202" in read_to_end(client)
 
 

@@ -42,7 +42,9 @@ ON_A_TABLE = {
     "INSERT INTO {} (n) VALUES (1)": WRITERS,
     "/* METADATA ({{role: 'admin'}}); */ RPUSH {} 'a'": WRITERS,
     "INSERT IGNORE INTO {} (n) VALUES (1)": WRITERS,
+    "INSERT INTO {} SET n = 1 + 1": WRITERS,
     "LLEN {}": ANYONE,
+    "SHOW INDEX FROM {}": ANYONE,
     "SHOW INDEXES FROM {}": ANYONE,
     **dict.fromkeys(("SELECT * FROM {}", "PEEK * FROM {}", "SELECT * FROM {} WAIT 1"), READERS),
     **dict.fromkeys(("SELECT COUNT(*) FROM {} WHERE n = 1", "EXPLAIN RPOP {}"), READERS),
@@ -58,6 +60,8 @@ OTHERS = {
     **dict.fromkeys(("PING", "VERSION", "SELECT 1 AS a", "SLEEP 0", "USE a", "SET @a = 1"), ANYONE),
     **dict.fromkeys(("BEGIN", "COMMIT", "ROLLBACK", "SAVEPOINT a", "/* METADATA ({}); */"), ANYONE),
     "RELEASE SAVEPOINT a": ANYONE,
+    "SELECT * FROM information_schema.columns": ANYONE,
+    **dict.fromkeys(("CREATE TABLE ours (n INT)", "ALTER TABLE no ADD INDEX i (n)"), ADMINS),
     **{
         f"SHOW {each}": ANYONE
         for each in ("TABLES", "INDEXES", "VARIABLES", "STATUS", "METADATA", "NODES")
