@@ -25,7 +25,8 @@ async def mirror(
     job: Job, mirrors: list[ActiveProc], rows: list[Owned], outcomes: list[Written], other_ways: int
 ) -> None:
     """Each destination gets its copies in the order of the rows. Changes `outcomes`."""
-    rows = [(owner, row.copy()) for owner, row in rows]
+    if any(row.origin for _, row in rows):
+        rows = [(owner, row.copy()) for owner, row in rows]
     if len(mirrors) == 1 and mirrors[0].test is None:
         await add_rows(job, mirrors[0].proc, rows, outcomes, 1 + other_ways)
         return
@@ -44,7 +45,8 @@ async def add_rows(
 ) -> None:
     """Patches and sends each row as a push of its own. Unless the proc is BestEffort, a refusal
     becomes the outcome that depends on the row."""
-    rows = [each for each in rows if type(outcomes[each[0]]) is not UniformError]
+    if any(type(outcome) is UniformError for outcome in outcomes):
+        rows = [each for each in rows if type(outcomes[each[0]]) is not UniformError]
     changed, transaction = (
         proc.changed_all([row for _, row in rows]),
         job.request_context.transaction,

@@ -16,6 +16,7 @@ from uniform.actors.messages.results import Appended, Done, Outcome, Paired, Par
 from uniform.actors.messages.runs import Batchable, Counts, Pushes, commands_in, first_command
 from uniform.actors.messages.streams import ClaimEntries
 from uniform.actors.rows.malformed import check_opaque
+from uniform.actors.rows.stamps import OBJECT
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
 
@@ -60,16 +61,24 @@ async def serve(job: Job, statements: list[Batchable]) -> list[Outcome]:
 def _cut_up(items: list[T], sizes: list[int]) -> list[list[T]]:
     parts, at = [], 0
     for size in sizes:
-        parts.append(items[at : at + size])
+        parts.append([items[at]] if size == 1 else items[at : at + size])
         at += size
     return parts
 
 
 def _write_all(job: Job, pushes: list[Push]) -> Awaitable[list[Written]]:
     onward = partial(_write_each, job) if job.setup.one_at_a_time else partial(write, job, 0)
-    if reader := job.setup.column_reader:
+    if (reader := job.setup.column_reader) and not _are_objects(pushes):
         return unless_refused(pushes, partial(check_opaque, reader=reader), onward)
     return onward(pushes)
+
+
+def _are_objects(pushes: list[Push]) -> bool:
+    for push in pushes:
+        for row in push:
+            if row.form != OBJECT:
+                return False
+    return True
 
 
 async def _write_each(job: Job, pushes: list[Push]) -> list[Written]:

@@ -301,7 +301,7 @@ def _mirror(
 
 def _may_merge(job: Job, pushes: list[Push]) -> bool:
     """A row that moves here from another table is claimed room for in a way of its own."""
-    are_new = len(pushes) > 1 and all([push[0].origin is None for push in pushes])
+    are_new = len(pushes) > 1 and all(push[0].origin is None for push in pushes)
     return are_new and job.setup.may_merge()
 
 

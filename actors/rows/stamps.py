@@ -48,6 +48,7 @@ class _Times:
 
 
 _TIMES: Final = _Times()
+_SAMPLE_TIME: Final = _TIMES.column(0)
 
 
 def documents(payloads: list[bytes], form: int, uuids: bytes, created_at: int) -> list[bytes]:
@@ -95,7 +96,7 @@ def exact(payload: bytes, form: int) -> bytes:
 
 def form_of(payload: bytes) -> int:
     """The simplest form that gives this JSON object the document that IRREGULAR would."""
-    uuid, time = b"0" * UUID_CHARS, _TIMES.column(0)
+    uuid, time = b"0" * UUID_CHARS, _SAMPLE_TIME
     document = _completed(payload, uuid, time)
     if document == payload:
         return WHOLE

@@ -61,7 +61,7 @@ def _stage(table: Table, rows: list[Row], now: int, is_transient: bool) -> Store
         staged.dedup_entries.update(fresh)
     entries = [*fresh.values()] if fresh else []
     staged.pushes.append(StagedPush(rows, count, placements, entries, is_transient))
-    is_plain = marks is None and not table.delay_ms and all([p is USUAL for p in placements])
+    is_plain = marks is None and not table.delay_ms and all(p is USUAL for p in placements)
     return Stored(
         count, count if is_plain else 0, table.name, marks, [(table.name, len(staged.pushes) - 1)]
     )

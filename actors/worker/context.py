@@ -35,6 +35,8 @@ class WorkerContext(Generic[Options]):
     def pipeline_to(self, sink: Sink) -> Pipeline:
         """From the worker's own table."""
         source = TableSource(self.sessions, self.query, self.options.lease_ms)
+        # From table to table, the journal has each step after the one that led to it.
+        self.sessions.acts_outside = not sink.is_local
         return Pipeline(
             source, sink, table_in(self.query.table), self.query.table.endswith(FIFO_SUFFIX)
         )

@@ -113,11 +113,18 @@ class Delivery:
     def _deliveries_of(self, rows: list[LeasedRow]) -> Iterator[list[LeasedRow]]:
         """Two rows of a FIFO group travel together only if the second cannot arrive alone."""
         most = self._sink.rows_at_once()
+        are_apart = self._keeps_groups and not self._sink.is_all_or_nothing
         if most == 1:
             yield from [[row] for row in rows]
             return
+        if (
+            len(rows) <= most
+            and not are_apart
+            and sum([len(row.data) for row in rows]) <= MAX_DELIVERY_BYTES
+        ):
+            yield rows
+            return
         start, size, groups = 0, 0, set[str]()
-        are_apart = self._keeps_groups and not self._sink.is_all_or_nothing
         for at, row in enumerate(rows):
             size += len(row.data)
             is_full = at - start == most or size > MAX_DELIVERY_BYTES

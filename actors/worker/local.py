@@ -101,7 +101,7 @@ class TableSink(Sink):
 
 class ExecSink(Sink):
     def __init__(self, sessions: SessionPool, query: ExecQuery) -> None:
-        self._sessions, self._query = sessions, query
+        self._sessions, self._query, self.is_local = sessions, query, query.is_insert
 
     def rows_at_once(self) -> int:
         query = self._query
@@ -131,7 +131,7 @@ class ExecSink(Sink):
 class BufferSink(Sink):
     """Lets rows out of a front buffer, into the write stages that follow BUFFER_CATCH."""
 
-    removes_rows = True
+    removes_rows = is_local = True
 
     def __init__(
         self, sessions: SessionPool, options: BufferOptions, clock: Callable[[], float]

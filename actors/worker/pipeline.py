@@ -124,6 +124,8 @@ class Sink:
     is_all_or_nothing = False
     # Whether delivering a row also takes it out of its source, so that it needs no ACK.
     removes_rows = False
+    # Whether it does nothing but store rows in this database's tables.
+    is_local = False
 
     def rows_at_once(self) -> int:
         """`most_rows`, unless that depends on something which can change."""

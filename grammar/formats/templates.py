@@ -30,7 +30,7 @@ class Template:
                 self.fields.append(field)
                 self.texts.append(following)
         # All that `read_field` may look at.
-        self.columns = {*self.fields, *(name.partition(".")[0] for name in self.fields)}
+        self.columns = {*self.fields, *[name.partition(".")[0] for name in self.fields]}
 
     def render(self, row: Fields, escape: Callable[[str], str] = str) -> str:
         return self.joined(list(map(escape, self.values_in(row))))

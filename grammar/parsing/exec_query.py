@@ -106,7 +106,7 @@ def _is_json(template: Template) -> bool:
 
 def _are_quoted(template: Template) -> list[bool]:
     """For each field, whether it stands within a JSON string."""
-    quotes = accumulate(re.sub(r"\\.", "", text).count('"') for text in template.texts)
+    quotes = accumulate([re.sub(r"\\.", "", text).count('"') for text in template.texts])
     return [quotes_before % 2 == 1 for quotes_before in quotes]
 
 

@@ -38,7 +38,7 @@ class _Replying(Sink):
     async def send(self, row: LeasedRow) -> None:
         if not row.reply:
             row.reply = reply_row(await self._backend.ask(row), row.column("u_id"))
-        for refusal in (await self._sessions.store(self._table, [row.reply])).values():
+        for refusal in (await self._sessions.append(self._table, row.reply)).values():
             failure = DeliveryError.of(refusal)
             # If the row went back to its table, the backend would do its work again.
             kind = NoRoom if isinstance(failure, TransientError) else PermanentError

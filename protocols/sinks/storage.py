@@ -18,6 +18,8 @@ from uniform.protocols.sinks.answers import HttpAnswer
 from uniform.protocols.sinks.packing import json_lines, pack
 from uniform.protocols.sinks.web import Web
 
+# In bytes. Encryption always needs one, as its first use stretches the key.
+_LEAST_WORTH_A_THREAD = 16 * 1024
 # Errors that are transient, though their status is below 500.
 _TRANSIENT = {
     *("TemporaryRedirect", "Redirect", "OperationAborted", "ConditionalRequestConflict"),
@@ -44,7 +46,10 @@ class StorageSink(Sink):
 
     async def send(self, row: LeasedRow) -> None:
         path = f"{self._root}/{quote(self._key(row))}"
-        body, digests = await self._threads.call(lambda: self._packed(row))
+        if len(row.data) < _LEAST_WORTH_A_THREAD and not self._options.encrypt_enabled:
+            body, digests = self._packed(row)
+        else:
+            body, digests = await self._threads.call(lambda: self._packed(row))
         url, keys = f"{self._scheme}://{self._host}{path}", self._credentials()
         answer = await self._web.call("PUT", url, self._headers(path, digests, keys), body)
         if answer.status != 200:

@@ -1,5 +1,7 @@
 """Deliveries share calls, timers and messages, and yet each row has its own outcome."""
 
+from types import SimpleNamespace
+
 import pytest
 from twisted.internet.defer import CancelledError, Deferred
 
@@ -78,3 +80,20 @@ def test_a_merged_call_is_cancelled_only_with_its_last_caller():
     both = ask("e"), ask("f")
     soon.pop()()
     assert [each.cancel() or calls[1][1].called for each in both] == [False, True]
+
+
+def test_only_a_worker_that_acts_outside_waits_for_the_journal(db):
+    db.run("CREATE TABLE out", "CREATE TABLE sent")
+    for table in ("t", "sent"):
+        db.push(table, *({"n": n} for n in range(5)))
+    db.start_worker("EXEC_QUERY", "copy", ExecQuery=COPY, FrequencyMs=0, Paused=True)
+    sink = start(db, Table="sent", FrequencyMs=0, Paused=True)
+    journal, records = db.context.journal, []
+    journal.log = SimpleNamespace(append=records.append, claim=lambda *wanted: None)
+    journal.is_recording = True
+    for table in ("t", "out", "sent"):
+        db.actor_of(table).table.store.is_journalled = True
+    for name in ("copy", "w"):
+        db.start(f"RESUME WORKER {name}")
+    held = [db.actor_of(table).table.lanes.held for table in ("t", "out")]
+    assert (held, sink.got, len(records) > 0) == ([0, 5], [], True)

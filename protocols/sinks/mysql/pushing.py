@@ -48,9 +48,8 @@ class RemoteSink(Sink):
         self, rows: list[LeasedRow], connection: RemoteConnection
     ) -> dict[int, DeliveryError]:
         if connection.is_uniform:
-            pushes = [
-                f"RPUSH {self._table} {connection.literal(without_delay(r.data))}" for r in rows
-            ]
+            values = [_spelt(without_delay(row.data), connection) for row in rows]
+            pushes = [f"RPUSH {self._table} {value}" for value in values]
             return _run_each(connection, dict(enumerate(pushes)))
         columns = {column.name.lower(): column for column in columns_of(connection, self._name)}
         if self._needs and self._needs not in columns:
@@ -87,6 +86,12 @@ class RemoteSink(Sink):
         if len(insert.encode()) >= largest - 1:
             raise PermanentError("the row is larger than the far end's max_allowed_packet")
         return insert
+
+
+def _spelt(row: bytes, connection: RemoteConnection) -> str:
+    """Where it needs no escapes, text is half the size of hexadecimal and quicker to parse."""
+    is_plain = row.isascii() and row.find(b"'") < 0 and row.find(b"\\") < 0
+    return f"'{row.decode()}'" if is_plain else connection.literal(row)
 
 
 def _run_each(connection: RemoteConnection, statements: dict[int, str]) -> dict[int, DeliveryError]:
