@@ -4,7 +4,8 @@ import re
 from base64 import b64decode, b64encode
 from collections.abc import Callable
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
-from typing import Any, Final, TypeAlias
+from functools import lru_cache
+from typing import Any, Final, TypeAlias, TypedDict
 
 import msgspec
 
@@ -23,8 +24,20 @@ UNREADABLE_JSON = (ValueError, ArithmeticError, RecursionError)
 _NUMERIC = re.compile(r"[+-]?(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][+-]?\d{1,9})?", re.ASCII)
 _EXACT = Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[])
 _BYTES_PER_VALUE: Final = 64
+_MOST_COLUMNS: Final = 16
 _BINARY_KEY = "$base64"
 BOOLEAN_WORDS = {"true": True, "false": False}
+
+
+@lru_cache(maxsize=256)
+def decoder_of(columns: tuple[str, ...]) -> Callable[[bytes], Any]:
+    """It gives at least these columns of a JSON object, and mostly builds no others."""
+    # msgspec does not find a TypedDict's keys unless they are ASCII.
+    if len(columns) > _MOST_COLUMNS or not "".join(columns).isascii():
+        return from_json
+    make: Any = TypedDict
+    wanted = make("Wanted", dict.fromkeys(columns, Any), total=False)
+    return msgspec.json.Decoder(wanted, float_hook=Decimal).decode
 
 
 def check_decoded_size(text: bytes) -> None:

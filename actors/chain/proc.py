@@ -6,13 +6,15 @@ from uniform.actors.chain.replies import Replier
 from uniform.actors.chain.transforms import transform_for
 from uniform.actors.rows.documents import with_patch
 from uniform.actors.rows.row import Row
+from uniform.actors.rows.stamps import RAW
+from uniform.actors.store.known_conditions import columns_tested_by
 from uniform.grammar import expressions as ex
 from uniform.grammar.formats.patches import read_patch
 from uniform.grammar.limits import FAILURE_ALERT_MS
 from uniform.grammar.options import procs
 from uniform.grammar.parsing.cases import RECORD, read_case
 from uniform.grammar.predicates import STAMP_COLUMNS, Predicate, compile_condition, reads_stamp
-from uniform.grammar.values import Fields
+from uniform.grammar.values import Fields, decoder_of
 
 
 class ProcStats:
@@ -57,6 +59,8 @@ class Proc:
         on_record = case is not None and case.table == RECORD
         self.record_case = case.where if case and on_record else None
         self.reads_stamp = reads_stamp(self.record_case)
+        # A row's age is read from its u_created_at.
+        self.decode = decoder_of(("u_created_at", *columns_tested_by(self.record_case)))
         self.request_case = None if on_record else case
         options = self.options
         self.is_best_effort = (
@@ -107,7 +111,12 @@ class ActiveProc:
         self.proc, self.test = proc, test
 
     def matches(self, row: Row) -> bool:
-        return self.test is None or bool(self.test(row.fields(self.proc.reads_stamp)))
+        if self.test is None:
+            return True
+        if row.form == RAW and not self.proc.reads_stamp:
+            return bool(self.test({}))
+        text = row.document() if self.proc.reads_stamp else row.payload
+        return bool(self.test(self.proc.decode(text)))
 
 
 def column_reader_among(specs: Iterable[procs.ProcSpec]) -> str:

@@ -105,10 +105,13 @@ async def _await_reply(
     session: Session, table: str, exchange: Exchange, seconds: float | None
 ) -> None:
     its_own = ex.Compare("=", ex.Column("u_reply_id"), ex.Constant(exchange.request_id))
+    select, usual_seconds = st.Select(table, its_own, 1), DEFAULT_WAIT_MS / 1000
     try:
-        _, found = await take(
-            session, [st.Select(table, its_own, 1)], seconds, DEFAULT_WAIT_MS / 1000
-        )
+        if seconds is None and session.is_plain(table):
+            session.check(select)
+            _, found = await session.take(select, usual_seconds, is_indexed=True)
+        else:
+            _, found = await take(session, [select], seconds, usual_seconds)
         exchange.reply = found.rows[0] if found.rows else None
     except UniformError as refusal:
         exchange.trouble = refusal

@@ -180,15 +180,18 @@ class Session(SessionState):
         if self.delays_selects or selects[0].sleep_ms:
             await self._before_query(selects[0])
         if len(selects) == 1:
-            return await self._take(selects[0], seconds)
+            return await self.take(selects[0], seconds)
         self.mailbox.check_client()
         return await reading.take(self, selects, seconds)
 
-    async def _take(self, select: Select, seconds: float) -> tuple[str, Rows]:
+    async def take(
+        self, select: Select, seconds: float, is_indexed: bool = False
+    ) -> tuple[str, Rows]:
         """As `reading.take`. But a plain table is asked at once to wait, since it will offer any
-        row that it has already."""
+        row that it has already. That needs a search that is sure to be short."""
         route, mailbox, clock = self._routes.get(select.table), self.mailbox, self.context.clock
-        is_plain = route is not None and route.is_plain and wants_head(select) and select.limit != 0
+        is_short = is_indexed or (wants_head(select) and select.limit != 0)
+        is_plain = is_short and route is not None and route.is_plain
         if is_plain and seconds > 0 and self.may_wait and self._journal.refusal is None:
             began, wait = clock.seconds(), Wait(mailbox.number, select, self.limits)
             try:
@@ -252,7 +255,7 @@ class Session(SessionState):
             raise UniformError(Code.UNSUPPORTED, f"{cause}; use DELETE, or a lease and ACK")
         if isinstance(statement, Select):
             if statement.wait_ms:
-                return (await self._take(statement, statement.wait_ms / 1000))[1]
+                return (await self.take(statement, statement.wait_ms / 1000))[1]
             seconds = None if statement.wait_ms is None and not statement.peek else 0.0
             return (await reading.take(self, [statement], seconds))[1]
         if isinstance(statement, (st.Count, st.Range)) and route.has_read_procs:

@@ -44,6 +44,12 @@ class _Survey:
                 self.add(each)
 
 
+def columns_tested_by(condition: ex.Condition | None) -> tuple[str, ...]:
+    survey = _Survey()
+    survey.add(condition)
+    return tuple(survey.columns)
+
+
 class KnownCondition:
     """Its steady terms are those that a row always passes or always fails. The others depend on the
     time or on chance."""

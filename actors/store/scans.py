@@ -6,11 +6,7 @@ lack a text that is wanted. Of the other rows it decodes only the columns that a
 
 import re
 from collections.abc import Callable, Iterator
-from decimal import Decimal
-from functools import lru_cache
-from typing import Any, Final, TypedDict
-
-import msgspec
+from typing import Any, Final
 
 from uniform.actors.rows.holds import NEVER
 from uniform.actors.rows.ids import MISS, RowId, lane_of
@@ -22,14 +18,13 @@ from uniform.actors.store.store import Store
 from uniform.grammar import expressions as ex
 from uniform.grammar.errors import UniformError
 from uniform.grammar.predicates import created_at
-from uniform.grammar.values import BOOLEAN_WORDS, from_json, to_number
+from uniform.grammar.values import BOOLEAN_WORDS, decoder_of, from_json, to_number
 
 _READY: Final = int(READY)
 _GONE: Final = int(GONE)
 # So much is tested between two looks at the clock.
 _STEP_BYTES: Final = 4096
 _ROW_BYTES: Final = 32
-_MOST_COLUMNS: Final = 16
 # JSON can spell these characters only as they are, or as \u00XX.
 _is_plain_text: Final = re.compile(r"[A-Za-z0-9 _.:@-]+").fullmatch
 
@@ -78,7 +73,7 @@ class Scan:
     def _walk(self, lane: Lane, start: RowId) -> Iterator[RowId]:
         known, is_timed = self._known, self.oldest > -NEVER or self.newest < NEVER
         texts = [] if known.reads_stamp else _texts_wanted(known.steady)
-        self._decode = _decoder_of(known.columns) if known.is_small else from_json
+        self._decode = decoder_of(known.columns) if known.is_small else from_json
         for segment in lane.segments_from(start):
             index = max(segment.index_from(start), segment.first_ready())
             if index == segment.size:
@@ -181,13 +176,3 @@ def _lacks_one_of(segment: Segment, texts: list[bytes]) -> bool:
     if all([segment.mentions(text) for text in texts]):
         return False
     return not (segment.mentions(b"\\") and segment.mentions(b"\\u00"))
-
-
-@lru_cache(maxsize=256)
-def _decoder_of(columns: tuple[str, ...]) -> Callable[[bytes], Any]:
-    # msgspec does not find a TypedDict's keys unless they are ASCII.
-    if len(columns) > _MOST_COLUMNS or not "".join(columns).isascii():
-        return from_json
-    make: Any = TypedDict
-    wanted = make("Wanted", dict.fromkeys(columns, Any), total=False)
-    return msgspec.json.Decoder(wanted, float_hook=Decimal).decode

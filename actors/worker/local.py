@@ -109,7 +109,7 @@ class ExecSink(Sink):
         return _MOST_STORED_AT_ONCE if is_quick else 1
 
     async def send(self, row: LeasedRow) -> None:
-        await self._sessions.run(self._query.statement_for(row.some_fields(self._query.columns)))
+        await self._sessions.run(self._query.statement_for(row.data))
 
     async def deliver(self, rows: list[LeasedRow]) -> dict[int, DeliveryError]:
         query = self._query
@@ -119,7 +119,7 @@ class ExecSink(Sink):
         refusals: dict[int, UniformError] = {}
         for at, row in enumerate(rows):
             try:
-                inserts[at] = query.statement_for(row.some_fields(query.columns))
+                inserts[at] = query.statement_for(row.data)
             except UniformError as refusal:
                 refusals[at] = refusal
         positions = list(inserts)

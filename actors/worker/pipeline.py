@@ -1,15 +1,11 @@
 """What a worker is made of. Sources and sinks only move rows; every policy is the worker's."""
 
-from collections.abc import Iterable
-
 from msgspec import Struct
 
-from uniform.actors.rows.documents import split_columns
 from uniform.actors.shared.logger import unquoted
 from uniform.grammar.errors import Code, UniformError
-from uniform.grammar.values import Fields, from_json, to_text
+from uniform.grammar.values import Fields, decoder_of, from_json, to_text
 
-_SMALL_ROW_BYTES = 1000
 _TRANSIENT = (
     *(Code.TABLE_FULL, Code.OFFLINE, Code.TOO_MANY_WAITERS, Code.INTERRUPTED),
     *(Code.NO_ROOM, Code.NO_TABLE, Code.INTERNAL, Code.NOT_LEADER),
@@ -63,21 +59,14 @@ class LeasedRow(Struct, gc=False):
         fields: Fields = from_json(self.data)
         return fields
 
-    def some_fields(self, names: Iterable[str]) -> Fields:
-        """At least these, if it has them. The rest of a large row is not worth decoding."""
-        if len(self.data) < _SMALL_ROW_BYTES:
-            return self.fields()
-        texts = split_columns(self.data)
-        return {name: from_json(bytes(texts[name])) for name in names if name in texts}
-
     def may_have(self, name: bytes) -> bool:
         """If not, it need not be decoded to look. An ASCII name may be spelt with escapes."""
         return self.data.find(name) >= 0 or self.data.find(b"\\u00") >= 0
 
     def column(self, name: str) -> str:
         """One of Uniform's own, which a sink needs whether or not the Query selects it."""
-        text = split_columns(self.whole).get(name)
-        if text is None or (value := from_json(bytes(text))) is None:
+        value = decoder_of((name,))(self.whole).get(name)
+        if value is None:
             raise PermanentError(f"the row has no {name}")
         return to_text(value)
 

@@ -13,7 +13,15 @@ from uniform.grammar.formats.templates import FIELD, Template, read_field
 from uniform.grammar.parsing.literals import PLACEHOLDER, sql_value
 from uniform.grammar.parsing.plans import PlanCache
 from uniform.grammar.parsing.syntax import WORD
-from uniform.grammar.values import UNREADABLE_JSON, Fields, Value, from_json, to_json, to_text
+from uniform.grammar.values import (
+    UNREADABLE_JSON,
+    Fields,
+    Value,
+    decoder_of,
+    from_json,
+    to_json,
+    to_text,
+)
 
 _Filler: TypeAlias = Callable[[Fields], Value]
 
@@ -27,8 +35,7 @@ class ExecQuery:
     def __init__(self, text: str) -> None:
         self._fillers: list[_Filler] = []
         self._words: list[str] = []
-        # All that its fields may read of a row.
-        self.columns: set[str] = set()
+        self._columns: set[str] = set()
         try:
             self._prepared = PlanCache().prepare(_TOKEN.sub(self._lift, text))
             whole = self._sample()
@@ -40,9 +47,11 @@ class ExecQuery:
             raise UniformError(Code.BAD_OPTION, f"in {_OPTION}: {error.cause}", _OPTION) from None
         self.table = sample.table if isinstance(sample, st.TableStatement) else ""
         self.is_insert = type(whole) is st.Insert
+        self._decode = decoder_of(tuple(self._columns))
 
-    def statement_for(self, row: Fields) -> st.Statement:
-        return self._prepared.bind([fill(row) for fill in self._fillers])
+    def statement_for(self, row: bytes) -> st.Statement:
+        fields: Fields = self._decode(row)
+        return self._prepared.bind([fill(fields) for fill in self._fillers])
 
     def _sample(self) -> st.Statement | None:
         for value in _SAMPLE_VALUES:
@@ -71,7 +80,7 @@ class ExecQuery:
         if not isinstance(text, str):
             raise _refused("a ${field} is a value, and cannot be part of a name")
         template, words = Template(text, _OPTION), self._words
-        self.columns |= template.columns
+        self._columns |= template.columns
         if token.string[: token.start()].rstrip().endswith("->>"):
             raise _refused("a ${field} cannot be part of a JSON path")
         if words[-1:] == ["LIKE"]:
@@ -86,7 +95,7 @@ class ExecQuery:
         # As in a plain RPUSH, JSON may come with SQL's escapes or as it would be typed.
         for each in (template, Template(token[0][1:-1].replace("''", "'"), _OPTION)):
             if _is_json(each):
-                self.columns |= each.columns
+                self._columns |= each.columns
                 return partial(_fill_json, each, _are_quoted(each))
         if {"RPUSH", "LPUSH"} & {*words} and text.lstrip().startswith("{"):
             raise _refused("what it pushes is not valid JSON")

@@ -13,7 +13,7 @@ from uniform.grammar.formats.templates import Template
 from uniform.grammar.options.addresses import split_url
 from uniform.grammar.options.base import bad_option
 from uniform.grammar.options.worker_classes import HttpPushOptions
-from uniform.grammar.values import Fields
+from uniform.grammar.values import Fields, decoder_of
 from uniform.protocols.http.requester import header_lines
 from uniform.protocols.sinks.agent import Agent
 from uniform.protocols.sinks.answers import HttpAnswer
@@ -36,7 +36,7 @@ class HttpBackend(Backend):
         options = worker.options
         _, self._auth = origin_and_auth(url := split_url(options.url, "Url"))
         self._path, self._query = Template(url.path, "Url"), Template(url.query, "Url")
-        self._columns = self._path.columns | self._query.columns
+        self._columns = tuple(self._path.columns | self._query.columns)
         self._given_headers = options.headers
         self._signing_secrets, self._now = options.signing_secrets(), worker.now
         self._agent = Agent(worker.clock, url, Authorities(options.ca_file))
@@ -67,7 +67,7 @@ class HttpBackend(Backend):
     def _path_and_query(self, row: LeasedRow) -> tuple[str, str]:
         if not self._columns:
             return self._path.texts[0], self._query.texts[0]
-        fields, escape = row.some_fields(self._columns), partial(quote, safe="")
+        fields, escape = decoder_of(self._columns)(row.data), partial(quote, safe="")
         path, query = self._path.render(fields, escape), self._query.render(fields, escape)
         if self._path.fields and _has_dot_segment(path):
             raise PermanentError("a field would make . or .. a part of the URL's path")
