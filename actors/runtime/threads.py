@@ -33,11 +33,12 @@ class Threads:
         """Cancelling drops a job that has not begun. `abort` is to unblock one that has."""
         waiting = [job]
 
-        def cancel(_: Deferred[T]) -> None:
+        # These annotations are quoted, or Python would work them out at every call.
+        def cancel(_: "Deferred[T]") -> None:
             waiting.clear()
             abort()
 
-        def settle(how: Callable[[Any], None], outcome: object) -> None:
+        def settle(how: "Callable[[Any], None]", outcome: object) -> None:
             if not answer.called:
                 how(outcome)
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.local import Job
 from tests.support.process import replaces_a_function
-from uniform.actors.chain import reads
+from uniform.actors.chain import transforms
 from uniform.actors.session.execute import execute
 from uniform.actors.store import search as search_module
 from uniform.actors.store.search import fields_of
@@ -139,7 +139,7 @@ def test_a_client_that_hangs_up_during_a_post_wait_takes_nothing(db):
 def test_a_stage_that_raises_is_answered_and_its_rows_go_back(db, monkeypatch):
     proc(db, "GZIP_ON_READ", "GzipFields: 'n'")
     db.push("t", {"n": 1})
-    monkeypatch.setattr(reads, "_transform", lambda *given: 1 / 0)
+    monkeypatch.setattr(transforms, "gzipped", lambda *given: {}["fault"])
     with pytest.raises(UniformError, match="internal error"):
         db.run("RPOP t")
     assert db.status("t")["Ready"] == 1

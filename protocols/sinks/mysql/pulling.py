@@ -102,7 +102,8 @@ class _Leases(Source):
         def pass_on_unless_cancelled(outcome: Any) -> Any:
             return outcome if in_time.called else in_time.callback(outcome)
 
-        connection, in_time = self._pool.borrow(), Deferred[list[bytes]]()
+        connection = self._pool.borrow()
+        in_time: Deferred[list[bytes]] = Deferred()
         leasing = Deferred.fromCoroutine(connection.run(lease)).addBoth(pass_on_unless_cancelled)
         try:
             rows = rows_from_leases(await in_time)
