@@ -233,7 +233,7 @@ async def delete(session: SessionState, stream: Stream, ids: list[EntryId]) -> A
         return Affected(len(removed))
 
     # As after an XACK by the only group.
-    if len(ids) <= ROWS_PER_SLICE and not any([stream.holders_of(entry) for entry in ids]):
+    if len(ids) <= ROWS_PER_SLICE and not any([stream.has(entry) for entry in ids]):
         session.depend_on_rows()
         return Affected(0)
     return await changing(session, stream, work)
@@ -275,4 +275,4 @@ async def remove(session: SessionState, stream: Stream, ids: list[EntryId]) -> l
     ]
     for outcomes in await session.mailbox.apply_at_once(batches):
         result_in(outcomes[0])
-    return [entry for entry in held if not stream.holders_of(entry)]
+    return [entry for entry in held if not stream.has(entry)]

@@ -28,13 +28,13 @@ class Stream:
         self.writers: deque[Task] = deque()
 
     def hold(self, rows: dict[EntryId, RowId], entry: EntryId, row_id: RowId) -> None:
-        if not self._is_held(entry):
+        if not self.has(entry):
             self.ids.add(entry)
         rows[entry] = row_id
 
     def release(self, rows: dict[EntryId, RowId], entry: EntryId) -> None:
         del rows[entry]
-        if not self._is_held(entry):
+        if not self.has(entry):
             self.ids.remove(entry)
 
     def drop(self, table: str) -> None:
@@ -43,7 +43,7 @@ class Stream:
             self.ids = ChunkedSortedList()
             return
         for entry in rows:
-            if not self._is_held(entry):
+            if not self.has(entry):
                 self.ids.remove(entry)
 
     def holders_of(self, entry: EntryId) -> list[str]:
@@ -61,7 +61,7 @@ class Stream:
     def cursor(self) -> Cursor:
         return Cursor(self.last_id, self.added, self.last_deleted)
 
-    def _is_held(self, entry: EntryId) -> bool:
+    def has(self, entry: EntryId) -> bool:
         for rows in self.rows.values():  # noqa: SIM110 (a list for each row would cost more)
             if entry in rows:
                 return True
