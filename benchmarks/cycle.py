@@ -37,13 +37,14 @@ def by_leases(value: bytes, size: int, times: int) -> Script:
 
 
 def by_streams(value: bytes, size: int, times: int) -> Script:
-    add = command(b"XADD", b"q", b"*", b"job", value) * size
-    read = command(*(b"XREADGROUP GROUP g c COUNT %d STREAMS q >" % size).split())
+    add = command(b"XADD", b"s", b"*", b"job", value) * size
+    read = command(*(b"XREADGROUP GROUP g c COUNT %d STREAMS s >" % size).split())
     for _ in range(times):
         yield add, lines(2 * size)
         ids = _entry_ids_in((yield read, lines(5 + 8 * size)))
-        finish = command(b"XACK", b"q", b"g", *ids) + command(b"XDEL", b"q", *ids)
-        expect((yield finish, lines(2)), b":%d\r\n" % size * 2)
+        finish = command(b"XACK", b"s", b"g", *ids) + command(b"XDEL", b"s", *ids)
+        # In Uniform the XACK has removed them, so its XDEL finds none.
+        expect((yield finish, lines(2)).split()[0], b":%d" % size)
 
 
 def by_tubes(value: bytes, size: int, times: int) -> Script:
@@ -64,21 +65,32 @@ def _measure(server: Running, client: Callable[..., Script]) -> dict[str, Sample
 
 
 def cycle() -> None:
-    peers = ("Redis Streams", "Ratio", "Target", "beanstalkd", "Ratio to that")
-    heading(f"Server CPU µs for a job, {_CLIENTS} clients", "Uniform", *peers)
     with (
         TemporaryDirectory() as folder,
         servers.uniform(Path(folder, "uniform")) as ours,
         servers.redis(Path(folder), rewrites=False) as redis,
         servers.beanstalkd(Path(folder)) as beanstalkd,
+        resp_client(ours) as our_client,
+        resp_client(redis) as their_client,
     ):
-        with resp_client(redis) as client:
-            client.xgroup_create("q", "g", mkstream=True)
-        everyone = (ours, by_leases), (redis, by_streams), (beanstalkd, by_tubes)
-        found = medians(*(partial(_measure, *each) for each in everyone))
-        if (left := status(ours))["Ready"] or left["Leased"]:
+        our_client.execute_command("/**/", "CREATE TABLE s ({Stream: true, Size: 1000000})")
+        for client in our_client, their_client:
+            client.xgroup_create("s", "g", mkstream=True)
+        everyone = (
+            (ours, by_leases),
+            (ours, by_streams),
+            (redis, by_streams),
+            (beanstalkd, by_tubes),
+        )
+        *by_us, streams, tubes = medians(*(partial(_measure, *each) for each in everyone))
+        left = status(ours)
+        if left["Ready"] or left["Leased"] or our_client.xlen("s") or their_client.xlen("s"):
             raise RuntimeError(f"the run did not consume its rows: {left}")
-    for name, *_, target in _WORKS:
-        cost, streams, tubes = (each[name].cpu_microseconds for each in found)
-        ratios = f"{streams / cost:.2f}x", target, f"{tubes:.2f}", f"{tubes / cost:.2f}x"
-        row(name, f"{cost:.2f}", f"{streams:.2f}", *ratios)
+    peers = ("Redis Streams", "Ratio", "Target", "beanstalkd", "Ratio to that")
+    heading(f"Server CPU µs for a job, {_CLIENTS} clients", "Uniform", *peers)
+    for way, found in zip(("Leases", "Streams"), by_us):
+        for name, _, size, _, target in _WORKS:
+            cost, theirs, other = (each[name].cpu_microseconds for each in (found, streams, tubes))
+            target = target if way == "Leases" or size > 1 else ""
+            ratios = f"{theirs / cost:.2f}x", target, f"{other:.2f}", f"{other / cost:.2f}x"
+            row(f"{way}, {name}", f"{cost:.2f}", f"{theirs:.2f}", *ratios)

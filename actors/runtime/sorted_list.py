@@ -93,8 +93,12 @@ class ChunkedSortedList:
                 heappop(heap)
 
     def add(self, pair: Pair) -> None:
-        number = bisect_right(self._firsts, pair)
-        insort(chunk := self._chunks[number], pair)
+        number, chunk = len(self._firsts), self._chunks[-1]
+        if chunk and chunk[-1] < pair:
+            chunk.append(pair)
+        else:
+            number = bisect_right(self._firsts, pair)
+            insort(chunk := self._chunks[number], pair)
         if (ids := self._ids[number]) is not None:
             insort(ids, pair[1])
         if len(chunk) >= 2 * CHUNK:

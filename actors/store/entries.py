@@ -39,8 +39,8 @@ class Entries:
         self.consumers: dict[bytes, Consumer] = {}
         self.last_delivered = LEAST_ID
         self._table, self._number, self._lanes, self._note = table, number, lanes, note
-        # Of the pending entries, by row.
-        self._pending_ids: dict[RowId, EntryId] = {}
+        self._ids: dict[RowId, EntryId] = {}
+        # Of the pending entries.
         self._owners: dict[RowId, Consumer] = {}
         stream.rows[table] = self.rows
 
@@ -64,7 +64,7 @@ class Entries:
     def close(self) -> None:
         self.stream.drop(self._table)
 
-    # The store tells of each row that comes or goes, while the row is in its lane.
+    # The store tells of each row that comes or goes.
 
     def add_all(self, extent: Extent) -> None:
         for at, payload in enumerate(extent.payloads):
@@ -76,12 +76,12 @@ class Entries:
             entry = self._derived_id(row_id)
         elif entry > self.stream.last_id:
             self.stream.last_id = entry
+        self._ids[row_id] = entry
         self.stream.hold(self.rows, entry, row_id)
 
     def remove(self, row_id: RowId) -> None:
-        entry = self.id_of(row_id)
         self.end_lease(row_id)
-        self.stream.release(self.rows, entry)
+        self.stream.release(self.rows, self._ids.pop(row_id))
 
     def start_lease(self, lease: Hold) -> None:
         entry = self._make_pending(lease)
@@ -91,14 +91,10 @@ class Entries:
     def end_lease(self, row_id: RowId) -> None:
         consumer = self._owners.pop(row_id, None)
         if consumer is not None:
-            consumer.pending.remove(self._pending_ids.pop(row_id))
+            consumer.pending.remove(self._ids[row_id])
 
     def id_of(self, row_id: RowId) -> EntryId:
-        entry = self._pending_ids.get(row_id)
-        if entry is not None:
-            return entry
-        entry = id_in(self._lanes.row(row_id).payload, self.stream.mark)
-        return entry if self.rows.get(entry) == row_id else self._derived_id(row_id)
+        return self._ids[row_id]
 
     def _derived_id(self, row_id: RowId) -> EntryId:
         """For a row that SQL or a proc has put here. No other table has an entry with this id."""
@@ -112,7 +108,7 @@ class Entries:
         name, delivered_at = consumer_in(lease.receipt)
         consumer, entry = self.consumer_named(name, delivered_at), self.id_of(lease.row_id)
         consumer.pending.add(entry)
-        self._pending_ids[lease.row_id], self._owners[lease.row_id] = entry, consumer
+        self._owners[lease.row_id] = consumer
         return entry
 
     # Groups

@@ -2,6 +2,7 @@
 
 import re
 from struct import Struct
+from struct import error as OutOfRange
 from typing import Final, TypeAlias
 
 from uniform.grammar.errors import Code, UniformError
@@ -17,8 +18,8 @@ GREATEST_PART: Final = 2**64 - 1
 _COLUMN: Final = "u_entry"
 _pack: Final = Struct(">QQ").pack
 parts_of: Final = Struct(">QQ").unpack
-_id_in_text: Final = re.compile(rb"([0-9]{1,20})(?:-([0-9]{1,20}))?").fullmatch
-_id_in_payload: Final = re.compile(rb'\{"u_entry":"([0-9]{1,20})-([0-9]{1,20})",').match
+_OPENING: Final = b'{"u_entry":"'
+_LONGEST_ID: Final = 41
 # The names that mean something to a table, and those that look like an escaped name.
 _RESERVED: Final = ("u_", "%", "MessageGroupId")
 _escaped_name: Final = re.compile(r"%[0-9]+:((?:[0-9a-f]{2})*)").fullmatch
@@ -43,11 +44,20 @@ def spell_id(entry: EntryId) -> bytes:
 
 def read_id(text: bytes, missing_counter: int = 0) -> EntryId:
     """Raises UniformError."""
-    if parts := _id_in_text(text):
-        ms, counter = int(parts[1]), int(parts[2]) if parts[2] else missing_counter
-        if ms <= GREATEST_PART and counter <= GREATEST_PART:
-            return _pack(ms, counter)
+    if entry := _read(text, missing_counter):
+        return entry
     raise UniformError(Code.BAD_VALUE, "Invalid stream ID specified as stream command argument")
+
+
+def _read(text: bytes, missing_counter: int) -> EntryId:
+    """Empty if it is no id."""
+    ms, dash, counter = text.partition(b"-")
+    if len(text) > _LONGEST_ID or not ms.isdigit() or (dash and not counter.isdigit()):
+        return b""
+    try:
+        return _pack(int(ms), int(counter) if dash else missing_counter)
+    except OutOfRange:
+        return b""
 
 
 def id_beside(entry: EntryId, step: int) -> EntryId:
@@ -62,12 +72,13 @@ def mark_of(stream: str) -> bytes:
 
 def id_in(payload: bytes, mark: bytes) -> EntryId:
     """Empty for a row that is no entry of the stream with this mark."""
-    parts = _id_in_payload(payload)
-    if parts and payload.startswith(mark, parts.end()):
-        ms, counter = int(parts[1]), int(parts[2])
-        if ms <= GREATEST_PART and counter <= GREATEST_PART:
-            return _pack(ms, counter)
-    return b""
+    end = payload.find(b'",', len(_OPENING), len(_OPENING) + _LONGEST_ID + 2)
+    is_marked = end > 0 and payload[end + 2 : end + 2 + len(mark)] == mark
+    return (
+        _read(payload[len(_OPENING) : end], 0)
+        if is_marked and payload.startswith(_OPENING)
+        else b""
+    )
 
 
 def payload_for(stream: str, spelt_id: bytes, words: list[bytes]) -> bytes:
