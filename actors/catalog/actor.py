@@ -200,8 +200,10 @@ class Catalog(Actor):
         context = self._context
         if context.journal.refusal and (draft.changed(Kind.TABLE) or draft.changed(Kind.INDEX)):
             raise UniformError(context.journal.refusal.code, context.journal.refusal.cause)
-        if any(old is None for _, old, _ in draft.changed(Kind.TABLE)):
-            context.quota.claim(_TABLE_BYTES)
+        if fresh := [new for _, old, new in draft.changed(Kind.TABLE) if new and not old]:
+            # Only through a group can a stream that has filled the memory be drained.
+            if not fresh[0].options.group_of:
+                context.quota.claim(_TABLE_BYTES)
             context.journal.claim(0, 1, False)
 
     def _forget_secrets_later(self) -> None:

@@ -183,7 +183,8 @@ async def _copy(
             raise UniformError(Code.UNSUPPORTED, cause)
     is_a_move = stream.name in (source, dest)
     rows = (await _ask(session, msg.CopyEntries(source, stream.name, ids, is_a_move))).rows
-    session.context.quota.claim(0 if is_a_move else sum(len(row.payload) for row in rows))
+    if not is_a_move:
+        session.context.quota.claim(sum(len(row.payload) for row in rows))
     done += [id_in(row.payload, stream.mark) for row in rows]
     for refusal in (await _ask(session, requests.MoveIn(dest, rows))).refusals:
         if refusal:
