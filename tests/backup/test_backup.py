@@ -49,6 +49,17 @@ def test_a_backup_opens_with_its_tables_indexes_leases_and_delays(launch, tmp_pa
     assert [row["n"] for row in restored.run("SELECT * FROM jobs")] == [2, 4]
 
 
+def test_a_backup_goes_on_numbering_after_the_rows_that_have_left(launch, tmp_path):
+    server = launch("CREATE TABLE jobs (id INT AUTO_INCREMENT);")
+    server.run("INSERT INTO jobs VALUES (NULL), (5000)")
+    server.run("DELETE FROM jobs")
+    assert tool(tmp_path, "backup", "copy")[0] == 0
+    server.kill()
+    restored = launch("CREATE TABLE jobs (id INT AUTO_INCREMENT);", "--data-dir", "copy")
+    restored.run("INSERT INTO jobs VALUES ()")
+    assert 5000 < restored.run("SELECT id FROM jobs")[0]["id"] <= 6001
+
+
 class Load(threading.Thread):
     """Pushes numbered rows, pops some, and moves others about. Each list only grows."""
 
