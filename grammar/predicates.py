@@ -1,4 +1,4 @@
-"""Conditions compiled to closures, with SQL's three-valued logic: None is unknown."""
+"""Conditions compiled to functions, with SQL's three-valued logic: None is unknown."""
 
 import operator
 from collections.abc import Callable
@@ -42,18 +42,13 @@ def _ordering(holds: Callable[..., bool]) -> Comparison:
     return compare
 
 
-_OPERATORS: Final[dict[str, Callable[[Any, Any], Any]]] = {
-    "=": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
 _COMPARISONS: Final[dict[str, Comparison]] = {
     "=": equal,
     "!=": lambda left, right: _negate(equal(left, right)),
-    **{symbol: _ordering(_OPERATORS[symbol]) for symbol in ("<", "<=", ">", ">=")},
+    "<": _ordering(operator.lt),
+    "<=": _ordering(operator.le),
+    ">": _ordering(operator.gt),
+    ">=": _ordering(operator.ge),
 }
 
 
@@ -63,14 +58,14 @@ def compile_condition(condition: ex.Condition, now: int) -> Predicate:
         case ex.Compare(symbol, left, right):
             if isinstance(left, ex.TimeIn) and isinstance(right, ex.Constant):
                 right = ex.Constant(sortable_time(right.value))
-            if type(left) is ex.Column and left.path is None and type(right) is ex.Constant:
-                return _against_constant(symbol, left.name, right.value)
+            if (test := _against_constant(condition)) is not None:
+                return test.holds
             compare, first, second = _COMPARISONS[symbol], _reader(left, now), _reader(right, now)
             return lambda row: compare(first(row), second(row))
         case ex.And(terms):
-            return _combine([compile_condition(term, now) for term in terms], decisive=False)
+            return _Combined(terms, now, decisive=False).holds
         case ex.Or(terms):
-            return _combine([compile_condition(term, now) for term in terms], decisive=True)
+            return _Combined(terms, now, decisive=True).holds
         case ex.Not(term):
             inner = compile_condition(term, now)
             return lambda row: _negate(inner(row))
@@ -91,30 +86,64 @@ def compile_condition(condition: ex.Condition, now: int) -> Predicate:
     assert_never(condition)
 
 
-def _against_constant(symbol: str, name: str, constant: Any) -> Predicate:
+class _Test:
+    """Compiled, a call to a method costs a fraction of one to a closure."""
+
+    def holds(self, row: dict[str, Any]) -> bool | None:
+        raise NotImplementedError
+
+
+class _AnyTest(_Test):
+    def __init__(self, predicate: Predicate) -> None:
+        self._predicate = predicate
+
+    def holds(self, row: dict[str, Any]) -> bool | None:
+        return self._predicate(row)
+
+
+class _AgainstConstant(_Test):
     """The commonest test. Two integers, or two texts, compare as they do in Python."""
-    compare, holds = _COMPARISONS[symbol], _OPERATORS[symbol]
-    kind: object = type(constant) if type(constant) in (int, str) else None
 
-    def test(row: dict[str, Any]) -> Any:
-        value = row.get(name)
-        return holds(value, constant) if type(value) is kind else compare(value, constant)
+    def __init__(self, symbol: str, name: str, constant: Any) -> None:
+        self._name, self._constant, self._compare = name, constant, _COMPARISONS[symbol]
+        self._kind: object = type(constant) if type(constant) in (int, str) else None
+        self._if_less, self._if_greater = symbol in ("<", "<=", "!="), symbol in (">", ">=", "!=")
+        self._if_equal = symbol in ("<=", ">=", "=")
 
-    return test
+    def holds(self, row: dict[str, Any]) -> bool | None:
+        value, constant = row.get(self._name), self._constant
+        if type(value) is not self._kind:
+            return self._compare(value, constant)
+        if isinstance(value, int) and isinstance(constant, int):
+            is_equal, is_less = value == constant, value < constant
+        else:
+            is_equal = value == constant
+            is_less = self._if_less != self._if_greater and value < constant
+        return self._if_equal if is_equal else self._if_less if is_less else self._if_greater
 
 
-def _combine(terms: list[Predicate], decisive: bool) -> Predicate:
-    def combined(row: Fields) -> bool | None:
-        verdict: bool | None = not decisive
-        for term in terms:
-            truth = term(row)
-            if truth is decisive:
-                return decisive
+def _against_constant(term: Any) -> _Test | None:
+    if type(term) is ex.Compare and type(term.left) is ex.Column and term.left.path is None:
+        right = term.right
+        if type(right) is ex.Constant:
+            return _AgainstConstant(term.operator, term.left.name, right.value)
+    return None
+
+
+class _Combined(_Test):
+    def __init__(self, terms: tuple[ex.Condition, ...], now: int, decisive: bool) -> None:
+        self._decisive = decisive
+        self._tests = [_against_constant(t) or _AnyTest(compile_condition(t, now)) for t in terms]
+
+    def holds(self, row: dict[str, Any]) -> bool | None:
+        verdict: bool | None = not self._decisive
+        for test in self._tests:
+            truth = test.holds(row)
             if truth is None:
                 verdict = None
+            elif truth == self._decisive:
+                return truth
         return verdict
-
-    return combined
 
 
 def _between(read: Reader, low: Reader, high: Reader) -> Predicate:

@@ -4,7 +4,7 @@ Each command still succeeds or fails on its own. The outcomes of a batch answer 
 in order: `Counts` and `Popped` say how many they answer, and any other outcome answers one.
 """
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from mypy_extensions import mypyc_attr
 
@@ -106,8 +106,10 @@ class Popped:
 
 def wants_head(select: Select) -> bool:
     """Whether it takes the first rows as they are, and so needs no search."""
-    is_choosy = select.where is not None or select.offset or select.needs_one_of
-    return not (is_choosy or select.columns or select.peek)
+    # Compiled, each read of a typed field would be checked against all the types it may have.
+    fields: Any = select
+    is_choosy = fields.where is not None or fields.offset or fields.needs_one_of
+    return not (is_choosy or fields.columns or fields.peek)
 
 
 def commands_in(statement: object) -> int:

@@ -81,6 +81,11 @@ class Segment:
             self._seqs.append(extent.first_seq - self._first_seq)
             self._traits.append(trait)
             self._last_trait = trait
+            if self.ready == 0 and state == _READY:
+                # A consumer that keeps up will want this extent next.
+                self._number = len(self._starts) - 1
+                self._start, self._stop = self.size, self.size + count
+                self._id, self._seq, self._trait = extent.first_id, extent.first_seq, trait
         elif self._stop == self.size:
             self._stop += count
         self._next_id, self._next_seq = extent.first_id + count, extent.first_seq + count

@@ -33,6 +33,8 @@ class Mailbox:
         # If its owner can put rows back, the rows of each pop are added to this.
         self.taken: list[Taken] | None = None
         self._context, self.client_is_there = context, client_is_there
+        # Enough for a wait to begin, since `client_is_there` is asked before any row is taken.
+        self.client_seems_there = client_is_there
         self._cell = context.base.endpoint(self._receive)
         context.base.set_name(self._cell.address, "session", name)
         self.calls = Correlator(self._cell.address, self._cell.actor_send)
@@ -59,7 +61,7 @@ class Mailbox:
         self._cell.close()
         self._cancel_timer()
         # Or only the garbage collector could free the client's connection.
-        self.client_is_there = _has_gone
+        self.client_is_there = self.client_seems_there = _has_gone
 
     def interrupt(self) -> None:
         if self.waiting:
@@ -215,10 +217,9 @@ class Mailbox:
         self._deadline = began + seconds
         if self._deadline < self._timer_due:
             self._set_timer(seconds)
-        if not self.client_is_there():
-            self._interrupted, self._open_waits = True, []
-        else:
-            self._interrupted = False
+        self._interrupted = not (self.client_seems_there() if calls else self.client_is_there())
+        if self._interrupted:
+            self._open_waits = []
         while not (self._time_is_up or self._interrupted or _is_any_answered(calls)):
             await WAKEUP
         self.waiting, self._deadline = False, inf

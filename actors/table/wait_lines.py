@@ -2,7 +2,7 @@
 it by its values, so its cost does not grow with the number of waiters."""
 
 from itertools import product
-from typing import Final, TypeAlias
+from typing import Any, Final, TypeAlias
 
 from thespian.actors import ActorAddress
 
@@ -140,7 +140,7 @@ class Lines:
 
 def _request_in(wait: Wait) -> object:
     """All that decides whether a search finds a row. As objects, `n = 1` would equal `n = TRUE`."""
-    select = wait.select
+    select: Any = wait.select
     where = None if select.where is None else repr(select.where)
     return where, select.needs_one_of, select.offset, select.peek, select.lease_kind, wait.limits
 

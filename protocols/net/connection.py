@@ -173,6 +173,9 @@ class Connection(Replier):
             return False
         return not self.is_finishing
 
+    def _client_seems_there(self) -> bool:
+        return not (self.input.has_ended or self.is_finishing)
+
     # For the catalog
 
     def status(self) -> Fields:
@@ -244,6 +247,7 @@ class Connection(Replier):
         self.input = Input(poller, transport.descriptor, read_size, self._read_socket)
         self.output = Output(transport, context, owner.latencies, self._task)
         session.mailbox.taken = self.output.taken
+        session.mailbox.client_seems_there = self._client_seems_there
         transport.when_closed = self._note_closed
         self.configure(owner.options)
         owner.opened(self)
