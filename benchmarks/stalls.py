@@ -53,7 +53,7 @@ def more_stalls() -> None:
     heading("While 1,000,000 journalled rows are", "Seconds", "PING p99 ms", "Longest ms")
     with TemporaryDirectory() as name, servers.uniform(Path(name)) as server:
         fill(server, MANY)
-        during("leased by one SELECT", server, _over_resp(server, "SELECT n FROM q LEASE 9000"), 0)
+        during("leased by one SELECT", server, _over_resp(server, "SELECT * FROM q LEASE 20000"), 0)
         _until_all_are_ready(server, "returning from those leases")
         during("counted", server, _over_resp(server, "SELECT COUNT(*) FROM q WHERE n > 0"), MANY)
         during("updated", server, _over_resp(server, "UPDATE q SET n = 7"), MANY)

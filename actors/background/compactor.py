@@ -86,7 +86,7 @@ class Compactor:
             journal.seal()
             while journal.is_overdue:
                 await self._mailbox.sleep(0.001)
-            if not (log.backs_snapshot and self._is_open):
+            if not (log.backs_snapshot() and self._is_open):
                 raise OSError(0, "it has changes that are not written")
             await until(log.sync_for_snapshot())
         except OSError:

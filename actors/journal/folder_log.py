@@ -24,6 +24,7 @@ from uniform.grammar.limits import MIB
 from uniform.grammar.values import Fields
 
 _SPARE_BYTES = 256 * MIB
+_BYTES_PER_TURN = MIB // 2
 
 
 class Storage(Struct, frozen=True):
@@ -67,6 +68,9 @@ class FolderLog:
         self._syncs = Threads(timers)
         self._tick_watchers: list[Callable[[], None]] = []
         self._unwritten: list[bytes] = []
+        # The first of those, in place of which it has b"", if that is being written in slices.
+        self._large: list[memoryview] = []
+        self._pieces_written = 0
         # The numbers of the last record that was appended, written, being synced, and synced.
         self._appended = self._written = self._syncing = self._synced = storage.replay.last_record
         # How many of the unwritten records the snapshot under way stands for.
@@ -87,8 +91,14 @@ class FolderLog:
 
     def append(self, record: Record) -> None:
         record.unsynced, self._appended = record.number - self._synced, record.number
+        if frames.is_large(record) and not (self._unwritten or self.may_block):
+            self._large, self._pieces_written = frames.frame_in_pieces(record), 0
+            self._unwritten.append(b"")
+            self._timers.callLater(0, self._write_in_turns, self._large)
+            return
         self._unwritten.append(frames.frame(record))
-        self._write()
+        if not self._large:
+            self._write()
 
     def claim(self, size: int, rows: int, may_use_reserve: bool) -> None:
         self.reserve.claim(size, rows, may_use_reserve)
@@ -122,10 +132,11 @@ class FolderLog:
     def disk_bytes(self) -> int:
         return self._earlier_bytes + self.writer.size
 
-    @property
     def backs_snapshot(self) -> bool:
         """Whether every record is in the current file, or else in the snapshot itself. While
         writes fail, changes are refused, so no row has moved between two tables' snapshots."""
+        if self._large:
+            self._write()
         return not self._unwritten or self._covered > 0
 
     def watch_ticks(self, watcher: Callable[[], None]) -> None:
@@ -177,7 +188,31 @@ class FolderLog:
 
     # Writing and syncing
 
+    def _write_in_turns(self, large: list[memoryview]) -> None:
+        """Clients that wait for no record are served between the slices."""
+        if large is not self._large:
+            return
+        self._write_slice()
+        if self._large:
+            self._timers.callLater(0, self._write_in_turns, large)
+        else:
+            self._write()
+
+    def _write_slice(self) -> None:
+        large, start, size = self._large, self._pieces_written, 0
+        stop = start
+        while stop < len(large) and size < _BYTES_PER_TURN:
+            stop, size = stop + 1, size + len(large[stop])
+        try:
+            self.writer.write_ahead(b"".join(large[start:stop]), stop == len(large))
+        except OSError:
+            # It is tried again as any other record is, which may draw on the reserve.
+            self._unwritten[0], stop = b"".join(large), len(large)
+        self._large, self._pieces_written = large if stop < len(large) else [], stop
+
     def _write(self) -> None:
+        while self._large:
+            self._write_slice()
         if not self._unwritten or self._covered:
             return
         reserved = self.reserve.size
@@ -234,7 +269,8 @@ class FolderLog:
 
     def _tick(self) -> None:
         """A second after anything has changed. An idle log sets no timer."""
-        self._write()
+        if not self._large:
+            self._write()
         if self._refusal or not self.reserve.is_right_size():
             self.reserve.resize()
             self._review()

@@ -7,9 +7,11 @@ from mmap import mmap
 from typing import BinaryIO
 
 import msgspec
+from msgspec.structs import replace
 from zlib_ng.zlib_ng import crc32
 
 from uniform.actors.journal.changes import Change, Record
+from uniform.grammar.limits import MIB
 
 VERSION = 2
 _OPENINGS = [b"Uniform journal %d\n" % version for version in range(1, VERSION + 1)]
@@ -21,6 +23,10 @@ _OPENING = re.compile(rb"Uniform journal ([1-9][0-9]{0,8})\n")
 _CHECKED = struct.Struct(">4sII")
 _HEAD = struct.Struct(">4sIII")
 _encode = msgspec.msgpack.Encoder().encode
+# How MessagePack begins these.
+_EMPTY_LIST, _PAIR, _LONG_LIST = b"\x90", b"\x92", b"\xdd"
+_FEWEST_SLICES = 4
+_LARGE_BYTES = 2 * MIB
 
 
 class Damage(Exception):
@@ -46,8 +52,35 @@ def frame(record: Record) -> bytes:
 
 
 def around(payload: bytes) -> bytes:
-    checked = _CHECKED.pack(MARK, len(payload), crc32(payload))
-    return checked + crc32(checked).to_bytes(4) + payload
+    return _head(len(payload), crc32(payload)) + payload
+
+
+def _head(size: int, checksum: int) -> bytes:
+    checked = _CHECKED.pack(MARK, size, checksum)
+    return checked + crc32(checked).to_bytes(4)
+
+
+def is_large(record: Record) -> bool:
+    """Only a long job's changes can be, and those come encoded, a slice at a time."""
+    if len(record.changes) < _FEWEST_SLICES:
+        return False
+    return (
+        sum([len(each) for _, each in record.changes if type(each) is msgspec.Raw]) > _LARGE_BYTES
+    )
+
+
+def frame_in_pieces(record: Record) -> list[memoryview]:
+    """Without a copy of the changes that are encoded already."""
+    # A record ends with its list of changes, and each of those is a pair.
+    outline = _encode(replace(record, changes=[])).removesuffix(_EMPTY_LIST)
+    pieces = [memoryview(outline + _LONG_LIST + len(record.changes).to_bytes(4))]
+    for table, changes in record.changes:
+        pieces.append(memoryview(_PAIR + _encode(table)))
+        pieces.append(memoryview(changes if type(changes) is msgspec.Raw else _encode(changes)))
+    checksum = 0
+    for piece in pieces:
+        checksum = crc32(piece, checksum)
+    return [memoryview(_head(sum(map(len, pieces)), checksum)), *pieces]
 
 
 def read_opening(file: BinaryIO) -> None:

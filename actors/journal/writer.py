@@ -16,6 +16,8 @@ NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 class Writer:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
+        # How much of an unfinished record lies beyond `size`.
+        self._ahead = 0
         self._reserve = folder.open("reserve")
         self.reserved = os.fstat(self._reserve).st_size
         self._open(max(folder.numbers("journal"), default=1))
@@ -30,13 +32,25 @@ class Writer:
             raise gone()
         data = data if self.size else frames.OPENING + data
         try:
-            self._write(data)
+            self._write(data, 0)
         except OSError as failure:
             left = self.reserved - len(data) - _BLOCK
             if failure.errno not in NO_SPACE or left < (_LAST_RESORT if len(data) > _BLOCK else 0):
                 raise
             self.reserve(left)
-            self._write(data)
+            self._write(data, 0)
+        self.size += len(data)
+
+    def write_ahead(self, data: bytes, is_last: bool) -> None:
+        """A part of a record, which counts only once its last part is written. Nothing else may be
+        appended meanwhile. If this raises OSError, all its parts are gone."""
+        data = data if self.size or self._ahead else frames.OPENING + data
+        ahead, self._ahead = self._ahead, 0
+        self._write(data, ahead)
+        if is_last:
+            self.size += ahead + len(data)
+        else:
+            self._ahead = ahead + len(data)
 
     def reserve(self, size: int) -> None:
         """Raises OSError, and then has as much as it had."""
@@ -67,16 +81,16 @@ class Writer:
         self._path = str(self._folder.path / name_of(number, "journal"))
         self.number, self.size = number, self._file.st_size
 
-    def _write(self, data: bytes) -> None:
+    def _write(self, data: bytes, ahead: int) -> None:
+        at = self.size + ahead
         try:
-            done = os.pwrite(self.descriptor, data, self.size)
+            done = os.pwrite(self.descriptor, data, at)
             while done < len(data):
-                done += os.pwrite(self.descriptor, memoryview(data)[done:], self.size + done)
+                done += os.pwrite(self.descriptor, memoryview(data)[done:], at + done)
         except OSError:
             with suppress(OSError):
                 os.ftruncate(self.descriptor, self.size)
             raise
-        self.size += done
 
 
 def sync_and_close(descriptor: int) -> None:
