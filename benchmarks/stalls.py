@@ -19,6 +19,7 @@ from benchmarks.servers import Running, program
 
 _PING_EVERY_SECONDS = 0.001
 _COLLECTIONS = 100
+_LEASE_SECONDS = 15
 # A full collection may otherwise be many minutes in coming.
 _COLLECTS_AT_A_SIGNAL = """
 import gc, signal, runpy
@@ -53,21 +54,18 @@ def more_stalls() -> None:
     heading("While 1,000,000 journalled rows are", "Seconds", "PING p99 ms", "Longest ms")
     with TemporaryDirectory() as name, servers.uniform(Path(name)) as server:
         fill(server, MANY)
-        during("leased by one SELECT", server, _over_resp(server, "SELECT * FROM q LEASE 20000"), 0)
-        _until_all_are_ready(server, "returning from those leases")
+        lease = _over_resp(server, f"SELECT * FROM q LEASE {1000 * _LEASE_SECONDS}")
+        lapse_at = time.perf_counter() + _LEASE_SECONDS
+        during("leased by one SELECT", server, lease, 0)
+        time.sleep(max(lapse_at - time.perf_counter(), 0))
+        length = shlex.join([*_over_resp(server, "LLEN"), "q"])
+        waiting = ["sh", "-c", f"while [ $({length}) -lt {MANY} ]; do sleep 0.1; done"]
+        during("returning from those leases", server, waiting, MANY)
         during("counted", server, _over_resp(server, "SELECT COUNT(*) FROM q WHERE n > 0"), MANY)
         during("updated", server, _over_resp(server, "UPDATE q SET n = 7"), MANY)
         sql(server, "CREATE TABLE other ({Size: 10000000})")
         during("redriven", server, _over_resp(server, "REDRIVE q TO other"), 0)
         during("truncated", server, _over_resp(server, "TRUNCATE other"), 0)
-
-
-def _until_all_are_ready(server: Running, name: str) -> None:
-    with resp_client(server) as client:
-        while not client.llen("q"):
-            time.sleep(0.01)
-    script = f"until [ $({shlex.join(_over_resp(server, 'LLEN q'))}) = {MANY} ]; do :; done"
-    during(name, server, ["sh", "-c", script], MANY)
 
 
 def _over_resp(server: Running, statement: str) -> list[str]:
