@@ -58,8 +58,9 @@ MAX_VALUES: Final = 1024 * 1024
 # What the parser itself reads; the rows of an INSERT after the first do not count.
 MAX_TOKENS: Final = 25_000
 
-# A query of information_schema, and the processor time that it may take.
+# A query of information_schema, and the memory and processor time that it may take.
 MAX_SCHEMA_QUERY_CHARS: Final = 16 * 1024
+MAX_SCHEMA_QUERY_BYTES: Final = 64 * 1024 * 1024
 MAX_SCHEMA_QUERY_SECONDS = 0.25
 
 MAX_CACHED_PLANS: Final = 1024

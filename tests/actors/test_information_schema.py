@@ -65,6 +65,22 @@ def test_it_is_refused(db, monkeypatch, text, reason):
     assert db.run("LLEN t") == 1
 
 
+def test_aliases_cannot_multiply_a_query_without_bound(db):
+    test = "1"
+    for depth in range(7, 0, -1):
+        test = f"1 IN (SELECT {'+'.join([f'a{depth - 1}'] * 6)} a{depth} WHERE {test})"
+    with pytest.raises(UniformError, match="bytes of memory"):
+        db.run(f"SELECT table_name a0 FROM {TABLES} WHERE {test}")
+    assert db.column(f"SELECT TRIM(REPLACE(table_name, 't', ' u')) n FROM {TABLES}") == ["u"]
+
+
+@pytest.mark.parametrize("call", ["TRIM('a')", "REPLACE('a', 'b', 'c')", "table_name LIKE 'a'"])
+def test_the_time_limit_holds_within_one_row(db, monkeypatch, call):
+    monkeypatch.setattr(limits, "MAX_SCHEMA_QUERY_SECONDS", -1)
+    with pytest.raises(UniformError, match="may take"):
+        db.run(f"SELECT {call} FROM {TABLES}")
+
+
 def test_text_that_only_mentions_it_is_an_ordinary_statement(db):
     db.push("t", {"s": "FROM information_schema.tables"})
     text = (
