@@ -55,3 +55,12 @@ def read_line(line: bytes) -> Line:
         return _decode(line)
     except UNREADABLE_JSON as failure:
         raise UniformError(Code.BAD_VALUE, f"this is not a line of an export: {failure}") from None
+
+
+def document_in(line: Line) -> bytes:
+    """Raises UniformError."""
+    row = bytes(line.row)
+    try:
+        return text_in(row).strip().encode() if row.startswith(b'"') else row
+    except UNREADABLE_JSON:
+        raise UniformError(Code.BAD_VALUE, "the row's text is not valid") from None

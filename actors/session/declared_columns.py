@@ -1,17 +1,22 @@
 """Holds what clients send to the columns that a table declares. It comes before any proc, so a
 declaration describes a column as clients give it."""
 
+from contextlib import suppress
 from datetime import UTC, tzinfo
 
 from msgspec.structs import replace
 
+from uniform.actors.messages.requests import Import
 from uniform.actors.rows.checks import parse_object
+from uniform.actors.rows.exported import document_in, read_line
 from uniform.actors.runtime.ids import spell_uuids
 from uniform.actors.session.state import SessionState
 from uniform.actors.shared.queue import Queue
 from uniform.grammar import expressions as ex
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.formats.buffers import table_in
+from uniform.grammar.formats.column_types import MOMENTS
 from uniform.grammar.formats.declarations import NOW, STAMPS, UUID, Declaration
 from uniform.grammar.formats.times import format_timestamp
 from uniform.grammar.limits import LIMITS, MAX_VALUES
@@ -126,6 +131,26 @@ def conformed_update(session: SessionState, update: st.Update) -> st.Update:
     return replace(update, changes=tuple(changes), to_now=to_now)
 
 
+async def number_past(session: SessionState, request: Import) -> None:
+    """Moves AUTO_INCREMENT's counter past the rows, before they are stored."""
+    table, declaring = table_in(request.table), session.directory.declaring
+    queue = declaring.get(table)
+    if queue is None or not (counted := [c for c in queue.columns.values() if c.first_id]):
+        return
+    [column], highest = counted, 0
+    for line in request.lines:
+        # The table refuses a line that is bad, and the counter gives no value that does not fit.
+        with suppress(UniformError):
+            fields = _fields_in(document_in(read_line(line)), table)
+            number = column.stored(fields.get(column.name))
+            highest = max(highest, number) if isinstance(number, int) else highest
+        await session.mailbox.step()
+    if highest and declaring.get(table) is queue and column in queue.columns.values():
+        rows = _Rows(session, queue, False)
+        rows.id_for(column, highest)
+        rows.reserve_ids()
+
+
 def as_stored(test: ex.Condition, columns: dict[str, Declaration], zone: tzinfo) -> ex.Condition:
     """The condition, with each time that it compares spelt as its column spells times."""
 
@@ -134,6 +159,10 @@ def as_stored(test: ex.Condition, columns: dict[str, Declaration], zone: tzinfo)
             return columns[left.name].type.compared(value, zone)
         return value
 
+    def are_spelt_apart(*sides: ex.Column) -> bool:
+        kinds = {columns[s.name].type.family for s in sides if s.path is None and s.name in columns}
+        return len(kinds.intersection(MOMENTS)) > 1
+
     match test:
         case ex.And(terms) | ex.Or(terms):
             return type(test)(tuple(as_stored(term, columns, zone) for term in terms))
@@ -141,8 +170,16 @@ def as_stored(test: ex.Condition, columns: dict[str, Declaration], zone: tzinfo)
             return ex.Not(as_stored(term, columns, zone))
         case ex.Compare(symbol, left, ex.Constant(value)):
             return ex.Compare(symbol, left, ex.Constant(spelt(left, value)))
+        case ex.Compare(symbol, ex.Column() as a, ex.Column() as b) if are_spelt_apart(a, b):
+            return ex.Compare(symbol, ex.TimeIn(a), ex.TimeIn(b))
         case ex.Between(left, ex.Constant(low), ex.Constant(high)):
             return ex.Between(left, ex.Constant(spelt(left, low)), ex.Constant(spelt(left, high)))
+        case ex.Between(ex.Column() as left, start, end):
+            ends = ex.Compare(">=", left, start), ex.Compare("<=", left, end)
+            return as_stored(ex.And(ends), columns, zone)
+        case ex.Between(ex.Constant() as left, ex.Column() as start, ex.Column() as end):
+            ends = ex.Compare("<=", start, left), ex.Compare(">=", end, left)
+            return as_stored(ex.And(ends), columns, zone)
         case ex.In(left, values):
             return ex.In(left, tuple(spelt(left, value) for value in values))
     return test

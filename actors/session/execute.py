@@ -2,13 +2,14 @@
 
 from msgspec.structs import replace
 
-from uniform.actors.messages.requests import BeginBackup, ReadBackup
+from uniform.actors.messages.requests import BeginBackup, Import, ReadBackup
 from uniform.actors.messages.results import Affected, Done, Result, Rows, Scalar, report
 from uniform.actors.runtime.notes import Level
 from uniform.actors.session import alerts, deferring, inspection, settings
 from uniform.actors.session.backup import begin_backup
 from uniform.actors.session.binding import bound
 from uniform.actors.session.commit import apply_together, commit
+from uniform.actors.session.declared_columns import number_past
 from uniform.actors.session.explain import explain
 from uniform.actors.session.groups import show_groups
 from uniform.actors.session.information_schema import show_keys
@@ -40,6 +41,8 @@ async def execute(session: Session, statement: st.Statement) -> Result:
         evaluator = settings.evaluator_for(session)
         statement = bound(session, evaluator.rows_of(statement))
         await evaluator.sleep()
+    if isinstance(statement, Import):
+        await number_past(session, statement)
     if isinstance(statement, st.Redrive):
         return await redrive(session, statement)
     if isinstance(statement, st.Explain):

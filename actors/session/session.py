@@ -51,6 +51,8 @@ from uniform.grammar.statements import Insert, Query, Select, TableStatement
 T = TypeVar("T")
 
 _DEBUG: Final = Level.DEBUG
+# The session has work of its own to do for these.
+_NOT_BATCHED: Final = (st.Explain, st.InsertIgnore, st.InsertComputed, msg.Import)
 
 
 class Session(SessionState):
@@ -66,8 +68,7 @@ class Session(SessionState):
             return not (self.delays_selects or statement.sleep_ms or statement.wait_ms)
         if isinstance(statement, Query):
             return not (statement.sleep_ms or isinstance(statement, (st.Redrive, st.Update)))
-        is_sessions = isinstance(statement, (st.Explain, st.InsertIgnore, st.InsertComputed))
-        return isinstance(statement, TableStatement) and not is_sessions
+        return isinstance(statement, TableStatement) and not isinstance(statement, _NOT_BATCHED)
 
     def run_batch(
         self, statements: list[Batchable], stops_at_refusal: bool = False

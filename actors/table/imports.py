@@ -7,7 +7,7 @@ from uniform.actors.messages.limits import QueryLimits
 from uniform.actors.messages.requests import Import
 from uniform.actors.messages.results import Rows, report
 from uniform.actors.rows.documents import BARE
-from uniform.actors.rows.exported import read_line, text_in
+from uniform.actors.rows.exported import document_in, read_line
 from uniform.actors.rows.extent import Extent
 from uniform.actors.rows.holds import kept_error
 from uniform.actors.rows.ids import MISS, USUAL_PRIORITY, RowId
@@ -22,9 +22,7 @@ from uniform.actors.table.writes import claim_room, full
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.formats.receipts import LeaseKind
 from uniform.grammar.formats.times import parse_timestamp
-from uniform.grammar.values import UNREADABLE_JSON
 
-_QUOTE: Final = ord('"')
 _LINES_TOGETHER: Final = 128
 _is_uuid: Final = re.compile(rb"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}").fullmatch
 # For a row that has a u_id of its own.
@@ -36,7 +34,7 @@ class _Arrival:
 
     def __init__(self, text: bytes) -> None:
         line = read_line(text)
-        document = _document_in(bytes(line.row))
+        document = document_in(line)
         has_group = check_stored(document, line.opaque)
         payload, form, uuid, created_at = unstamped(BARE + document if line.opaque else document)
         if line.pushed:
@@ -74,13 +72,6 @@ def _as_pushed(payload: bytes, document: bytes) -> Row:
     if row.document() != document:
         raise UniformError(Code.BAD_VALUE, "`pushed` and `row` differ; edit both, or drop `pushed`")
     return row
-
-
-def _document_in(row: bytes) -> bytes:
-    try:
-        return text_in(row).strip().encode() if row[0] == _QUOTE else row
-    except UNREADABLE_JSON:
-        raise UniformError(Code.BAD_VALUE, "the row's text is not valid") from None
 
 
 def _time_in(text: str | None, what: str) -> int:

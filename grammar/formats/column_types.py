@@ -67,8 +67,9 @@ _SYNONYMS = {
     "nchar": "char",
     "nvarchar": "varchar",
 }
-_MOST_DIGITS = 65
+MOST_DIGITS = 65
 _NUMBERS = (Family.INTEGER, Family.DECIMAL, Family.FLOAT)
+MOMENTS = (Family.DATE, Family.DATETIME, Family.TIMESTAMP)
 _CLOCKS = (Family.DATETIME, Family.TIMESTAMP, Family.TIME)
 _TIME = re.compile(r"(-?)(?:(\d{1,2}) )?(\d{1,3}):([0-5]?\d)(?::([0-5]?\d)(?:\.(\d{1,6})\d*)?)?")
 _LONGEST_TIME = timedelta(hours=838, minutes=59, seconds=59)
@@ -117,17 +118,17 @@ class ColumnType(Struct, frozen=True):
             return _parsed(value) if is_sql and isinstance(value, str) else value
         if family is Family.TIME:
             return spell_time(self._rounded(read_time(value)))
-        if family in (Family.DATE, Family.DATETIME, Family.TIMESTAMP):
+        if family in MOMENTS:
             return self._moment(value, zone)
         return self._string(int(value) if type(value) is bool else value)
 
     def compared(self, value: Value, zone: tzinfo) -> Value:
         """A time, spelt as the stored ones are but not rounded, so that the texts compare as the
         times do. Any other value stays as it is."""
-        if self.family not in (Family.DATE, Family.DATETIME, Family.TIMESTAMP):
+        if self.family is not Family.TIME and self.family not in MOMENTS:
             return value
         try:
-            exact = read_type("timestamp(6)" if self.family is Family.TIMESTAMP else "datetime(6)")
+            exact = read_type("datetime(6)" if self.family is Family.DATE else f"{self.name}(6)")
             spelt = exact.stored(value, zone)
         except ValueError:
             return value
@@ -208,7 +209,7 @@ def read_type(text: str) -> ColumnType:
         or (name.startswith("var") and not numbers)
         or (is_unsigned and family not in _NUMBERS)
         or (family in _CLOCKS and (scale or 0) > 6)
-        or (family in _NUMBERS and scale is not None and not max(scale, 1) <= size <= _MOST_DIGITS)
+        or (family in _NUMBERS and scale is not None and not max(scale, 1) <= size <= MOST_DIGITS)
     ):
         raise UniformError(Code.BAD_VALUE, f"{brief(text)} is not a valid column type", word)
     spelling = name + (f"({','.join(parts)})" if parts else "") + " unsigned" * is_unsigned

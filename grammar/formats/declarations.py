@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.formats.column_types import (
+    MOMENTS,
     QUOTED,
     TYPE,
     ColumnType,
@@ -33,10 +34,7 @@ _FORM = (
     f"a type, then NOT NULL if need be, and then any of DEFAULT 'text', DEFAULT {NOW}, "
     f"DEFAULT {UUID} and AUTO_INCREMENT"
 )
-_FOR_FUNCTION = {
-    NOW: (Family.DATETIME, Family.TIMESTAMP, Family.DATE),
-    UUID: (Family.TEXT, Family.BYTES),
-}
+_UUID_CHARS = 36
 
 
 class Declaration(Struct, frozen=True):
@@ -95,11 +93,21 @@ def _read(name: str, text: str) -> Declaration:
     )
     if column.first_id and column.type.family is not Family.INTEGER:
         raise _refusal(name, "must be an integer, to have AUTO_INCREMENT")
-    if column.function and column.type.family not in _FOR_FUNCTION[column.function]:
+    if column.first_id and name in COMPARED_AS_TIMES:
+        raise _refusal(name, "is a time, so cannot have AUTO_INCREMENT")
+    if column.function and not _holds(column.type, column.function):
         raise _refusal(name, f"cannot hold its default, {column.function}")
     if column.default is not None:
         column.stored(column.default)
     return column
+
+
+def _holds(kind: ColumnType, function: str) -> bool:
+    if function == NOW:
+        return kind.family in MOMENTS
+    if kind.name == "binary":
+        return kind.size == _UUID_CHARS
+    return kind.family in (Family.TEXT, Family.BYTES) and kind.size >= _UUID_CHARS
 
 
 def _refusal(name: str, complaint: str) -> UniformError:

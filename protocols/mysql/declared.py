@@ -10,6 +10,7 @@ from struct import pack
 
 from uniform.actors.session.session import Session
 from uniform.grammar.formats.column_types import (
+    MOST_DIGITS,
     ColumnType,
     Family,
     read_moment,
@@ -65,8 +66,7 @@ def _declared(name: str, kind: ColumnType, zone: tzinfo) -> Declared:
                 _only(lambda value: isinstance(value, int) and low <= value <= high),
             )
         case Family.DECIMAL:
-            fits = _only(lambda value: type(value) in (int, Decimal))
-            return Declared(Kind(246, kind.size + 2, decimals=scale), fits)
+            return Declared(Kind(246, kind.size + 2, decimals=scale), _without_exponent)
         case Family.FLOAT:
             return Declared(columns.DOUBLE, _only(_is_a_float))
         case Family.JSON:
@@ -90,6 +90,15 @@ def _only(fits: Callable[[Value], bool]) -> Callable[[Value], Value]:
         return value
 
     return checked
+
+
+def _without_exponent(value: Value) -> Value:
+    """Some drivers hand a DECIMAL on as the text that came, which must not be 0E-10."""
+    if type(value) is int:
+        return value
+    if not isinstance(value, Decimal) or abs(value.adjusted()) > MOST_DIGITS:
+        raise ValueError
+    return format(value, "f")
 
 
 def _is_a_float(value: Value) -> bool:

@@ -40,6 +40,9 @@ JOBS = """CREATE TABLE jobs (
         ("a INT DEFAULT 'x'", "does not fit"),
         ("a INT DEFAULT (b + 1)", "a default is a constant"),
         ("a INT DEFAULT NOW()", "cannot hold its default"),
+        ("a BINARY(16) DEFAULT (UUID())", "cannot hold its default"),
+        ("a CHAR(32) DEFAULT (UUID())", "cannot hold its default"),
+        ("u_run_at INT AUTO_INCREMENT", "is a time"),
         ("a TEXT AUTO_INCREMENT", "must be an integer"),
         ("a INT AUTO_INCREMENT, b INT AUTO_INCREMENT", "second with AUTO_INCREMENT"),
         ("a INT) ({Exact: true}", "not for an Exact table"),
@@ -93,6 +96,56 @@ def test_an_update_is_checked(db):
         {"id": 9, "n": 5, "at": "2023-11-14 22:13:20", "j": [1]},
         {"id": 10, "n": 5, "at": None, "j": None},
     ]
+
+
+@pytest.mark.parametrize(
+    ("where", "taken"),
+    [
+        ("t = '09:00'", [1]),
+        ("t < '9:30:00'", [1]),
+        ("t IN ('10:0:0')", [2]),
+        ("at > ts", [1]),
+        ("at = ts", [2]),
+        ("d = at", [2]),
+        ("at BETWEEN ts AND '2021-01-01T10:00'", [1, 2]),
+        ("'2021-01-01 09:30' BETWEEN ts AND at", [1]),
+    ],
+)
+def test_times_compare_as_times_however_they_are_spelt(db, where, taken):
+    db.run("CREATE TABLE jobs (n INT, t TIME, d DATE, at DATETIME, ts TIMESTAMP)")
+    db.run("INSERT jobs VALUES (1, '9:00', '2021-01-01', '2021-01-01 10:00', '2021-01-01 09:00')")
+    db.run("INSERT jobs VALUES (2, '10:00', '2020-01-01', '2020-01-01', '2020-01-01')")
+    assert db.column(f"SELECT n FROM jobs WHERE {where}", "n") == taken
+
+
+@pytest.mark.parametrize("clock", ["NOW()", "CURRENT_TIMESTAMP", "CURRENT_DATE"])
+def test_the_clock_is_not_taken_for_a_column(db, clock):
+    db.push("t", {"current_date": "2020-01-01"})
+    with pytest.raises(UniformError, match="cannot read the clock"):
+        db.run(f"SELECT * FROM t WHERE current_date < {clock}")
+    assert len(db.run("SELECT * FROM t WHERE current_date < '2021'")) == 1
+
+
+def test_a_decimal_is_sent_without_an_exponent(own_server):
+    own_server.run("CREATE TABLE prices (x DECIMAL(20, 10))")
+    own_server.run("INSERT prices VALUES (0), (0.0000001), (NULL)")
+    client = own_server.mysql()
+    client.decoders = {}
+    (cursor := client.cursor()).execute("SELECT x FROM prices")
+    assert cursor.fetchall() == (("0.0000000000",), ("0.0000001000",), (None,))
+
+
+def test_an_import_moves_the_counter_past_its_rows(launch):
+    server: Server = launch(f"{JOBS} ({{BufferSize: 9}});")
+    for table, number in (("jobs", 5000), ("@jobs", 9000)):
+        state = {"u_export": 1, "table": table, "state": "ready", "priority": 2, "attempts": 0}
+        rows = [{"id": number}, {"id": number - 9}, {"id": table}, {"id": number**3}, {}]
+        rows = [row | {"u_id": "a", "u_created_at": "2024-01-01T00:00:00.000Z"} for row in rows]
+        lines = "\n".join(json.dumps(state | {"row": row}) for row in rows)
+        assert server.run_words("IMPORT", table, lines) == [b'{"Rows":5,"Error":""}']
+        server.crash_and_restart()
+        (cursor := server.mysql().cursor()).execute("INSERT jobs VALUES ()")
+        assert number < cursor.lastrowid <= number + 1001
 
 
 def test_numbers_run_out_and_zero_may_be_kept(db):

@@ -43,6 +43,15 @@ def test_rows_leases_delays_and_duplicates_carry_over(new_cluster, how):
     )
 
 
+def test_auto_increment_gives_no_number_twice(new_cluster):
+    cluster = new_cluster("CREATE TABLE t (id INT AUTO_INCREMENT)").start(2)
+    (old := cluster.leader()).run("INSERT t VALUES (NULL), (5000), (NULL)")
+    assert [row["id"] for row in old.run("SELECT id FROM t")] == [1, 5000, 5001]
+    (new := cluster.fail_over()).run("INSERT t VALUES ()")
+    [row] = new.run("SELECT id FROM t")
+    assert 5001 < row["id"] <= 6002
+
+
 def test_a_standby_refuses_each_protocol_and_names_the_leader(new_cluster):
     cluster = new_cluster(
         "CREATE TABLE t; CREATE SERVER HTTP w ({Bind: '127.0.0.1:0', Table: 't'})"

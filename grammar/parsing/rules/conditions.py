@@ -15,6 +15,7 @@ from uniform.grammar.values import Value, duration_ms, to_number, to_text, whole
 
 _PATH_STEP = re.compile(r'\.([\w$-]+)|\."([^"\\]*)"|\[([0-9]{1,9})\]')
 _PATH = re.compile(rf"\$(?:{_PATH_STEP.pattern})*")
+_CLOCKS = ("CURRENT_TIMESTAMP", "UTC_TIMESTAMP", "CURRENT_DATE")
 _FUNCTIONS = {
     "RAND": "RAND(start, end)",
     "SLEEP": "SLEEP(ms) > 0",
@@ -143,6 +144,9 @@ def _resolve(operand: ex.Operand) -> ex.Operand:
     if isinstance(operand, ex.Variable):
         cause = "a variable cannot be used in WHERE"
         raise UniformError(Code.UNSUPPORTED, cause, operand.spelling)
+    if _is_the_clock(operand):
+        cause = "WHERE cannot read the clock: give the time as a value, or delay rows by u_run_at"
+        raise UniformError(Code.UNSUPPORTED, cause, getattr(operand, "name", "WHERE"))
     if not isinstance(operand, (ex.Call, ex.Operation)):
         return operand
     if isinstance(operand, ex.Operation) or operand.name.upper() in FUNCTIONS:
@@ -165,6 +169,13 @@ def _resolve(operand: ex.Operand) -> ex.Operand:
         raise UniformError(Code.SYNTAX, f"write this as {_FUNCTIONS[name]}", operand.name)
     cause = f"unknown function {brief(operand.name)}{hint(name, [*_FUNCTIONS, *FUNCTIONS])}"
     raise UniformError(Code.SYNTAX, cause, operand.name)
+
+
+def _is_the_clock(operand: ex.Operand) -> bool:
+    """Without brackets it would pass for a column that no row has. Rows may have a current_date."""
+    if isinstance(operand, ex.Call):
+        return operand.name.upper() in (*_CLOCKS, "NOW", "CURDATE")
+    return isinstance(operand, ex.Column) and operand.name in (*_CLOCKS, "current_timestamp")
 
 
 def _is_time(operand: ex.Operand) -> bool:
