@@ -31,12 +31,15 @@ class Asked(Struct, frozen=True, forbid_unknown_fields=True):
     table: str = ""
     state: str = ""
     where: str = ""
-    # One row's u_id, as JSON.
+    # One row's u_id, as JSON, and its u_created_at, since producers may repeat a u_id.
     id: str = ""
+    created: str = ""
     skip: int = 0
     action: str = ""
     # How many rows the user agreed to. No more are touched, whatever has arrived since.
     count: int | None = None
+    # When they were counted, in wall time. Rows that were pushed later are left alone.
+    counted_at: int | None = None
     to: str = ""
     # JSON as text, since a browser would round its large numbers.
     text: str = ""
@@ -59,6 +62,8 @@ class Asked(Struct, frozen=True, forbid_unknown_fields=True):
         terms = [_condition_in(self.where, self.table)] if self.where.strip() else []
         if self.id:
             terms.append(ex.Compare("=", ex.Column("u_id"), ex.Constant(json_in(self.id, "id"))))
+        if self.created:
+            terms.append(created("=", self.created))
         return terms
 
 
@@ -75,6 +80,10 @@ def json_in(text: str, what: str) -> Value:
     except UNREADABLE_JSON as failure:
         raise UniformError(Code.BAD_VALUE, f"{what}: {failure}") from None
     return value
+
+
+def created(comparison: str, timestamp: str) -> ex.Condition:
+    return ex.Compare(comparison, ex.TimeIn(ex.Column("u_created_at")), ex.Constant(timestamp))
 
 
 def in_states(states: tuple[str, ...], terms: list[ex.Condition]) -> ex.Condition:

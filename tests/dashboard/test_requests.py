@@ -3,6 +3,7 @@
 import gzip
 import json
 from base64 import b64encode
+from datetime import UTC, datetime
 from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, Request, build_opener
@@ -53,6 +54,7 @@ def change(server, action, **fields):
         ({"state": "redy"}, "no state called redy"),
         ({"id": "not json"}, "400 id:"),
         ({"count": -1}, "negative"),
+        ({"counted_at": 10**30}, "not a time"),
     ],
 )
 def test_what_is_not_understood_deletes_nothing(server, table, fields, cause):
@@ -84,6 +86,33 @@ def test_an_action_does_not_reach_a_state_that_was_not_chosen(server, table):
     for action, state in (("redrive", "delayed"), ("run", "ready")):
         assert look(server, "preview", table=table, state=state, action=action)["count"] == 0
         assert change(server, action, table=table, state=state) == 0
+
+
+@pytest.mark.parametrize("action", ["delete", "edit", "redrive"])
+def test_a_row_pushed_after_the_count_does_not_take_a_counted_rows_place(server, table, action):
+    to = server.table()
+    server.push(table, {"n": 1}, {"n": 2, "u_created_at": "2999-01-01T00:00:00Z"})
+    seen = look(server, "preview", table=table, action=action)
+    later = datetime.fromtimestamp((seen["countedAt"] + 2) / 1000, UTC).isoformat()
+    server.push(table, {"n": 3, "u_priority": 1, "u_created_at": later})
+    agreed = {"count": seen["count"], "counted_at": seen["countedAt"]}
+    assert change(server, action, table=table, to=to, text='{"n": 0}', **agreed) == 2
+    assert [row["n"] for row in server.run(f"PEEK n FROM {table}") if row["n"]] == [3]
+
+
+@pytest.mark.parametrize("where", ["u_last_error IS NULL", "u_attempt = 0", "u_state = 'ready'"])
+def test_a_redrive_refuses_a_condition_that_its_count_would_read_otherwise(server, table, where):
+    server.push(table, dead_letter(server.table()))
+    assert "cannot choose" in look(server, "preview", table=table, action="redrive", where=where)
+    assert "cannot choose" in change(server, "redrive", table=table, where=where, count=1)
+    assert server.status(table)["Ready"] == 1
+
+
+def test_an_action_on_one_row_is_refused_if_another_cannot_be_told_from_it(server, table):
+    created = "2024-01-01T00:00:00Z"
+    server.push(table, *({"u_id": u_id, "u_created_at": created} for u_id in (7, "7")))
+    refusal = look(server, "preview", table=table, action="delete", id=7, created=created)
+    assert refusal.startswith("400 2 rows have this u_id")
 
 
 @pytest.mark.parametrize("u_id", [7, 2**70, "é'\"", {"a": [1]}, True])

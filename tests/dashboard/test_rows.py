@@ -126,6 +126,28 @@ def test_deleting_asks_first_and_takes_no_more_than_it_said(page, server):
     assert [row["n"] for row in held(server)] == [9, "late"]
 
 
+def test_rows_that_share_a_u_id_are_opened_and_deleted_apart(page, server):
+    rows = ({"u_id": MARKUP, "n": n, "u_created_at": f"2024-01-0{n} 09:00:00"} for n in (1, 2))
+    server.push(MARKUP, *rows)
+    page.open(server, MARKED)
+    page.click(".preview", '"n": 2')
+    page.sees("#json", '"n": 2')
+    page.click("#actions button", "Delete")
+    page.confirm("Delete 1 row", "Deleted 1 row.")
+    assert [row["n"] for row in held(server)] == [1]
+
+
+def test_a_row_that_arrives_during_a_confirmation_is_spared(page, server):
+    server.push("jobs", {"n": 1})
+    page.open(server, "#/tables/jobs")
+    page.click("button", "Delete all")
+    page.sees("dialog[open] h2", "Delete 1 row")
+    server.run("SELECT * FROM jobs")
+    server.push("jobs", {"n": 2})
+    page.confirm("Delete 1 row", "Deleted 0 of 1 row.")
+    assert [row["n"] for row in held(server, "jobs")] == [2]
+
+
 def test_a_row_is_pushed_and_edited_without_losing_a_digit(page, server):
     page.open(server, MARKED)
     page.sees("#rows", "The table is empty.")

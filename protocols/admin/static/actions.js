@@ -58,9 +58,9 @@ async function actOnRows(action, chosen, { row, mayGoBack }) {
   const address = location.hash, { verb, done, effect } = WORDS[action];
   const typed = document.querySelector("[name=where]")?.value.trim() ?? "";
   if (!row && typed !== chosen.where) return report("The condition has changed. Press Find first, to see which rows it means.", true);
-  let count, tables;
+  let count, countedAt, tables;
   try {
-    ({ count, tables } = await look("preview", { ...chosen, action }));
+    ({ count, countedAt, tables } = await look("preview", { ...chosen, action }));
   } catch (failure) {
     return report(failure.message, true);
   }
@@ -79,11 +79,11 @@ async function actOnRows(action, chosen, { row, mayGoBack }) {
   const scope = [chosen.state && `u_state: ${chosen.state}`, chosen.where, row && `u_id: ${row.label}`].filter(Boolean);
   const perform = async ({ body: newBody, ...fields }) => {
     const edits = action === "edit" ? { original, body: newBody === undefined || newBody === body ? null : newBody } : {};
-    const touched = await change(action, { ...chosen, ...fields, ...edits, count });
+    const touched = await change(action, { ...chosen, ...fields, ...edits, count, counted_at: countedAt });
     const outcome = `${done} ${touched === count ? rows : `${whole(touched)} of ${rows}`}.`;
     if (row && (action === "redrive" || action === "delete")) {
       // Unlike a change of location.hash, this keeps the notice.
-      history.replaceState(null, "", addressWith({ row: "" }));
+      history.replaceState(null, "", addressWith({ row: "", created: "" }));
     }
     return outcome;
   };

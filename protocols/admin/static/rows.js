@@ -19,9 +19,9 @@ const STATES = {
 };
 
 function wanted() {
-  const { name: table, state = "", where = "", skip = "", row } = here();
+  const { name: table, state = "", where = "", skip = "", row, created } = here();
   // A row that is open stays so when its state changes.
-  if (row) return ["row", { table, state: state === "buffered" ? state : "", id: row }];
+  if (row) return ["row", { table, state: state === "buffered" ? state : "", id: row, created }];
   return ["rows", { table, state, where: where.trim(), skip }];
 }
 
@@ -60,7 +60,7 @@ export function rowBrowser(opened) {
     return isOneRow ? oneRow(opened, answer) : pageOfRows(opened, answer);
   };
   const refresh = [readAt && h("span.quiet", null, `Read at ${clockTime(readAt)}`), button("Refresh", () => model.refresh(true))];
-  const back = h("a", { href: addressWith({ row: "" }) }, "← Back to the rows");
+  const back = h("a", { href: addressWith({ row: "", created: "" }) }, "← Back to the rows");
   return h(
     "section.panel",
     { id: "rows" },
@@ -99,7 +99,7 @@ function pageOfRows(opened, { rows, matches, size, isDeflected }) {
   const hasDelayed = !chosen.state && !chosen.where && opened.figures.Delayed > 0;
   const actions = allowedOn(opened, chosen).filter((action) => rows.some((row) => row.fits.includes(action)) || (action === "run" && hasDelayed));
   const summary = (row) => [
-    h("a.preview", { href: addressWith({ row: row.id }), draggable: "false" }, row.preview),
+    h("a.preview", { href: addressWith({ row: row.id, created: row.created }), draggable: "false" }, row.preview),
     row.error && h("div.critical.error", null, row.error),
   ];
   const columns = [
