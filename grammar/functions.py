@@ -3,14 +3,14 @@
 import operator
 from calendar import monthrange
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
 from typing import Any
 
 from uniform.grammar import expressions as ex
 from uniform.grammar.errors import Code, UniformError, brief, hint
 from uniform.grammar.formats.column_types import read_moment, read_type
-from uniform.grammar.formats.times import session_zone
+from uniform.grammar.formats.times import EPOCH, session_zone
 from uniform.grammar.limits import LIMITS
 from uniform.grammar.values import Value, comparable, equal, to_number, to_text
 
@@ -29,7 +29,6 @@ _ARITHMETIC = {
     "%": _DECIMALS.remainder,
 }
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Evaluator:
@@ -199,7 +198,7 @@ def _first_known(*values: Value) -> Value:
 
 
 def _from_unixtime(seconds: Value) -> Value:
-    return _spelt(_EPOCH + timedelta(microseconds=int(_decimal(seconds) * 10**6)))
+    return _spelt(EPOCH + timedelta(microseconds=int(_decimal(seconds) * 10**6)))
 
 
 # Each with the least and the most arguments that it takes. A most of 0 is no limit.

@@ -103,3 +103,7 @@ def split_label(row: bytes) -> tuple[bytes, bytes]:
 def as_pushed(document: bytes) -> bytes:
     """What a Redis pop returns."""
     return b64decode(from_json(document)["u_body"]) if document[0] == SPACE else document
+
+
+def is_a_dead_letter(fields: Fields) -> bool:
+    return "u_error" in fields and "u_source" in fields

@@ -84,7 +84,7 @@ def _record_cursor(session: SessionState, stream: Stream) -> None:
 
 
 async def add(session: SessionState, stream: Stream, adds: list[msg.AddEntry]) -> Outcomes:
-    """They all ask for the same trimming, if any."""
+    """Neighbouring XADDs, which all ask for the same trimming or for none."""
     try:
         return await changing(session, stream, lambda: _add(session, stream, adds))
     except UniformError as refusal:
@@ -216,7 +216,7 @@ async def _fetch_from_any(session: SessionState, stream: Stream, ids: list[Entry
 
 
 async def fetch(session: SessionState, table: str, ids: list[EntryId]) -> list[bytes]:
-    """Those that are still there, through the table's read procs."""
+    """Those of the entries that the table still has, as its read procs give them."""
     look = st.Select(table, peek=True, as_pushed=True, entries=st.EntryRead(ids=tuple(ids)))
     return (await reading.take(session, [look], 0))[1].rows if ids else []
 
@@ -232,7 +232,7 @@ async def delete(session: SessionState, stream: Stream, ids: list[EntryId]) -> A
             _record_cursor(session, stream)
         return Affected(len(removed))
 
-    # As after an XACK by the only group.
+    # An XDEL often follows the only group's XACK, which has removed the entries already.
     if len(ids) <= ROWS_PER_SLICE and not any([stream.has(entry) for entry in ids]):
         session.depend_on_rows()
         return Affected(0)

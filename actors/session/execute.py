@@ -137,8 +137,8 @@ async def execute(session: Session, statement: st.Statement) -> Result:
 
 
 async def records(session: Session, statement: st.Statement) -> list[alerts.Record]:
-    """None if the user may not see them, if their table has just been dropped, or on a standby.
-    They wait for no commit, so that one can look into a service whose disk is stuck."""
+    """The rows of a SHOW. There are none if the user may not see them, if their table has just
+    been dropped, or on a standby. They wait for no commit, so a stuck disk can be looked into."""
     calls = session.mailbox.calls
     record = calls.record
     try:

@@ -1,4 +1,4 @@
-"""Makes, moves and destroys a stream's consumer groups, and reads from them."""
+"""Finds, makes, moves and destroys a stream's consumer groups."""
 
 from collections.abc import AsyncIterator
 from functools import partial
@@ -8,17 +8,14 @@ from typing import Any, TypeVar
 from uniform.actors.messages import requests
 from uniform.actors.messages import streams as msg
 from uniform.actors.messages.results import GroupStatus, Rows, report
-from uniform.actors.rows.documents import split_label
 from uniform.actors.runtime.time_slice import ROWS_PER_SLICE
-from uniform.actors.session import entries, on_demand, reading
+from uniform.actors.session import entries, on_demand
 from uniform.actors.session.session import Session
 from uniform.actors.shared.stream import Stream
 from uniform.grammar import statements as st
 from uniform.grammar.definitions import Key, Kind
 from uniform.grammar.errors import Code, UniformError, brief, no_such
 from uniform.grammar.formats.entries import GREATEST_ID, EntryId, group_in, group_table, id_in
-from uniform.grammar.formats.receipts import LeaseKind
-from uniform.grammar.limits import MAX_DURATION_MS
 
 T = TypeVar("T")
 
@@ -197,29 +194,3 @@ async def _remove(session: Session, stream: Stream, table: str, ids: list[EntryI
 
 async def _ask(session: Session, request: requests.TableRequest[T]) -> T:
     return await session.ask(session.directory.route(request.table).table, request)
-
-
-# XREADGROUP and XCLAIM
-
-
-def lease_for(session: Session, table: str, consumer: bytes, most: int, is_pop: bool) -> st.Select:
-    """A `most` of 0 is none. For a pop it is a lease that ends with the process."""
-    return st.Select(
-        table,
-        limit=most or None,
-        lease_ms=MAX_DURATION_MS
-        if is_pop
-        else session.directory.queues[table].options.pending_ms(),
-        lease_kind=LeaseKind.WORKER if is_pop else LeaseKind.GROUP,
-        as_pushed=True,
-        entries=st.EntryRead(consumer),
-    )
-
-
-async def pop_leased(session: Session, table: str, leased: Rows) -> None:
-    """For NOACK. Like any popped rows, they return if their reply is never sent."""
-    key = session.mailbox.number, table
-    receipts = [split_label(row)[0] for row in leased.rows]
-    count = len((await _ask(session, requests.Reserve(table, receipts, key))).rows)
-    fates = [requests.Fate.POPPED] * count
-    await reading.finish(session, requests.Finish(table, key, fates, replied=range(count)))

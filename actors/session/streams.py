@@ -18,7 +18,7 @@ _FOR_LISTS = (st.Insert, st.Range, requests.Append, requests.MoveIn, FindValue, 
 
 
 def adds_in(statements: list[Batchable]) -> list[streams.AddEntry]:
-    """Those at the start that can be stored together."""
+    """The XADDs at the start of the list that can be stored together."""
     first = statements[0]
     if not isinstance(first, streams.AddEntry):
         return []

@@ -1,4 +1,5 @@
-"""Statements whose changes the journal commits together or not at all."""
+"""Runs statements whose changes the journal commits together or not at all, for Redis's EXEC and
+a CRON worker's tick. SQL's BEGIN and COMMIT are in `deferring.py` and `commit.py`."""
 
 from collections.abc import Callable
 from functools import partial

@@ -6,9 +6,10 @@ from contextlib import suppress
 from uniform.actors.journal.changes import Deduplicated
 from uniform.actors.messages.results import DedupOutcome
 from uniform.actors.rows.dedup_entries import DedupEntry, dedup_key, entries_in
+from uniform.actors.rows.documents import is_a_dead_letter
 from uniform.actors.rows.row import Row
 from uniform.actors.runtime.memory import draining
-from uniform.actors.store.dedup import DedupWindow
+from uniform.actors.store.dedup_window import DedupWindow
 from uniform.actors.store.store import Store
 from uniform.grammar.errors import UniformError
 from uniform.grammar.formats.templates import read_field
@@ -61,7 +62,7 @@ class Deduplication:
         """Adds the entry to `fresh` if it is a first. `staged` has those that are about to come."""
         first = entry
         # A dead letter has left its own table, and so would be lost.
-        if not ("u_error" in fields and "u_source" in fields):
+        if not is_a_dead_letter(fields):
             compared = self.window.compared_part(entry.key)
             earlier = self.window.find(entry.key, now) or staged.get(compared)
             first = earlier or fresh.setdefault(compared, entry)

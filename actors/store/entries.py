@@ -40,12 +40,12 @@ class Entries:
         self.last_delivered = LEAST_ID
         self._table, self._number, self._lanes, self._note = table, number, lanes, note
         self._ids: dict[RowId, EntryId] = {}
-        # Of the pending entries.
+        # The consumer of each pending entry.
         self._owners: dict[RowId, Consumer] = {}
         stream.rows[table] = self.rows
 
     def restore(self, cursor: Cursor | None, consumers: list[bytes], now: int) -> None:
-        """Once the rows are in their states."""
+        """From the journal. The rows must be in their states already."""
         if cursor is not None and self.is_group:
             self.last_delivered = cursor.last_id
         elif cursor is not None:
@@ -146,6 +146,6 @@ class Entries:
         return consumer
 
     def forget(self, name: bytes) -> None:
-        """A consumer that has no pending entry."""
+        """Removes a consumer, which must have no pending entry."""
         del self.consumers[name]
         self._note(Membership(name, False))

@@ -19,10 +19,10 @@ from uniform.grammar.errors import Code, UniformError, internal_error
 from uniform.grammar.formats.receipts import LeaseKind
 from uniform.grammar.values import Fields
 
-# Under which the table reserves its own rows. Sessions' numbers start at 1.
+# The key under which a table reserves its own rows. Sessions' numbers start at 1.
 _ITSELF: Final = (0, "")
 _MOST_SENT_AT_ONCE: Final = 256
-# Any pop there may have freed a key, so retries are paced to a small share of the processor.
+# Any pop from the dead-letter table may free a unique key, so retries are paced to save processor.
 _RETRIES_PER_MS: Final = 10
 
 
@@ -35,7 +35,7 @@ class DeadLetters:
         self._table, self._leases, self._calls = table, table.leases, calls
         self._address: ActorAddress | None = None
         self._call: Call[Outcomes] | None = None
-        # Those that were refused for a duplicate key.
+        # The rows that were refused for a duplicate key.
         self._clashing: list[RowId] = []
         self._is_blocked = self._options_changed = False
         self._retried_at = 0
@@ -72,7 +72,7 @@ class DeadLetters:
             self._call = self._calls.send(self._address, Batch([move]), None)
 
     def finish(self, now: int) -> UniformError | None:
-        """If the other table has answered. Gives one of its refusals, if there were any."""
+        """Ends a move, once the other table has answered. Gives one of its refusals, if any."""
         if self._call is None or self._call.reply is None:
             return None
         outcome, self._call, table = self._call.value()[0], None, self._table

@@ -33,7 +33,7 @@ from uniform.grammar.statements import Count, Delete, Select, TableStatement
 # What is left to do about a message, which may have to be done in slices.
 Job: TypeAlias = Coroutine[Any, Any, None]
 
-# These change nothing before their search has ended.
+# These statements change nothing while they search, so other messages may go first.
 _MAY_GIVE_WAY: Final[set[type]] = {Select, Count, Delete, msg.Edit, msg.Read, msg.Reserve}
 
 
@@ -94,7 +94,7 @@ class TableDispatcher:
         return self._job_left(now)
 
     def receive_together(self, asked: list[Asked]) -> tuple[int, Job | None]:
-        """Like runs of one. Says how many of the first it answered, and what that leaves to do."""
+        """For similar runs of one command. Gives how many it answered, and what is left to do."""
         now = self.table.clock.ms()
         if self._store.due <= now or self._store.is_watched or self.waiters.waiting:
             return 0, None

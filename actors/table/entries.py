@@ -40,28 +40,22 @@ _LOOKS_PER_CLAIM: Final = 10
 
 
 def refuse(table: Table, request: msg.StreamRequest[Any], limits: QueryLimits, now: int) -> None:
-    """One that has reached a table names a list. As in Redis, an empty list is no key at all."""
+    """A session answers requests about a whole stream, so one that reaches a table has named a
+    list. As in Redis, an empty list is no key at all."""
     raise wrong_type() if table.lanes.held else no_such("Stream", table.name, ())
-
-
-def _entries_of(table: Table, stream: str) -> Entries:
-    entries = table.store.entries
-    if entries is None or entries.stream.name != stream:
-        raise no_such("Group", table.name, ())
-    return entries
 
 
 def ack(table: Table, request: msg.AckEntries, limits: QueryLimits, now: int) -> Affected | None:
     """None if it is a long job."""
     if len(request.ids) > ROWS_PER_SLICE:
         return None
-    return Affected(_ack(table, _entries_of(table, request.stream), request.ids))
+    return Affected(_ack(table, table.entries(request.stream), request.ids))
 
 
 async def ack_many(
     table: Table, request: msg.AckEntries, limits: QueryLimits, now: int
 ) -> Affected:
-    entries, count = _entries_of(table, request.stream), 0
+    entries, count = table.entries(request.stream), 0
     for start in range(0, len(request.ids), ROWS_PER_SLICE):
         count += _ack(table, entries, request.ids[start : start + ROWS_PER_SLICE])
         if table.time_slice.is_over():
@@ -83,7 +77,7 @@ def _ack(table: Table, entries: Entries, ids: list[EntryId]) -> int:
 async def remove(
     table: Table, request: msg.RemoveEntries, limits: QueryLimits, now: int
 ) -> Affected:
-    rows, before = _entries_of(table, request.stream).rows, table.lanes.held
+    rows, before = table.entries(request.stream).rows, table.lanes.held
     for entry in request.ids:
         # Another table, or a reader, may have a reserved row already.
         if entry in rows and table.lanes.state_of(rows[entry]) is not RESERVED:
@@ -95,7 +89,7 @@ async def remove(
 
 
 def copy(table: Table, request: msg.CopyEntries, limits: QueryLimits, now: int) -> Reserved:
-    entries, rows = _entries_of(table, request.stream), list[Row]()
+    entries, rows = table.entries(request.stream), list[Row]()
     for entry in filter(entries.rows.__contains__, request.ids):
         row = table.lanes.row(entries.rows[entry])
         if id_in(row.payload, entries.stream.mark) == entry:
@@ -107,7 +101,7 @@ def copy(table: Table, request: msg.CopyEntries, limits: QueryLimits, now: int) 
 
 
 async def skip_to(table: Table, request: msg.SkipTo, limits: QueryLimits, now: int) -> Affected:
-    entries, skipped = _entries_of(table, request.stream), list[RowId]()
+    entries, skipped = table.entries(request.stream), list[RowId]()
     for row_id in table.lanes.ready_ids():
         if entries.id_of(row_id) <= request.entry:
             skipped.append(row_id)
@@ -133,7 +127,7 @@ def _pending_entry(table: Table, entry: EntryId, row_id: RowId, now: int) -> Pen
 async def list_pending(
     table: Table, request: msg.ListPending, limits: QueryLimits, now: int
 ) -> PendingEntries:
-    entries, found = _entries_of(table, request.stream), list[PendingEntry]()
+    entries, found = table.entries(request.stream), list[PendingEntry]()
     for entry in _pending_among(entries, request.among):
         if len(found) >= request.among.most:
             break
@@ -146,7 +140,7 @@ async def list_pending(
 
 
 async def claim(table: Table, request: msg.ClaimEntries, limits: QueryLimits, now: int) -> Claimed:
-    entries, wanted = _entries_of(table, request.stream), request.wanted
+    entries, wanted = table.entries(request.stream), request.wanted
     entries.make_room_for(request.consumer)
     if isinstance(wanted, list):
         ids, most, looks = wanted, len(wanted), len(wanted)
@@ -208,7 +202,7 @@ def _claim_one(
 def describe(
     table: Table, request: msg.DescribeGroup, limits: QueryLimits, now: int
 ) -> GroupStatus:
-    entries = _entries_of(table, request.stream)
+    entries = table.entries(request.stream)
     consumers = [_status_of(entries.consumers[name], now) for name in sorted(entries.consumers)]
     return GroupStatus(entries.last_delivered, table.lanes.ready, consumers)
 
@@ -221,7 +215,7 @@ def _status_of(consumer: Consumer, now: int) -> ConsumerStatus:
 
 
 def add_consumer(table: Table, request: msg.AddConsumer, limits: QueryLimits, now: int) -> Affected:
-    entries = _entries_of(table, request.stream)
+    entries = table.entries(request.stream)
     if request.consumer in entries.consumers:
         return Affected(0)
     entries.make_room_for(request.consumer)
@@ -232,7 +226,7 @@ def add_consumer(table: Table, request: msg.AddConsumer, limits: QueryLimits, no
 async def remove_consumer(
     table: Table, request: msg.RemoveConsumer, limits: QueryLimits, now: int
 ) -> Affected:
-    entries = _entries_of(table, request.stream)
+    entries = table.entries(request.stream)
     pending = list(entries.pending_from(LEAST_ID, request.consumer))
     for entry in pending:
         table.leases.nack(table.leases.last_hold(entries.rows[entry]), False, now, now)

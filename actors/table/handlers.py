@@ -24,7 +24,7 @@ from uniform.actors.table import (
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
 
-# One that gives None leaves the statement to its long handler.
+# A handler that returns None leaves the statement to the one in LONG_HANDLERS.
 _HANDLERS: Final[dict[type, Callable[[Table, Any, QueryLimits, int], Result | None]]] = {
     st.Insert: writes.insert,
     msg.Append: writes.append,

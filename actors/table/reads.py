@@ -21,11 +21,10 @@ from uniform.actors.runtime.memory import draining, untracked
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.runtime.time_slice import ROWS_PER_SLICE
 from uniform.actors.store.any_state import document_with_state, matches_in_any_state
-from uniform.actors.store.entries import Entries
 from uniform.actors.store.search import Tally, count_found, gather, matches, takeable
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
-from uniform.grammar.errors import Code, UniformError, hung_up, no_such
+from uniform.grammar.errors import Code, UniformError, hung_up
 from uniform.grammar.expressions import Column, Compare, Constant
 from uniform.grammar.formats.entries import spell_id
 from uniform.grammar.formats.receipts import LeaseKind
@@ -243,19 +242,12 @@ async def fit_reply(table: Table, query: st.Query | st.Range, found: list[RowId]
 def mint(table: Table, row_ids: list[RowId], select: st.Select, now: int) -> list[Hold]:
     if select.entries is None:
         return table.leases.mint(row_ids, select.lease_kind, now, table.clock.wall_at(now))
-    _entries_of(table).make_room_for(select.entries.consumer)
+    table.entries().make_room_for(select.entries.consumer)
     return table.leases.mint_for(select.entries.consumer, row_ids, select.lease_kind, now)
 
 
 def id_of(table: Table, row_id: RowId) -> bytes:
-    return spell_id(_entries_of(table).id_of(row_id))
-
-
-def _entries_of(table: Table) -> Entries:
-    """A list may have taken the name of a group that a client was waiting at."""
-    if table.store.entries is None:
-        raise no_such("Group", table.name, ())
-    return table.store.entries
+    return spell_id(table.entries().id_of(row_id))
 
 
 async def put_back(table: Table, request: PutBack, limits: QueryLimits, now: int) -> Done:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from uniform.actors.messages.limits import QueryLimits, least
 from uniform.actors.messages.requests import IndexStatus
 from uniform.actors.messages.results import Rows, report
+from uniform.actors.rows.documents import is_a_dead_letter
 from uniform.actors.rows.ids import PRIORITIES, ready_since
 from uniform.actors.rows.row import Row
 from uniform.actors.rows.states import DELAYED, EXHAUSTED, LEASED, RESERVED
@@ -43,14 +44,14 @@ def table_status(table: Table, waiting: int, now: int) -> Rows:
         "Waiting": waiting,
         "OldestMs": now - min([now, *map(ready_since, heads)]),
         "UnreadMs": now - table.taken_at,
-        "HasDeadLetters": any(_is_a_dead_letter(table.lanes.row(each)) for each in heads),
+        "HasDeadLetters": any(_has_failed(table.lanes.row(each)) for each in heads),
         "Refusing": table.last_refusal.standing(table.counters.inserted, table.lanes.held, now),
     }
     return report([depth | table.counters.shown() | table.options.shown()])
 
 
-def _is_a_dead_letter(row: Row) -> bool:
-    return b"u_source" in row.payload and {"u_source", "u_error"} <= row.fields(False).keys()
+def _has_failed(row: Row) -> bool:
+    return b"u_source" in row.payload and is_a_dead_letter(row.fields(False))
 
 
 def show_lanes(table: Table, show: st.ShowLanes, limits: QueryLimits, now: int) -> Rows:

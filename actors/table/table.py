@@ -24,7 +24,7 @@ from uniform.actors.table.counters import Counters
 from uniform.actors.table.opening import TableStorage
 from uniform.actors.table.refusals import LastRefusal
 from uniform.actors.table.staged import Staged
-from uniform.grammar.errors import UniformError
+from uniform.grammar.errors import UniformError, no_such
 from uniform.grammar.options.attributes import Settings
 from uniform.grammar.options.tables import IndexOptions, TableOptions
 
@@ -81,6 +81,14 @@ class Table:
         self.store.entries = entries
         if replayed:
             entries.restore(replayed.cursor, [*replayed.consumers], self.clock.ms())
+
+    def entries(self, stream: str = "") -> Entries:
+        """Raises UniformError if a list, or a group of another stream than the one given, has
+        taken the name of the group that a client meant."""
+        entries = self.store.entries
+        if entries is None or (stream and entries.stream.name != stream):
+            raise no_such("Group", self.name, ())
+        return entries
 
     def configure(self, options: TableOptions, now: int) -> None:
         settings = self._settings_in(options)

@@ -13,7 +13,7 @@ from uniform.grammar.values import Value, to_text
 TIME_COLUMNS = ("u_created_at", "u_run_at")
 COMPARED_AS_TIMES = (*TIME_COLUMNS, "u_due_at", "u_tick_at")
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
+EPOCH = datetime.fromtimestamp(0, UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 # From 2001 to 9999. A lower number is more likely a date, as 20240101; a higher one, ms.
 _FIRST_SECOND, _LAST_SECOND = 10**9, 253_402_300_799
@@ -26,7 +26,7 @@ def parse_timestamp(value: Value, what: str) -> int:
         shown = brief(to_text(value))
         cause = f"{what} must be a timestamp such as '2024-01-31 09:00:00', not {shown}"
         raise UniformError(Code.BAD_VALUE, cause, shown)
-    return (moment - _EPOCH) // _MILLISECOND
+    return (moment - EPOCH) // _MILLISECOND
 
 
 def spelt_as_time(column: str, value: Value) -> Value:
@@ -53,7 +53,7 @@ def format_timestamp(ms: int) -> str:
 
 
 def format_in_zone(ms: int, zone: tzinfo) -> str:
-    return (_EPOCH + ms * _MILLISECOND).astimezone(zone).isoformat(timespec="milliseconds")
+    return (EPOCH + ms * _MILLISECOND).astimezone(zone).isoformat(timespec="milliseconds")
 
 
 def zone_named(name: str) -> tzinfo | None:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from uniform.actors.messages import streams as msg
 from uniform.actors.messages.results import Affected, Claimed, GroupStatus, PendingEntry, Rows
 from uniform.actors.runtime.time_slice import pieces_of
-from uniform.actors.session import groups
+from uniform.actors.session import group_reads, groups
 from uniform.actors.session.deferring import refuse_in_transaction
 from uniform.actors.session.entries import fetch
 from uniform.actors.session.session import Session
@@ -157,7 +157,7 @@ class _Read:
         for name, _ in self._wanted:
             table = await _table_of(session, Select(name), self._group)
             leases.append(
-                groups.lease_for(session, table, self._consumer, self._most, self._is_pop)
+                group_reads.lease_for(session, table, self._consumer, self._most, self._is_pop)
             )
         found: list[tuple[str, list[bytes]]] = []
         # A wait looks first anyway, but stops at the first stream that has entries.
@@ -187,7 +187,7 @@ class _Read:
 
     async def _keep(self, session: Session, table: str, leased: Rows) -> list[bytes]:
         if self._is_pop:
-            await groups.pop_leased(session, table, leased)
+            await group_reads.pop_leased(session, table, leased)
         return leased.rows
 
     async def _history(

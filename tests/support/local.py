@@ -7,6 +7,7 @@ from queue import SimpleQueue
 
 from twisted.internet import task
 
+from tests.support.audit import audit
 from uniform.actors.database import Database
 from uniform.actors.messages.requests import Declare, ResumeExpiry
 from uniform.actors.messages.results import Done, Rows, Scalar
@@ -14,7 +15,6 @@ from uniform.actors.runtime.clock import Clock
 from uniform.actors.runtime.time_slice import TimeSlice
 from uniform.actors.session.execute import execute
 from uniform.actors.session.session import Session
-from uniform.actors.store.audit import audit
 from uniform.actors.table.opening import TableStorage
 from uniform.actors.table.table import Table
 from uniform.grammar.errors import UniformError

@@ -1,7 +1,4 @@
-"""Checks every invariant of a store, by working its figures out again from its rows.
-
-It visits them all, so it is for tests and for tracking down a fault, not for a running service.
-"""
+"""Checks every invariant of a store, by working its figures out again from its rows."""
 
 from collections import Counter
 
