@@ -35,6 +35,7 @@ class Placement:
 USUAL: Final = Placement()
 
 
+@mypyc_attr(acyclic=True)
 class Origin:
     """The row that a moving row is a copy of. The table that stores the copy has the journal remove
     the original in the same record, so a crash leaves exactly one of them."""

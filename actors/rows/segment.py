@@ -38,7 +38,7 @@ class Segment:
     def __init__(self, first_id: RowId, first_seq: int) -> None:
         self.first_id = first_id
         self.size = self.live = self.ready = 0
-        self.is_sealed = False
+        self.is_sealed = self.has_raw = False
         self._first_seq = first_seq
         # For each row.
         self._states = BytesWriter()
@@ -81,6 +81,7 @@ class Segment:
             self._seqs.append(extent.first_seq - self._first_seq)
             self._traits.append(trait)
             self._last_trait = trait
+            self.has_raw |= extent.form == RAW
             if self.ready == 0 and state == _READY:
                 # A consumer that keeps up will want this extent next.
                 self._number = len(self._starts) - 1
@@ -120,7 +121,7 @@ class Segment:
         twin._uuids, twin._payloads = self._all_uuids(), untracked(self._payloads[:])
         twin._data, twin._ends, twin.is_sealed = self._data, self._ends, self.is_sealed
         twin._starts, twin._ids = self._starts[:], self._ids[:]
-        twin._seqs, twin._traits = self._seqs[:], self._traits[:]
+        twin._seqs, twin._traits, twin.has_raw = self._seqs[:], self._traits[:], self.has_raw
         return twin
 
     # Finding rows
@@ -219,8 +220,11 @@ class Segment:
 
     def columns_at(self, index: int) -> bytes:
         """A JSON object of the row's columns, which may lack its stamp and `u_body`."""
-        self._look_around(index)
-        return b"{}" if self._form() == RAW else self.payload_at(index)
+        if self.has_raw:
+            self._look_around(index)
+            if self._form() == RAW:
+                return b"{}"
+        return self.payload_at(index)
 
     def created_at(self, index: int) -> int | None:
         """None if the payload may have a time of its own."""

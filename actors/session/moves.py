@@ -5,6 +5,7 @@ The table that stores a row also has the journal remove it from its source, in t
 
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
+from itertools import compress, islice
 from typing import TypeAlias
 
 from uniform.actors.messages import requests as msg
@@ -12,6 +13,7 @@ from uniform.actors.messages.requests import Fate
 from uniform.actors.messages.results import Affected, Partly, Reserved, Stored, Written
 from uniform.actors.rows.documents import with_columns, without_columns, without_delay
 from uniform.actors.rows.row import Row
+from uniform.actors.runtime.memory import draining
 from uniform.actors.session.session import Session
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, internal_error
@@ -23,6 +25,8 @@ from uniform.grammar.values import Fields
 # For each row, why it stays where it is, or None if it has moved.
 Refusals: TypeAlias = list[UniformError | None]
 Deliver: TypeAlias = Callable[[Reserved], Awaitable[Refusals]]
+
+_REDRIVEN_AT_ONCE = 2000
 
 
 async def redrive(session: Session, statement: st.Redrive) -> Affected:
@@ -111,7 +115,9 @@ async def move(
     try:
         refusals = await deliver(reserved) if reserved.rows else []
     finally:
-        fates = [Fate.RETURNED if refusal else fate for refusal in refusals]
+        fates = [fate] * len(refusals)
+        for at in compress(range(len(refusals)), refusals):
+            fates[at] = Fate.RETURNED
         await session.request(msg.Finish(table, key, fates))
     return reserved, refusals
 
@@ -130,9 +136,18 @@ async def _move_leased(
 async def _to_their_sources(
     session: Session, statement: st.Redrive, reserved: Reserved
 ) -> Refusals:
+    """A few thousand at a time, each freed once it has moved, so that no step is long."""
+    refusals: Refusals = []
+    left = draining(reserved.rows)
+    while some := list(islice(left, _REDRIVEN_AT_ONCE)):
+        refusals += await _redrive_some(session, statement, some)
+    return refusals
+
+
+async def _redrive_some(session: Session, statement: st.Redrive, some: list[Row]) -> Refusals:
     by_table: dict[str, list[int]] = {}
     rows: list[Row] = []
-    for at, row in enumerate(reserved.rows):
+    for at, row in enumerate(some):
         await session.mailbox.step()
         table = statement.to or row.fields(False).get("u_source")
         by_table.setdefault(table if isinstance(table, str) else "", []).append(at)

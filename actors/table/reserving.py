@@ -50,6 +50,8 @@ async def reserve(table: Table, request: msg.Reserve, limits: QueryLimits, now: 
     else:
         found = await reads.search(table, request.wanted, limits, now)
     await reserve_all(table, request.reservation_key, found)
+    if len(found) > ROWS_PER_SLICE:
+        untracked(reserved.rows)
     for row_id in found:
         reserved.rows.append(moving_row(table, row_id))
         if table.time_slice.is_over():

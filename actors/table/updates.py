@@ -1,5 +1,7 @@
 """UPDATE. Every check comes before the first change, so it edits all of its rows or none."""
 
+from itertools import islice
+
 from uniform.actors.messages.limits import QueryLimits
 from uniform.actors.messages.requests import Edit
 from uniform.actors.messages.results import Affected
@@ -9,6 +11,7 @@ from uniform.actors.rows.intake import admit, placement_of, placement_when_moved
 from uniform.actors.rows.row import Row
 from uniform.actors.rows.segment import SEGMENT_ROWS
 from uniform.actors.rows.states import DELAYED, GONE, LEASED
+from uniform.actors.runtime.memory import draining, untracked
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.store.edits import replace_rows
 from uniform.actors.store.indexes import Index
@@ -35,7 +38,7 @@ async def update(table: Table, edit: Edit, limits: QueryLimits, now: int) -> Aff
     _check_transforms(edit, table.name, changes)
     if "u_source" in changes:
         _check_transforms(edit, str(changes["u_source"]), changes)
-    edited: list[tuple[RowId, Row]] = []
+    edited: list[tuple[RowId, Row]] = untracked([])
     size = 0
     for row_id in await reads.search(table, edit.update, limits, now):
         if reschedules and table.lanes.state_of(row_id) is LEASED:
@@ -52,8 +55,8 @@ async def update(table: Table, edit: Edit, limits: QueryLimits, now: int) -> Aff
         await _check_kept_keys(table, edited, changes)
     table.journal.claim(size, len(edited), False)
     due = placement_of(given).due(now, wall) if is_timed else None
-    for start in range(0, len(edited), SEGMENT_ROWS):
-        some = edited[start : start + SEGMENT_ROWS]
+    count, left = len(edited), draining(edited)
+    while some := list(islice(left, SEGMENT_ROWS)):
         if reschedules:
             for row_id, row in some:
                 _reschedule(table, row_id, row, due, now)
@@ -61,7 +64,7 @@ async def update(table: Table, edit: Edit, limits: QueryLimits, now: int) -> Aff
             replace_rows(table.store, some)
         if table.time_slice.is_over():
             await WAKEUP
-    return Affected(len(edited))
+    return Affected(count)
 
 
 def _edited(row: Row, edit: Edit, changes: Fields, is_timed: bool) -> Row:
