@@ -89,8 +89,8 @@ OTHER_PARTS = {
     "cpu-large": partial(cpu.against_redis, cpu.LARGE),
     "cpu-varied": partial(cpu.against_redis, cpu.VARIED),
 }
-# What `quick` stands for: the main comparisons, in under five minutes.
-QUICK = ("cpu-small", "cycle", "wake", "connections", "scans", "mysql", "http", "sqs", "sqs-tens")
+# What `quick` stands for: the main comparisons, in under five minutes. None needs the release.
+QUICK = ("cpu-small", "cycle", "wake", "connections", "mysql", "http", "sqs")
 
 # PYTHONPATH can put plain source in front of a compiled build, so this says which one runs.
 shown = subprocess.check_output(

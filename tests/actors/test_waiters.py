@@ -30,6 +30,18 @@ def test_a_wait_ends_empty_at_its_timeout(db):
     assert (job.value[1], db.status("t")["Waiting"]) == ([], 0)
 
 
+@pytest.mark.parametrize("seconds", [0.2, 1, 3])
+def test_a_wait_keeps_its_own_timeout_after_one_that_ended_early(db, seconds):
+    first = db.blocking_pop("RPOP t", seconds=1)
+    db.advance(500)
+    db.push("t", {"n": 1})
+    job = db.blocking_pop("RPOP t", seconds=seconds, session=first.session)
+    db.advance(int(1000 * seconds) - 1)
+    assert (len(first.value[1]), job.done) == (1, False)
+    db.advance(2)
+    assert job.value[1] == []
+
+
 def test_a_waiter_that_hung_up_unnoticed_takes_nothing(db):
     there = [True]
     db.blocking_pop(ONE, session=db.new_session(lambda: there[0]))
