@@ -5,8 +5,6 @@ from base64 import b64decode, b64encode
 from collections.abc import Callable
 from functools import partial
 
-from zlib_ng import zlib_ng
-
 from uniform.actors.chain.envelope import Envelope, envelope_for, key_is_missing
 from uniform.actors.rows.checks import parse_object
 from uniform.actors.rows.documents import rebuilt, split_columns
@@ -30,7 +28,7 @@ Transform = Callable[[bytes], bytes]
 
 _BODY = "u_body"
 _JSON, _BYTES = b"J", b"B"
-_GZIP_WINDOW = 16 + zlib_ng.MAX_WBITS
+_GZIP_WINDOW = 16 + zlib.MAX_WBITS
 # Gunzipped, one piece is at most about a thousand times as large.
 _PIECE_BYTES = 4096
 
@@ -101,7 +99,7 @@ def _decoded(value: Value) -> bytes:
 
 
 def gzipped(data: bytes) -> bytes:
-    return zlib_ng.compress(data, 6, _GZIP_WINDOW)
+    return zlib.compress(data, 6, _GZIP_WINDOW)
 
 
 def _gzip(name: str, value: Value) -> Value:

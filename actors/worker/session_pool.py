@@ -168,7 +168,7 @@ async def _lease(select: st.Select, acts_outside: bool, pooled: _PooledSession) 
 
 
 async def _insert(inserts: list[Any], pooled: _PooledSession) -> dict[int, UniformError]:
-    pipeline = Pipeline(pooled.session, inserts)
+    pipeline = Pipeline(pooled.session, [pooled.session.bind(insert) for insert in inserts])
     outcomes: list[Outcome] = []
     while not pipeline.is_over and pooled.is_wanted():
         outcomes += await pipeline.run_some()

@@ -52,9 +52,11 @@ class History:
         return list(zip(self._times, *sums)) if chosen else []
 
     async def _run(self) -> None:
-        with suppress(UniformError):
-            while True:
+        while self._is_open:
+            # A sample that fails is left out. The sleep fails only when the history is closed.
+            with suppress(UniformError):
                 await self._sample()
+            with suppress(UniformError):
                 await self._session.mailbox.sleep(_SECONDS_APART)
         self._session.mailbox.close()
 

@@ -42,6 +42,8 @@ def table_of(size, more=""):
 
 
 def growth(cost, size):
+    # The first run in a process also compiles the lexer's patterns.
+    cost(size)
     return cost(10 * size) / cost(size)
 
 

@@ -57,7 +57,7 @@ def test_a_disk_full_of_small_rows_can_be_drained(server, statement):
         server.run(statement)
     if "LEASE" in statement:
         server.run("TRUNCATE t")
-    eventually(lambda: server.figure("Journal_compactions") and takes_a_row(server))
+    eventually(lambda: server.figure("Journal_bytes") < 1_200_000 and takes_a_row(server))
 
 
 def test_a_full_disk_refuses_rows_gives_them_out_and_recovers(server, tmp_path):

@@ -28,6 +28,8 @@ _HANDLE = re.compile(rb'(ReceiptHandle(?:":"|>))([^"<]+)(?="|</ReceiptHandle)')
 _TIME = re.compile(rb"20\d\d-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z")
 _EPOCH_MS = re.compile(rb'(Timestamp(?:":"|</Name><Value>))(\d{13})')
 _STAMPED = re.compile(rb'"u_id":"(?!%b)(%b)","u_created_at":"([^"]+)"' % (OWN.encode(), UUID))
+# The release also counted the rows that equal the bound of a < or a >.
+_RANGE_ESTIMATE = re.compile(rb'("Access":"index range","Index":"\w+","Candidates":)\d+')
 _PORT = re.compile(rb'(?<=_PORT":")\d{5}')
 _JSON_DIGEST = re.compile(rb'"MD5OfBody":"(\w+)","Body":("(?:[^"\\]|\\.)*+")')
 _XML_DIGEST = re.compile(rb"<MD5OfBody>(\w+)</MD5OfBody><Body>([^<]*)<")
@@ -55,6 +57,7 @@ class Aliases:
         reply = _ID.sub(self._hide_id, reply)
         reply = _TIME.sub(self._hide_time, reply)
         reply = _EPOCH_MS.sub(lambda m: m[1] if self._is_new(int(m[2]) / 1000) else m[0], reply)
+        reply = _RANGE_ESTIMATE.sub(rb"\1#", reply)
         return _PORT.sub(b"#####", reply)
 
     def reveal(self, request):

@@ -34,8 +34,7 @@ def report(entries: Sequence[Any], outcomes: Sequence[SqsReply | UniformError]) 
     failed: list[SqsReply] = []
     for entry, outcome in zip(entries, outcomes):
         if isinstance(outcome, dict):
-            outcome["Id"] = entry.id
-            successful.append(outcome)
+            successful.append({"Id": entry.id, **outcome})
         else:
             error = SqsError.of(outcome)
             why = {"SenderFault": error.blames == "Sender", "Code": error.code}
