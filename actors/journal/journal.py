@@ -41,8 +41,8 @@ class Journal:
         self._sure_until = 0.0
         # Another node has, or may have. Nothing more will be committed.
         self.is_lost = False
-        # The log refused the last claim.
-        self._is_short = False
+        # The size of the last claim, if the log refused it.
+        self._refused_bytes: int | None = None
         # Since when a record has waited to be committed, with no commit meanwhile.
         self._waiting_since = 0
         self._open: list[tuple[int, Changes]] = []
@@ -115,18 +115,18 @@ class Journal:
             if self.refusal:
                 raise UniformError(self.refusal.code, self.refusal.cause)
             self._bytes_claimed = self._rows_claimed = 0
-            self._is_short = True
+            self._refused_bytes = size
             self.log.claim(size + _BYTES_AHEAD, rows + _ROWS_AHEAD, may_use_reserve)
-            self._is_short = False
+            self._refused_bytes = None
             self._bytes_claimed, self._rows_claimed = size + _BYTES_AHEAD, rows + _ROWS_AHEAD
         self._bytes_claimed -= size
         self._rows_claimed -= rows
 
     def refusal_of_rows(self) -> UniformError | None:
-        """What a push would get. It claims nothing unless the last claim was refused."""
+        """What the last push would get now. It claims nothing unless that was refused."""
         try:
-            if self._is_short:
-                self.claim(0, 1, False)
+            if self._refused_bytes is not None:
+                self.claim(self._refused_bytes, 1, False)
         except UniformError as refusal:
             return refusal
         return self.refusal
