@@ -132,7 +132,8 @@ class Etcd:
         then: list[Operation],
         otherwise: list[Operation] | None = None,
     ) -> Answer:
-        request = {"compare": conditions, "success": then, "failure": otherwise or []}
+        request = {"compare": conditions, "success": then}
+        request |= {"failure": otherwise} if otherwise else {}
         return self._call("kv/txn", request, Answer)
 
     def compact(self, revision: int) -> None:

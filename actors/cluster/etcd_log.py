@@ -203,11 +203,13 @@ class EtcdLog:
     ) -> float:
         """Gives a time no later than that at which it took effect."""
         began, failing_since = self._clock.seconds(), None
-        looks = [get(self._member.keys.owner, keys_only=True), get(entry, keys_only=True)]
         while True:
             sent_at = self._clock.seconds()
             try:
-                answer = etcd.txn(conditions, writes, looks)
+                is_written = etcd.txn(conditions, writes).succeeded
+                # Not in the same request, since each operation there costs etcd's gateway dearly.
+                looks = [get(key, keys_only=True) for key in (self._member.keys.owner, entry)]
+                ranges = [] if is_written else etcd.txn([], looks).ranges
             except EtcdError as failure:
                 self._member.note_etcd(failure)
                 failing_since = failing_since or self._clock.seconds()
@@ -216,9 +218,9 @@ class EtcdLog:
                     raise TermEnded(cause) from None
                 continue
             self._member.note_etcd(None)
-            if answer.succeeded:
+            if is_written:
                 return sent_at
-            owner, found = answer.ranges
+            owner, found = ranges
             if not (owner and owner[0].mod_revision == self.epoch and found):
                 raise TermEnded("another node has taken over")
             # An earlier try got through, though its answer was lost.
