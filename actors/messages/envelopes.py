@@ -83,6 +83,14 @@ class Batch(Request[Outcomes]):
         return [failure] * sum([commands_in(each) for each in self.statements])
 
 
+class Claimant:
+    """Whoever sent a Wait. A table asks it directly, at the last moment before rows leave."""
+
+    def claims(self, tag: int) -> bool:
+        """Whether it is still there, and no other table has served it. A yes is binding."""
+        raise NotImplementedError
+
+
 class Wait(Request[Rows | UniformError]):
     """Answered once rows match, or with no rows once it is withdrawn."""
 
@@ -97,6 +105,11 @@ class Wait(Request[Rows | UniformError]):
         self.waiter, self.select, self.limits = waiter, select, limits
         # If given, the rows are only reserved, for a Read that will follow.
         self.reservation_key = reservation_key
+        # None if the sender is in another process, and so cannot be asked.
+        self.claimant: Claimant | None = None
+
+    def is_claimed(self) -> bool:
+        return self.claimant is None or self.claimant.claims(self.tag)
 
     def __getnewargs__(self) -> tuple[object, ...]:
         return self.waiter, self.select

@@ -20,20 +20,6 @@ class Withdraw(Struct, frozen=True):
     waiter: int
 
 
-class Offer(Struct, frozen=True):
-    """Rows are ready for the Wait with this tag. The table stands still until it gets a Claim."""
-
-    table: str
-    tag: int
-
-
-class Claim(Struct, frozen=True):
-    """The answer to an offer. A waiter that declines is withdrawn, and the rows never moved."""
-
-    table: str
-    accepted: bool
-
-
 class Room(Struct, frozen=True):
     """From a dead-letter table: it has changed, and may now accept the rows that it refused."""
 

@@ -7,8 +7,8 @@ from thespian.actors import ActorAddress
 from twisted.internet.interfaces import IDelayedCall
 
 from uniform.actors.messages.correlator import Call, Correlator
-from uniform.actors.messages.envelopes import Batch, CatalogRequest, Outcomes, Wait
-from uniform.actors.messages.notices import Cancel, Claim, Offer, Withdraw
+from uniform.actors.messages.envelopes import Batch, CatalogRequest, Claimant, Outcomes, Wait
+from uniform.actors.messages.notices import Cancel, Withdraw
 from uniform.actors.messages.requests import PutBack
 from uniform.actors.messages.results import Finished, Result, Rows, result_in
 from uniform.actors.messages.runs import Counts, Popped
@@ -21,7 +21,7 @@ from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
 
 
-class Mailbox:
+class Mailbox(Claimant):
     def __init__(self, context: Context, name: str, client_is_there: Callable[[], bool]) -> None:
         self.number: int = next(context.session_numbers)
         self.task = Task()
@@ -39,7 +39,7 @@ class Mailbox:
         context.base.set_name(self._cell.address, "session", name)
         self.calls = Correlator(self._cell.address, self._cell.actor_send)
         self._interrupted = self._time_is_up = False
-        # The Waits whose offers would be accepted, and the one whose offer was.
+        # The Waits for which it would claim rows, and the one for which it has.
         self._open_waits: list[int] = []
         self._claimed = self._steps = 0
         # Where the batch in hand has gone.
@@ -80,13 +80,12 @@ class Mailbox:
             self._cell.actor_send(self._asked, Cancel())
 
     def _receive(self, message: object, sender: ActorAddress) -> None:
-        if type(message) is not Offer:
-            self.calls.receive(message)
-            return
-        accepted = message.tag in self._open_waits and self.client_is_there()
-        if message.tag in self._open_waits:
-            self._claimed, self._open_waits = message.tag if accepted else 0, []
-        self._cell.actor_send(sender, Claim(message.table, accepted))
+        self.calls.receive(message)
+
+    def claims(self, tag: int) -> bool:
+        if tag in self._open_waits:
+            self._claimed, self._open_waits = tag if self.client_is_there() else 0, []
+        return self._claimed == tag
 
     # Requests
 
@@ -181,6 +180,8 @@ class Mailbox:
         directory's `topics` changes."""
         directory = self._context.directory
         addresses = [directory.route(wait.select.table).table for wait in waits]
+        for wait in waits:
+            wait.claimant = self
         calls = [self.calls.send(addresses[at], wait, self.task) for at, wait in enumerate(waits)]
         self._open_waits, self._claimed = [call.tag for call in calls], 0
         directory.watch(topics, self.number, self._ring)

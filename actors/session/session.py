@@ -188,7 +188,7 @@ class Session(SessionState):
     async def take(
         self, select: Select, seconds: float, is_indexed: bool = False
     ) -> tuple[str, Rows]:
-        """As `reading.take`. But a plain table is asked at once to wait, since it will offer any
+        """As `reading.take`. But a plain table is asked at once to wait, since it will give any
         row that it has already. That needs a search that is sure to be short."""
         route, mailbox, clock = self._routes.get(select.table), self.mailbox, self.context.clock
         is_short = is_indexed or (wants_head(select) and select.limit != 0)

@@ -1,9 +1,9 @@
 """The order in which a table actor takes its messages.
 
 A message may be a long job. That runs in slices with other actors' work in between, and this
-actor's other messages wait in its backlog. So they do while a waiter has yet to answer an offer,
-and while a transaction has the table locked. But a search that has found nothing yet gives way: it
-goes to the end of the backlog after each slice.
+actor's other messages wait in its backlog. So they do while a transaction has the table locked.
+But a search that has found nothing yet gives way: it goes to the end of the backlog after each
+slice.
 """
 
 from collections import deque
@@ -13,9 +13,8 @@ from typing import Final
 from msgspec.structs import replace
 from thespian.actors import ActorAddress, DeadEnvelope, PoisonMessage, WakeupMessage
 
-from uniform.actors.messages.correlator import bounced
 from uniform.actors.messages.envelopes import Batch, Wait
-from uniform.actors.messages.notices import Cancel, Claim, Offer, Withdraw
+from uniform.actors.messages.notices import Cancel, Withdraw
 from uniform.actors.messages.runs import Run
 from uniform.actors.table.dispatcher import Job, TableDispatcher
 from uniform.actors.table.merging import MOST_MERGED, Asked, lone_run
@@ -76,13 +75,15 @@ class Backlog:
                     self._is_rushing = message.is_urgent
                     self.start(job, (message, sender))
                 return
+        elif self._is_idle and isinstance(message, Wait):
+            dispatcher = self._dispatcher_of(message.select.table)
+            if dispatcher.wait_if_empty(message, sender):
+                return
         if type(message) is Cancel:
             self._cancel(sender)
             return
         if isinstance(message, WakeupMessage) and message.payload == _GO_ON:
             self._has_wakeup = False
-        elif _answers_an_offer(message):
-            self._waiting.appendleft((message, sender))
         elif _holds_lock(message):
             self._waiting.insert(self._count_ahead_of_the_lock(), (message, sender))
         else:
@@ -128,8 +129,7 @@ class Backlog:
             self._job, self._current, is_paused = None, None, len(self._waiting) > 0
             raise
         finally:
-            is_held = self._has_offer_out() or self._main.table.is_locked
-            self._is_idle = not (is_paused or self._waiting or is_held)
+            self._is_idle = not (is_paused or self._waiting or self._main.table.is_locked)
             self._is_rushing &= len(self._waiting) > 0
             if not is_paused:
                 self._activity.busy_tables.discard(self._name)
@@ -140,8 +140,7 @@ class Backlog:
 
     def _run_job(self, may_pause: bool) -> bool:
         """Whether the actor is to pause, in the job or after it."""
-        job = self._job
-        while job is not None and next(job, True) is None:
+        for _ in self._job or ():
             self._outbox.pack_changes()
             if may_pause:
                 self._pauses += 1
@@ -163,14 +162,11 @@ class Backlog:
         if not self._waiting:
             return False
         message, sender = self._waiting[0]
-        is_answer = _answers_an_offer(message)
-        if self._has_offer_out() and not is_answer:
-            return False
-        if self._main.table.is_locked and not (is_answer or _holds_lock(message)):
+        if self._main.table.is_locked and not _holds_lock(message):
             return False
         self._current = self._waiting.popleft()
         dispatcher = self._dispatcher_of(_table_named_in(message))
-        job = None if is_answer or self._is_caught_up else dispatcher.catch_up()
+        job = None if self._is_caught_up else dispatcher.catch_up()
         self._is_caught_up = job is not None
         if job is not None:
             self._waiting.appendleft(self._current)
@@ -190,14 +186,9 @@ class Backlog:
     def _count_ahead_of_the_lock(self) -> int:
         """How many of the waiting messages are taken even while the table is locked."""
         for at, (message, _) in enumerate(self._waiting):
-            if not (_answers_an_offer(message) or _holds_lock(message)):
+            if not _holds_lock(message):
                 return at
         return len(self._waiting)
-
-    def _has_offer_out(self) -> bool:
-        if self._buffer and self._buffer.waiters.offered:
-            return True
-        return self._main.waiters.offered is not None
 
     def _cancel(self, asker: ActorAddress) -> None:
         for message, sender in [*self._waiting, self._current] if self._current else self._waiting:
@@ -216,12 +207,6 @@ class Backlog:
         return self._buffer
 
 
-def _answers_an_offer(message: object) -> bool:
-    if isinstance(message, (Batch, Wait)):
-        return False
-    return type(message) is Claim or type(bounced(message)) is Offer
-
-
 def _holds_lock(message: object) -> bool:
     return isinstance(message, Batch) and message.holds_lock
 
@@ -231,9 +216,6 @@ def _table_named_in(message: object) -> str:
         return message.statements[0].table
     if isinstance(message, Wait):
         return message.select.table
-    if type(message) is Claim:
-        return message.table
     if isinstance(message, WakeupMessage):
         return str(message.payload[0])
-    about = bounced(message) or message
-    return about.table if isinstance(about, (Withdraw, Claim, Offer)) else ""
+    return message.table if isinstance(message, Withdraw) else ""

@@ -11,7 +11,7 @@ from uniform.actors.journal.changes import ReplyKey
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.correlator import Correlator
 from uniform.actors.messages.envelopes import Batch, Wait
-from uniform.actors.messages.notices import Claim, Room, Withdraw
+from uniform.actors.messages.notices import Room, Withdraw
 from uniform.actors.messages.results import Affected, Done, Moved, Outcome, Result, Scalar
 from uniform.actors.rows.holds import NEVER
 from uniform.actors.shared.logger import unquoted
@@ -96,9 +96,16 @@ class TableDispatcher:
     def receive_together(self, asked: list[Asked]) -> tuple[int, Job | None]:
         """For similar runs of one command. Gives how many it answered, and what is left to do."""
         now = self.table.clock.ms()
-        if self._store.due <= now or self._store.is_watched or self.waiters.waiting:
+        if min(self._store.due, self.waiters.due) <= now:
             return 0, None
         return answer_together(self.table, self._outbox, asked, now), self._job_left(now)
+
+    def wait_if_empty(self, wait: Wait, sender: ActorAddress) -> bool:
+        """False if it needs a search, or something else is due first."""
+        if self.table.lanes.ready or self.is_behind():
+            return False
+        self._store.is_watched |= self.waiters.join(Waiter(wait, sender)) is not None
+        return True
 
     def _job_left(self, now: int) -> Job | None:
         is_watched = self._store.is_watched or self._wanting_room or self.table.leases.exhausted
@@ -107,13 +114,11 @@ class TableDispatcher:
         return None
 
     async def receive(self, message: object, sender: ActorAddress) -> None:
-        now, offered = self.table.clock.ms(), self.waiters.offered
+        now = self.table.clock.ms()
         if isinstance(message, Wait):
             await self.waiters.begin(Waiter(message, sender), now)
-        elif offered:
-            await self.waiters.settle(offered, type(message) is Claim and message.accepted, now)
         elif isinstance(message, Withdraw):
-            await self.waiters.withdraw(message.waiter, now)
+            self.waiters.withdraw(message.waiter)
         elif isinstance(message, WakeupMessage):
             del self._wakeups[bisect_left(self._wakeups, -message.payload[1], key=neg)]
         elif isinstance(message, Room):
@@ -182,29 +187,26 @@ class TableDispatcher:
     async def _follow_up(self, now: int) -> None:
         """Everything that a change, or the passing of time, sets in motion."""
         table, store, waiters = self.table, self._store, self.waiters
-        if waiters.offered is not None:
-            return
-        if store.due <= now:
-            await table.advance(now)
-        if self._dead_letters.due <= now:
-            self._dead_letters.retry_clashing(now)
-        if self._wanting_room and table.departed != self._departed_at_refusal:
-            self._announce_room()
-        if self._pending_replies and store.arrivals:
-            await reads.drop_late_replies(table, self._pending_replies.late_among(store.arrivals))
-        arrivals, store.arrivals = store.arrivals, []
-        due = self._dead_letters.due
-        if waiters.waiting:
-            await waiters.serve(arrivals, now)
-            due = min(due, waiters.due)
-        else:
-            waiters.due = NEVER
+        # Rows that go to waiters can set more in motion, as the next of a FIFO group does.
+        has_served = True
+        while has_served:
+            if store.due <= now:
+                await table.advance(now)
+            if self._dead_letters.due <= now:
+                self._dead_letters.retry_clashing(now)
+            if self._wanting_room and table.departed != self._departed_at_refusal:
+                self._announce_room()
+            pending = self._pending_replies
+            if pending and store.arrivals and (late := pending.late_among(store.arrivals)):
+                await reads.drop_late_replies(table, late)
+            arrivals, store.arrivals = store.arrivals, []
+            has_served = waiters.line_up(arrivals, now) and await waiters.serve(now)
         store.is_watched = len(waiters.waiting) > 0 or self._pending_replies is not None
         # Last, as a waiter's search can find rows to be out of attempts.
         if table.leases.exhausted and not store.is_expiry_paused:
             self._dead_letters.deliver()
         self._outbox.record_changes()
-        self._wake_at(min(due, store.due), now)
+        self._wake_at(min(self._dead_letters.due, min(waiters.due, store.due)), now)
 
     def _wake_at(self, due: int, now: int) -> None:
         if due < self._wakeups[-1]:

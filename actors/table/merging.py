@@ -61,7 +61,9 @@ def _outcomes_of(table: Table, outbox: Outbox, asked: list[Asked], now: int) -> 
         assert isinstance(run, (Pushes, Acks))
         words += run.values if isinstance(run, Pushes) else run.receipts
     if isinstance(first, Pushes):
-        counted = writes.pushes(table, Pushes(table.name, words), NO_LIMITS, now)
+        # These clients have not waited for each other, so none can tell if waiters come last.
+        counted = writes.push_all(table, words, now) if table.store.is_watched else None
+        counted = counted or writes.pushes(table, Pushes(table.name, words), NO_LIMITS, now)
     else:
         counted = acks.acks(table, Acks(table.name, words), NO_LIMITS, now)
     if counted.may_refuse:

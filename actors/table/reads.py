@@ -67,6 +67,11 @@ def select_head(table: Table, select: st.Select, limits: QueryLimits, now: int) 
         return None
     if table.lanes.ready and _is_over_limit(table, select):
         return Rows([])
+    return take_head(table, select, now)
+
+
+def take_head(table: Table, select: st.Select, now: int) -> Rows:
+    """For a SELECT that `is_of_head`."""
     rows, taken = _take_head(table, select, select.limit or 0, now)
     return Rows(rows, (), 0, taken)
 

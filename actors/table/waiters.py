@@ -1,6 +1,6 @@
 """The clients that are waiting for a table's rows, oldest first.
 
-Rows leave only after a waiter has answered an offer to say that it is still there and still wants
+Rows leave only after a waiter has claimed them, which says that it is still there and still wants
 them. So one that hung up, or that another table served first, takes nothing.
 """
 
@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 from heapq import heappop, heappush
 from typing import Final
 
-from uniform.actors.messages.notices import Offer
 from uniform.actors.messages.results import Rows
 from uniform.actors.rows.holds import NEVER
 from uniform.actors.rows.ids import MISS, RowId
 from uniform.actors.rows.lanes import Lanes
 from uniform.actors.rows.states import READY
+from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.store.ages import when_any_matches, when_it_matches
 from uniform.actors.store.search import fields_of
 from uniform.actors.table import reads
@@ -26,12 +26,13 @@ from uniform.grammar.formats.receipts import LeaseKind
 from uniform.grammar.values import Fields
 
 _RECEIVE: Final = LeaseKind.RECEIVE
+# So many are served between looks at the clock.
+_WAITERS_PER_LOOK: Final = 32
 
 
 class Waiters:
     def __init__(self, table: Table, outbox: Outbox) -> None:
         self.waiting: dict[int, Waiter] = {}
-        self.offered: Waiter | None = None
         # When some should look again, although no row has arrived: all, or those that name ages.
         self.due = NEVER
         self._is_due_for_all = False
@@ -39,8 +40,6 @@ class Waiters:
         # For each session that counts against LongPollMaxClients, how many places it holds.
         self._places: dict[int, int] = {}
         self._lines = Lines()
-        # The rows that are on offer; or None for the head of the table.
-        self._found: list[RowId] | None = []
         # One whose first search is under way.
         self._newcomer: Waiter | None = None
         # A heap of the lines that are yet to be served, by the age of their first waiters.
@@ -63,32 +62,40 @@ class Waiters:
 
     async def begin(self, waiter: Waiter, now: int) -> None:
         self._newcomer = waiter
-        if self._table.lanes.ready and await self._try_offer(waiter, None, now):
-            self._newcomer = None
-            return
-        self._newcomer, number = None, waiter.wait.waiter
-        try:
-            self.hold_place(number)
-        except UniformError as refusal:
-            self._refuse(waiter, refusal)
-            return
-        self.waiting[number] = waiter
-        line = self._lines.join(waiter)
-        if line.ages and line.first is waiter:
+        is_served = self._table.lanes.ready > 0 and (
+            self._give_head(waiter, now) or await self._give_found(waiter, None, now)
+        )
+        self._newcomer = None
+        line = None if is_served else self.join(waiter)
+        if line is not None and line.ages and line.first is waiter:
             await self._watch_ages(line, now)
 
-    async def withdraw(self, number: int, now: int) -> None:
+    def join(self, waiter: Waiter) -> Line | None:
+        """For one that no ready row matches. None if it is refused."""
+        try:
+            self.hold_place(waiter.wait.waiter)
+        except UniformError as refusal:
+            self._refuse(waiter, refusal)
+            return None
+        self.waiting[waiter.wait.waiter] = waiter
+        return self._lines.join(waiter)
+
+    def withdraw(self, number: int) -> None:
         if waiter := self.waiting.get(number):
             self._remove(waiter)
-            await self._answer(waiter, [], now)
+            self._answer(waiter, None)
 
     def _remove(self, waiter: Waiter) -> None:
         del self.waiting[waiter.wait.waiter]
         self.give_up_place(waiter.wait.waiter)
         self._lines.leave(waiter)
 
-    async def serve(self, arrivals: list[RowId], now: int) -> None:
+    def line_up(self, arrivals: list[RowId], now: int) -> bool:
+        """Gives a turn to each line that may find rows now. Says whether there is any."""
         table, lines = self._table, self._lines
+        if not self.waiting:
+            self.due = NEVER
+            return False
         if table.leases.over_max_receives and not self._are_all_peeking():
             table.leases.exhaust_over_max_receives()
         if table.is_withholding and not reads.has_too_many_in_flight(table):
@@ -96,7 +103,7 @@ class Waiters:
             self.look_again(now)
         is_due = self.due <= now
         if not (arrivals or is_due):
-            return
+            return False
         if is_due:
             self.due = NEVER
         # For each line that is to search, the only rows that can match, if that is known.
@@ -113,15 +120,32 @@ class Waiters:
         for line, among in wanted.items():
             line.among = None if among is None else table.store.in_order(among, now)[::-1]
             self._give_turn(line)
-        await self._offer_to_next(now)
+        return len(self._turns) > 0
 
-    async def settle(self, waiter: Waiter, accepted: bool, now: int) -> None:
-        await self._answer(waiter, self._found if accepted else [], now)
-        self._found, self.offered = [], None
-        await self._offer_to_next(now)
+    async def serve(self, now: int) -> bool:
+        """The lines that have a turn, oldest waiter first. Says whether any waiter has left."""
+        table, count = self._table, 0
+        while self._turns:
+            line = heappop(self._turns)[1]
+            waiter = line.first
+            assert waiter is not None
+            among = None if line.among is None else _still_ready(line.among, table.lanes)
+            if table.store.has_takeable and (
+                self._give_head(waiter, now) or await self._give_found(waiter, among, now)
+            ):
+                self._remove(waiter)
+                self._give_turn(line)
+                count += 1
+                if count % _WAITERS_PER_LOOK == 0 and table.time_slice.is_over():
+                    await WAKEUP
+                continue
+            line.among = None
+            if line.ages:
+                await self._watch_ages(line, now)
+        return count > 0
 
     def refuse_all(self, refusal: UniformError) -> None:
-        for waiter in filter(None, (self.offered, self._newcomer, *self.waiting.values())):
+        for waiter in filter(None, (self._newcomer, *self.waiting.values())):
             self._refuse(waiter, refusal)
 
     def _match(
@@ -155,40 +179,51 @@ class Waiters:
         if line.first is not None:
             heappush(self._turns, (line.first.order, line))
 
-    async def _offer_to_next(self, now: int) -> None:
-        while self._turns and self.offered is None:
-            line = heappop(self._turns)[1]
-            waiter, lanes = line.first, self._table.lanes
-            assert waiter is not None
-            among = None if line.among is None else _still_ready(line.among, lanes)
-            if self._table.store.has_takeable and await self._try_offer(waiter, among, now):
-                self._remove(waiter)
-                self._give_turn(line)
-                continue
-            line.among = None
-            if line.ages:
-                await self._watch_ages(line, now)
-
-    async def _try_offer(self, waiter: Waiter, among: Iterable[RowId] | None, now: int) -> bool:
-        """Whether the waiter is dealt with, by an offer or by an error."""
+    def _give_head(self, waiter: Waiter, now: int) -> bool:
+        """False if it needs a search. There must be a ready row."""
         wait, table = waiter.wait, self._table
-        select, self._found = wait.select, None
         # An SQS receive may have to be withheld, which only a search finds out.
-        is_simple = wait.reservation_key is None and select.lease_kind is not _RECEIVE
-        if not (is_simple and reads.is_of_head(table, select, wait.limits)):
+        is_simple = wait.reservation_key is None and wait.select.lease_kind is not _RECEIVE
+        if not (is_simple and reads.is_of_head(table, wait.select, wait.limits)):
+            return False
+        if self._may_take(waiter):
             try:
-                self._found = await reads.search(table, select, wait.limits, now, None, among)
+                rows = reads.take_head(table, wait.select, now)
             except Exception as failure:
                 self._refuse(waiter, self._outbox.refusal_for(table, failure))
-                return True
-            if not self._found:
-                return False
-        if table.journal.refusal is not None and not select.peek:
-            self._refuse(waiter, table.journal.refusal)
-        else:
-            self.offered = waiter
-            self._outbox.send(waiter.address, Offer(table.name, wait.tag))
+            else:
+                self._answer(waiter, rows)
         return True
+
+    async def _give_found(self, waiter: Waiter, among: Iterable[RowId] | None, now: int) -> bool:
+        """False if it is to go on waiting."""
+        wait, table = waiter.wait, self._table
+        try:
+            found = await reads.search(table, wait.select, wait.limits, now, None, among)
+            if not (found and self._may_take(waiter)):
+                return len(found) > 0
+            if wait.reservation_key is None:
+                rows = await reads.take(table, wait.select, found, now)
+            else:
+                await reserve_all(table, wait.reservation_key, found)
+                # The Read that follows gets the rows. This only says that there are some.
+                rows = Rows([b"{}"])
+        except Exception as failure:
+            self._refuse(waiter, self._outbox.refusal_for(table, failure))
+        else:
+            self._answer(waiter, rows)
+        return True
+
+    def _may_take(self, waiter: Waiter) -> bool:
+        """If not, it has been answered."""
+        refusal = self._table.journal.refusal
+        if refusal is not None and not waiter.wait.select.peek:
+            self._refuse(waiter, refusal)
+        elif waiter.wait.is_claimed():
+            return True
+        else:
+            self._answer(waiter, None)
+        return False
 
     async def _watch_ages(self, line: Line, now: int) -> None:
         table, wall = self._table, self._table.clock.wall_at(now)
@@ -208,21 +243,8 @@ class Waiters:
             moment = when_it_matches(line.known, row, age, wall, wall + self.due - now)
             self.due = now + moment - wall
 
-    async def _answer(self, waiter: Waiter, found: list[RowId] | None, now: int) -> None:
-        wait, outcome = waiter.wait, None
-        try:
-            if found is None:
-                outcome = reads.select_head(self._table, wait.select, wait.limits, now)
-            elif wait.reservation_key is None:
-                outcome = await reads.take(self._table, wait.select, found, now)
-            elif found:
-                await reserve_all(self._table, wait.reservation_key, found)
-                # The Read that follows gets the rows. This only says that there are some.
-                outcome = Rows([b"{}"])
-        except Exception as failure:
-            self._refuse(waiter, self._outbox.refusal_for(self._table, failure))
-        else:
-            self._outbox.reply(waiter.address, wait.tag, Rows([]) if outcome is None else outcome)
+    def _answer(self, waiter: Waiter, rows: Rows | None) -> None:
+        self._outbox.reply(waiter.address, waiter.wait.tag, Rows([]) if rows is None else rows)
 
 
 def _still_ready(row_ids: list[RowId], lanes: Lanes) -> Iterator[RowId]:

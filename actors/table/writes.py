@@ -47,17 +47,9 @@ def insert(table: Table, insert: Insert, limits: QueryLimits, now: int) -> Store
 def pushes(table: Table, run: Pushes, limits: QueryLimits, now: int) -> Counts:
     """While clients are waiting it takes only the first, so that they get their turn."""
     values = run.values[:1] if table.store.is_watched else run.values
+    if (lengths := push_all(table, values, now)) is not None:
+        return lengths
     counts: list[int | UniformError] = []
-    try:
-        claim_room(table, values, False)
-        if _push_as_they_are(table, values, now):
-            ready = table.lanes.ready
-            for length in range(ready - len(values), ready):
-                counts.append(length + 1)
-            return Counts(counts)
-    except UniformError:
-        # Nothing has changed, and each push now gets an outcome of its own.
-        pass
     for value in values:
         try:
             counts.append(max(insert(table, Insert(table.name, [value]), limits, now).length, 1))
@@ -66,6 +58,20 @@ def pushes(table: Table, run: Pushes, limits: QueryLimits, now: int) -> Counts:
             if run.stops_at_refusal:
                 break
     return Counts(counts, may_refuse=True)
+
+
+def push_all(table: Table, values: list[bytes], now: int) -> Counts | None:
+    """As one extent. None if each needs an outcome of its own, and nothing has then changed."""
+    try:
+        claim_room(table, values, False)
+        if not _push_as_they_are(table, values, now):
+            return None
+    except UniformError:
+        return None
+    counts: list[int | UniformError] = []
+    for length in range(table.lanes.ready - len(values), table.lanes.ready):
+        counts.append(length + 1)
+    return Counts(counts)
 
 
 def append(table: Table, append: Append, limits: QueryLimits, now: int) -> Appended:

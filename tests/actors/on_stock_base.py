@@ -7,7 +7,6 @@ from thespian.actors import ActorSystem
 
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.envelopes import Batch, Wait
-from uniform.actors.messages.notices import Claim, Offer
 from uniform.actors.runtime.clock import Clock
 from uniform.actors.table.actor import TableActor
 from uniform.actors.table.opening import OpenTable
@@ -25,8 +24,7 @@ def serve(system):
         parse("SELECT n FROM t WHERE n > 1"),
     ]
     *_, refused, popped = system.ask(table, Batch(statements), 20).value
-    assert system.ask(table, Wait(1, parse("SELECT n FROM t")), 20) == Offer("t", 0)
-    waited = system.ask(table, Claim("t", accepted=True), 20).value
+    waited = system.ask(table, Wait(1, parse("SELECT n FROM t")), 20).value
     return {
         "popped": list(map(json.loads, popped.rows)),
         "refused": refused.code.name,

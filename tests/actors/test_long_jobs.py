@@ -199,7 +199,7 @@ def test_a_row_from_one_table_does_not_wait_for_another_that_is_busy(slow):
     begin(slow, "INSERT INTO t (n) VALUES (99)")
     begin(slow, "INSERT INTO u (n) VALUES (1)")
     assert (first.value, job.done) == (("u", [{"n": 1}]), False)
-    # The busy table's offer and answer are for a wait that is over.
+    # The busy table finds its row for a wait that is over.
     assert slow.blocking_pop(*selects, session=first.session).value == ("t", [{"n": 99}])
     assert slow.start("LLEN t", first.session).value == ROWS
 

@@ -93,7 +93,7 @@ def test_a_snapshot_that_keeps_failing_leaves_no_trail_of_files(backlog, tmp_pat
     assert numbered(tmp_path / "data") == ["1.journal", "2.journal"]
 
 
-def test_a_failed_sync_does_not_strand_an_offer(tmp_path):
+def test_a_failed_sync_does_not_strand_a_waiter(tmp_path):
     db = open_db(tmp_path, syncs_always=True)
     db.run("CREATE TABLE t")
     db.push("t", {"n": 1, "u_delay_ms": 500})
