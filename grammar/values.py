@@ -1,13 +1,14 @@
 """The values that a row can hold, their JSON form, and how two of them compare."""
 
 import re
-from base64 import b64decode, b64encode
+from binascii import a2b_base64
 from collections.abc import Callable
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from functools import lru_cache
 from typing import Any, Final, TypeAlias, TypedDict
 
 import msgspec
+from librt.base64 import b64encode
 
 from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.limits import LIMITS, MAX_DURATION_MS, MAX_NUMBER
@@ -23,6 +24,7 @@ UNREADABLE_JSON = (ValueError, ArithmeticError, RecursionError)
 
 _NUMERIC = re.compile(r"[+-]?(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][+-]?\d{1,9})?", re.ASCII)
 _EXACT = Context(MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[])
+_DASH: Final = 45
 _BYTES_PER_VALUE: Final = 64
 _MOST_COLUMNS: Final = 16
 _BINARY_KEY = "$base64"
@@ -54,6 +56,9 @@ def to_number(value: Value) -> Number | None:
     if isinstance(value, str):
         if len(value) < 19 and value.isascii() and value.isdigit():
             return int(value)
+        # No number has two dashes so far in. A UUID does, and is the commonest key.
+        if len(value) > 13 and ord(value[8]) == _DASH and ord(value[13]) == _DASH:
+            return None
         return Decimal(value) if _NUMERIC.fullmatch(value) else None
     return value if isinstance(value, (int, Decimal)) else None
 
@@ -68,10 +73,14 @@ def to_text(value: Value) -> str:
 
 
 def is_base64(value: Value) -> bool:
+    return from_base64(value) is not None
+
+
+def from_base64(value: Value) -> bytes | None:
     try:
-        return isinstance(value, str) and b64decode(value, validate=True) is not None
+        return a2b_base64(value, strict_mode=True) if isinstance(value, str) else None
     except ValueError:
-        return False
+        return None
 
 
 def from_bytes(data: bytes) -> Value:
@@ -86,12 +95,8 @@ def wrapped_bytes(value: Value) -> bytes | None:
     """The bytes that `from_bytes` wrapped, or None for any other value."""
     if not isinstance(value, dict) or len(value) != 1:
         return None
-    encoded = value.get(_BINARY_KEY)
-    try:
-        data = b64decode(encoded, validate=True) if isinstance(encoded, str) else b""
-    except ValueError:
-        return None
-    return data if from_bytes(data) == value else None
+    data = from_base64(value.get(_BINARY_KEY))
+    return data if data is not None and from_bytes(data) == value else None
 
 
 def comparable(left: Value, right: Value) -> tuple[Any, Any] | None:

@@ -76,7 +76,8 @@ class Chains:
         address, chain = self._routes[table].table, self.addresses[table]
         enabled = tuple(proc for proc in draft.procs_of(table) if proc.options.enabled)
         reads = any(proc.kind in READ_KINDS for proc in enabled)
-        writes = any(proc.kind in WRITE_KINDS or proc.kind == "FRONTEND_IO_MIX" for proc in enabled)
+        writes = any(proc.kind in WRITE_KINDS for proc in enabled)
+        has_frontend = any(proc.kind == "FRONTEND_IO_MIX" for proc in enabled)
         # Former sources stay on the list, since leases from them may still be out.
         former = filter(self._routes.__contains__, self._routes[table].read_sources)
         sources = tuple(dict.fromkeys((*draft.read_sources(table), *former)))
@@ -84,8 +85,9 @@ class Chains:
             address,
             writes=chain if writes else address,
             reads=chain if reads else address,
-            is_plain=not (enabled or sources),
+            is_plain=not (reads or writes or sources),
             has_read_procs=reads,
             procs=enabled,
             read_sources=sources,
+            frontend=chain if has_frontend else None,
         )

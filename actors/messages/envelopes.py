@@ -11,7 +11,7 @@ from mypy_extensions import mypyc_attr
 from uniform.actors.messages.limits import NO_LIMITS, QueryLimits
 from uniform.actors.messages.requests import RequestContext, ReservationKey
 from uniform.actors.messages.results import Outcome, Result, Rows
-from uniform.actors.messages.runs import Batchable, commands_in
+from uniform.actors.messages.runs import Batchable, commands_in, wants_head
 from uniform.grammar.errors import UniformError, internal_error, no_such
 from uniform.grammar.statements import Select, Statement
 from uniform.grammar.values import Fields
@@ -103,6 +103,7 @@ class Wait(Request[Rows | UniformError]):
     ) -> None:
         self.tag = 0
         self.waiter, self.select, self.limits = waiter, select, limits
+        self.table, self.wants_head = select.table, wants_head(select)
         # If given, the rows are only reserved, for a Read that will follow.
         self.reservation_key = reservation_key
         # None if the sender is in another process, and so cannot be asked.
@@ -115,7 +116,7 @@ class Wait(Request[Rows | UniformError]):
         return self.waiter, self.select
 
     def failed(self, is_dead: bool) -> Rows | UniformError:
-        return _failure_at(self.select.table, is_dead)
+        return _failure_at(self.table, is_dead)
 
 
 class CatalogRequest(Request[Result | UniformError]):

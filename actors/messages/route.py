@@ -17,6 +17,8 @@ class Route(Struct, frozen=True):
     procs: tuple[ProcSpec, ...] = ()
     # The other tables from which a read of this one can come, and so its receipts.
     read_sources: tuple[str, ...] = ()
+    # The chain, if it has a FRONTEND_IO_MIX. Only web requests are shown to that.
+    frontend: ActorAddress | None = None
     is_buffer: bool = False
     is_stream: bool = False
     # How long an empty pop waits of its own accord, as one from a buffer does.

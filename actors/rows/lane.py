@@ -46,6 +46,8 @@ class Lane:
         recent, segments = self._recent, self.segments
         if recent is not None and recent.first_id <= row_id < self._recent_until:
             return recent
+        if segments and segments[-1].first_id <= row_id:
+            return segments[-1]
         after = bisect_right(segments, row_id, key=_first_id)
         if after == 0:
             return None

@@ -1,6 +1,7 @@
 """A row outside a table's segments: on its way in, through procs, or to another table."""
 
-from typing import Final
+from collections.abc import Callable
+from typing import Any, Final
 
 from mypy_extensions import mypyc_attr
 
@@ -66,11 +67,11 @@ class Row:
     def document(self) -> bytes:
         return documents([self.payload], self.form, self.uuid, self.created_at)[0]
 
-    def fields(self, with_stamp: bool = True) -> Fields:
+    def fields(self, with_stamp: bool = True, decode: Callable[[bytes], Any] = from_json) -> Fields:
         """It is quicker without the stamp, and `u_body` may then be missing too."""
         if self.form == RAW and not with_stamp:
             return {}
-        fields: Fields = from_json(self.document() if with_stamp else self.payload)
+        fields: Fields = decode(self.document() if with_stamp else self.payload)
         return fields
 
     @property

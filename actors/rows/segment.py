@@ -234,7 +234,7 @@ class Segment:
 
     def row_at(self, index: int) -> Row:
         self._look_around(index)
-        uuid = self._all_uuids()[index * UUID_BYTES : (index + 1) * UUID_BYTES]
+        uuid = self._uuids_of(index, index + 1)
         return Row(self.payload_at(index), self._form(), uuid, self._trait >> _TIME_SHIFT)
 
     def extent(self, start: int, stop: int) -> Extent:
@@ -247,7 +247,7 @@ class Segment:
     def extent_with(self, start: int, stop: int, payloads: list[bytes]) -> Extent:
         self._look_around(start)
         passed, trait = start - self._start, self._trait
-        uuids = self._all_uuids()[start * UUID_BYTES : stop * UUID_BYTES]
+        uuids = self._uuids_of(start, stop)
         time, form = trait >> _TIME_SHIFT, self._form()
         first_id, first_seq = self._id + passed, self._seq + passed
         return Extent(first_id, first_seq, time, form, uuids, payloads, trait & 1 == 1)
@@ -313,6 +313,15 @@ class Segment:
             if self._payloads:
                 for index in range(start, stop):
                     self._payloads[index] = b""
+
+    def _uuids_of(self, start: int, stop: int) -> bytes:
+        """Joining the new ones copies all, which a short queue would do at each pop."""
+        first, end = start * UUID_BYTES, stop * UUID_BYTES
+        if end <= len(self._uuids):
+            return self._uuids[first:end]
+        if stop == self.size and len(self._new_uuids[-1]) == end - first:
+            return self._new_uuids[-1]
+        return self._all_uuids()[first:end]
 
     def _all_uuids(self) -> bytes:
         if self._new_uuids:

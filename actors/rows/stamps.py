@@ -2,9 +2,11 @@
 when a document is wanted. A row's form says how."""
 
 import re
-from base64 import b64decode, b64encode
+from base64 import b64decode
 from functools import lru_cache
 from typing import Final
+
+from librt.base64 import b64encode
 
 from uniform.actors.rows.documents import BARE, BARE_OPENING, as_pushed, split_columns, with_columns
 from uniform.actors.rows.reserved import NONE_RESERVED, given, read_reserved

@@ -111,11 +111,12 @@ class ChunkedSortedList:
         self._starts = None
 
     def remove(self, pair: Pair) -> None:
-        number = bisect_right(self._firsts, pair)
-        chunk = self._chunks[number]
-        at = 0 if chunk and chunk[0] == pair else bisect_left(chunk, pair)
-        require(at < len(chunk) and chunk[at] == pair, "an index has every ready row")
-        del chunk[at]
+        number = bisect_right(self._firsts, pair) if self._firsts else 0
+        chunk, at = self._chunks[number], 0
+        if not (chunk and chunk[0] == pair):
+            at = bisect_left(chunk, pair)
+            require(at < len(chunk) and chunk[at] == pair, "an index has every ready row")
+        chunk.pop(at)
         if (ids := self._ids[number]) is not None:
             del ids[bisect_left(ids, pair[1])]
         if not chunk and self._firsts:

@@ -63,6 +63,7 @@ class ActorCell:
         self.number = number
         self.address: ActorAddress = _Address(number)
         self.receive = receive
+        self.actor: Actor | None = None
         self.parent = parent
         self.children: dict[int, ActorCell] = {}
         self.timers: set[IDelayedCall] = set()
@@ -75,6 +76,12 @@ class ActorCell:
     @property
     def label(self) -> str:
         return self.name if self.kind == self.name else f"{self.kind} {self.name}"
+
+    def become(self, receive: Receiver) -> None:
+        """Later messages go straight there, and not through the actor's `receiveMessage`."""
+        self._handler = receive
+        if not self._watchers:
+            self.receive = receive
 
     def watch(self, watcher: Watcher) -> None:
         self._watchers.append(watcher)
@@ -163,6 +170,7 @@ class ReactorBase:
     def spawn(self, actor_class: type[Actor], parent: ActorCell) -> ActorAddress:
         actor: Any = actor_class()
         actor._myRef = cell = self.endpoint(actor.receiveMessage, parent)
+        cell.actor = actor
         return cell.address
 
     def retire(self, cell: ActorCell) -> None:

@@ -26,8 +26,11 @@ class Task:
 
     def wake(self) -> None:
         job, self._parked = self._parked, None
-        if job is not None and next(job, True) is None:
-            self._parked = job
+        if job is not None:
+            # Compiled, this is far quicker than a call of `next`.
+            for _ in job:
+                self._parked = job
+                return
 
     async def until(self, work: Deferred[T]) -> T:
         outcomes: list[T | Failure] = []

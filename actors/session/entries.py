@@ -5,9 +5,10 @@ from contextlib import suppress
 from typing import Final, TypeVar
 
 from uniform.actors.messages import streams as msg
+from uniform.actors.messages.adds import Adds, NewIds
 from uniform.actors.messages.envelopes import Batch, Outcomes
 from uniform.actors.messages.results import Affected, Rows, Scalar, result_in
-from uniform.actors.messages.runs import Counts, Pushes
+from uniform.actors.messages.runs import Batchable, Counts, Pushes, commands_in
 from uniform.actors.rows.documents import split_label
 from uniform.actors.rows.intake import admit
 from uniform.actors.runtime.task import WAKEUP
@@ -28,7 +29,7 @@ from uniform.grammar.formats.entries import (
     entry_id,
     id_beside,
     parts_of,
-    payload_for,
+    payloads_for,
     spell_id,
 )
 
@@ -83,58 +84,111 @@ def _record_cursor(session: SessionState, stream: Stream) -> None:
 # Adding
 
 
-async def add(session: SessionState, stream: Stream, adds: list[msg.AddEntry]) -> Outcomes:
-    """Neighbouring XADDs, which all ask for the same trimming or for none."""
+def adds_in(statements: list[Batchable]) -> list[msg.AddEntry | Adds]:
+    """The XADDs at the start of the list that ask for the same trimming, or for none."""
+    adds: list[msg.AddEntry | Adds] = []
+    for each in statements:
+        if not (isinstance(each, Adds) or type(each) is msg.AddEntry):
+            break
+        if adds and _add_in(each).trim != _add_in(adds[0]).trim:
+            break
+        adds.append(each)
+    return adds
+
+
+def _add_in(adds: msg.AddEntry | Adds) -> msg.AddEntry:
+    return adds.add if isinstance(adds, Adds) else adds
+
+
+async def add(session: SessionState, stream: Stream, adds: list[msg.AddEntry | Adds]) -> Outcomes:
     try:
-        return await changing(session, stream, lambda: _add(session, stream, adds))
+        ids = await changing(session, stream, lambda: _add(session, stream, adds))
     except UniformError as refusal:
         return [refusal.with_traceback(None)]
-
-
-async def _add(session: SessionState, stream: Stream, adds: list[msg.AddEntry]) -> Outcomes:
-    tables, last = stream.groups or [stream.name], stream.last_id
-    has_procs = any([session.directory.routes[table].procs for table in tables])
-    wall, outcomes = session.context.clock.wall_ms(), Outcomes()
-    added: list[tuple[int, EntryId]] = []
-    payloads: list[bytes] = []
+    outcomes: Outcomes = []
+    at = 0
     for each in adds:
-        try:
-            if has_procs and len(set(each.words[::2])) < len(each.words) // 2:
-                cause = "a field is repeated, and a group's procs would see only the first"
-                raise UniformError(Code.BAD_VALUE, cause)
-            last = _id_after(last, each, wall)
-        except UniformError as refusal:
-            outcomes.append(refusal.with_traceback(None))
-            continue
-        spelt = spell_id(last)
-        added.append((len(outcomes), last))
-        payloads.append(payload_for(stream.name, spelt, each.words))
-        outcomes.append(Scalar("id", spelt.decode()))
-    store = _store_in_one if len(tables) == 1 else _store_in_all
-    refusals = await store(session, tables, payloads) if payloads else []
-    for (at, entry), its_refusal in zip(added, refusals):
-        if its_refusal is None:
-            stream.last_id, stream.added = max(entry, stream.last_id), stream.added + 1
+        if isinstance(each, Adds):
+            outcomes.append(NewIds(ids[at : at + each.size]))
         else:
-            outcomes[at] = its_refusal
-    if None in refusals:
-        _record_cursor(session, stream)
-        if adds[0].trim is not None:
-            # The entries are stored, and the next XADD will trim again.
-            with suppress(UniformError):
-                await trim_in_turn(session, stream, adds[0].trim, len(refusals))
+            own = ids[at]
+            outcomes.append(Scalar("id", own.decode()) if isinstance(own, bytes) else own)
+        at += commands_in(each)
     return outcomes
 
 
-def _id_after(last: EntryId, add: msg.AddEntry, wall: int) -> EntryId:
+class _NewEntries:
+    """Those that some XADDs are to store."""
+
+    def __init__(self, stream: Stream, has_procs: bool, wall: int) -> None:
+        # For each XADD, its id as spelt or its refusal.
+        self.answers: list[bytes | UniformError] = []
+        # For each that has an id: its position among the answers, that id, and its row.
+        self.positions: list[int] = []
+        self.ids: list[EntryId] = []
+        self.payloads: list[bytes] = []
+        self._name, self._last = stream.name, stream.last_id
+        self._has_procs, self._wall = has_procs, wall
+
+    def add(self, add: msg.AddEntry, values: list[bytes]) -> None:
+        words, ms, counter = add.words, add.ms, add.counter
+        spelt: list[bytes] = []
+        try:
+            if self._has_procs and len(set(words[::2])) < len(words) // 2:
+                cause = "a field is repeated, and a group's procs would see only the first"
+                raise UniformError(Code.BAD_VALUE, cause)
+            for _ in values:
+                self._last = _id_after(self._last, ms, counter, self._wall)
+                self.positions.append(len(self.answers))
+                self.ids.append(self._last)
+                spelt.append(spell_id(self._last))
+                self.answers.append(spelt[-1])
+        except UniformError as refusal:
+            self.answers += [refusal.with_traceback(None)] * (len(values) - len(spelt))
+        self.payloads += payloads_for(self._name, spelt, words, values[: len(spelt)])
+
+
+async def _add(
+    session: SessionState, stream: Stream, adds: list[msg.AddEntry | Adds]
+) -> list[bytes | UniformError]:
+    tables = stream.groups or [stream.name]
+    has_procs = any([session.directory.routes[table].procs for table in tables])
+    new = _NewEntries(stream, has_procs, session.context.clock.wall_ms())
+    for each in adds:
+        new.add(_add_in(each), each.values if isinstance(each, Adds) else each.words[-1:])
+    store = _store_in_one if len(tables) == 1 else _store_in_all
+    refusals = await store(session, tables, new.payloads) if new.payloads else []
+    if _note_stored(stream, new, refusals):
+        _record_cursor(session, stream)
+        if (how := _add_in(adds[0]).trim) is not None:
+            # The entries are stored, and the next XADD will trim again.
+            with suppress(UniformError):
+                await trim_in_turn(session, stream, how, len(refusals))
+    return new.answers
+
+
+def _note_stored(stream: Stream, new: _NewEntries, refusals: list[UniformError | None]) -> bool:
+    """Says whether any was."""
+    last = LEAST_ID
+    for at, refusal in enumerate(refusals):
+        if refusal is None:
+            last, stream.added = new.ids[at], stream.added + 1
+        else:
+            new.answers[new.positions[at]] = refusal
+    stream.last_id = max(last, stream.last_id)
+    return last != LEAST_ID
+
+
+def _id_after(last: EntryId, ms: int, counter: int, wall: int) -> EntryId:
+    """A negative part is ours to choose."""
     if last == GREATEST_ID:
         raise UniformError(Code.BAD_VALUE, _RUN_OUT)
-    last_ms: int = parts_of(last)[0]
-    if add.ms < 0:
-        return entry_id(wall, 0) if wall > last_ms else id_beside(last, 1)
-    if add.counter < 0 and add.ms == last_ms and last != entry_id(last_ms, GREATEST_PART):
-        return id_beside(last, 1)
-    entry = entry_id(add.ms, max(add.counter, 0))
+    last_ms, last_counter = parts_of(last)
+    if ms < 0 and wall > last_ms:
+        return entry_id(wall, 0)
+    if (ms < 0 or (counter < 0 and ms == last_ms)) and last_counter != GREATEST_PART:
+        return entry_id(last_ms, last_counter + 1)
+    entry = entry_id(last_ms + 1 if ms < 0 else ms, max(counter, 0))
     if entry <= last:
         raise UniformError(Code.BAD_VALUE, _TOO_LOW)
     return entry
@@ -152,7 +206,7 @@ async def _store_in_one(
         batch.context = None if route.writes is route.table else session.request_context()
         for outcome in await session.mailbox.apply(route.writes, batch):
             for each in outcome.counts if isinstance(outcome, Counts) else [outcome]:
-                refusals.append(_refusal_in(each))
+                refusals.append(None if isinstance(each, int) else _refusal_in(each))
     return refusals
 
 

@@ -30,18 +30,22 @@ class Exchange:
 
 async def exchange(session: Session, table: str, request: Fields) -> Exchange:
     row, route = _stamped(session, request), session.context.directory.route(table)
-    if route.procs and any(proc.kind == "FRONTEND_IO_MIX" for proc in route.procs):
-        paired = await session.ask(route.writes, msg.Pair(table, row))
+    if route.frontend is not None:
+        paired = await session.ask(route.frontend, msg.Pair(table, row))
         if isinstance(paired, Paired):
             return await _round_trip(session, table, paired)
     _stored_in(await session.request(msg.Append(table, [[row]])))
     return Exchange(spell_uuids(row.uuid).decode())
 
 
+def may_store_together(session: Session, table: str) -> bool:
+    return session.is_plain(table) and session.directory.routes[table].frontend is None
+
+
 async def store_together(
     session: Session, table: str, requests: list[Fields]
 ) -> list[Exchange | UniformError]:
-    """For requests that await no reply."""
+    """Only if `may_store_together`."""
     rows = [_stamped(session, request) for request in requests]
     pipeline = Pipeline(session, [msg.Append(table, [[row]]) for row in rows])
     exchanges: list[Exchange | UniformError] = []

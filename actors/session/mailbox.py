@@ -38,10 +38,11 @@ class Mailbox(Claimant):
         self._cell = context.base.endpoint(self._receive)
         context.base.set_name(self._cell.address, "session", name)
         self.calls = Correlator(self._cell.address, self._cell.actor_send)
-        self._interrupted = self._time_is_up = False
+        self._interrupted = self._time_is_up = self._awaits_rows = False
         # The Waits for which it would claim rows, and the one for which it has.
         self._open_waits: list[int] = []
         self._claimed = self._steps = 0
+        self._topics: list[object] = []
         # Where the batch in hand has gone.
         self._asked: ActorAddress | None = None
         # When the wait in hand ends. Its timer outlasts it, to spare the next wait a new one.
@@ -59,6 +60,7 @@ class Mailbox(Claimant):
 
     def close(self) -> None:
         self._cell.close()
+        self._watch([])
         self._cancel_timer()
         # Or only the garbage collector could free the client's connection.
         self.client_is_there = self.client_seems_there = _has_gone
@@ -69,8 +71,8 @@ class Mailbox(Claimant):
             self.task.wake()
 
     def renew_wait(self) -> None:
-        """If it is waiting for rows, it asks again, and so under its session's new options."""
-        if self._open_waits:
+        """If it is waiting for rows, it asks again, and so under any new options and routes."""
+        if self._awaits_rows:
             self._ring()
 
     def cancel(self) -> None:
@@ -179,18 +181,18 @@ class Mailbox(Claimant):
         """The table that had rows first, and those; or None, at the timeout or when one of the
         directory's `topics` changes."""
         directory = self._context.directory
-        addresses = [directory.route(wait.select.table).table for wait in waits]
+        addresses = [directory.route(wait.table).table for wait in waits]
         for wait in waits:
             wait.claimant = self
         calls = [self.calls.send(addresses[at], wait, self.task) for at, wait in enumerate(waits)]
         self._open_waits, self._claimed = [call.tag for call in calls], 0
-        directory.watch(topics, self.number, self._ring)
+        self._watch(topics)
+        self._awaits_rows = True
         await self._wait(seconds, calls)
-        directory.unwatch(topics, self.number)
-        self._open_waits = []
+        self._awaits_rows, self._open_waits = False, []
         for at, call in enumerate(calls):
             if call.reply is None:
-                self._cell.actor_send(addresses[at], Withdraw(waits[at].select.table, self.number))
+                self._cell.actor_send(addresses[at], Withdraw(waits[at].table, self.number))
         # Rows that have been claimed are not kept waiting for tables that may be busy.
         for call in calls:
             while call.reply is None and self._claimed in (0, call.tag):
@@ -204,12 +206,19 @@ class Mailbox(Claimant):
                 # Rows that were taken are delivered, whatever else went wrong.
                 if type(outcome) is Rows and outcome.rows:
                     self._keep_taken(outcome)
-                    return waits[at].select.table, outcome
+                    return waits[at].table, outcome
         self._raise_if_interrupted()
         self.check_client()
         for outcome in outcomes:
             result_in(outcome)
         return None
+
+    def _watch(self, topics: list[object]) -> None:
+        """They stay watched after the wait, since the next is likely to have the same."""
+        if topics != self._topics:
+            self._context.directory.unwatch(self._topics, self.number)
+            self._context.directory.watch(topics, self.number, self.renew_wait)
+            self._topics = topics
 
     async def _wait(self, seconds: float, calls: list[Call[Rows | UniformError]]) -> None:
         """Until the time is up, one of the calls is answered, or someone interrupts."""

@@ -7,7 +7,7 @@ take effect, and are answered, in the order sent.
 from collections.abc import Awaitable
 from itertools import takewhile
 from time import perf_counter
-from typing import Final, TypeGuard, TypeVar, cast
+from typing import Any, Final, TypeGuard, TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -34,7 +34,6 @@ from uniform.actors.messages.runs import (
     commands_answered,
     commands_in,
     first_command,
-    wants_head,
 )
 from uniform.actors.messages.streams import ClaimEntries
 from uniform.actors.runtime.notes import Level
@@ -52,7 +51,14 @@ T = TypeVar("T")
 
 _DEBUG: Final = Level.DEBUG
 # The session has work of its own to do for these.
-_NOT_BATCHED: Final = (st.Explain, st.InsertIgnore, st.InsertComputed, msg.Import)
+_NOT_BATCHED: Final = (
+    *(st.Explain, st.InsertIgnore, st.InsertComputed, msg.Import),
+    *(st.Redrive, st.Update),
+)
+# By type, since an `isinstance` that fails is slow.
+_BATCHED: Final[dict[type, bool]] = {}
+_INSERT: Final[type] = Insert
+_SELECT: Final[type] = Select
 
 
 class Session(SessionState):
@@ -62,13 +68,16 @@ class Session(SessionState):
             return False
         if isinstance(statement, Run):
             return self.zone is None and not (self.delays_selects and isinstance(statement, Pops))
-        if type(statement) is Insert:
+        kind = type(statement)
+        if kind is _INSERT:
             return True
-        if type(statement) is Select:
-            return not (self.delays_selects or statement.sleep_ms or statement.wait_ms)
-        if isinstance(statement, Query):
-            return not (statement.sleep_ms or isinstance(statement, (st.Redrive, st.Update)))
-        return isinstance(statement, TableStatement) and not isinstance(statement, _NOT_BATCHED)
+        if kind is _SELECT:
+            select: Any = statement
+            return not (self.delays_selects or select.sleep_ms or select.wait_ms)
+        if (is_batched := _BATCHED.get(kind)) is None:
+            is_batched = issubclass(kind, TableStatement) and not issubclass(kind, _NOT_BATCHED)
+            _BATCHED[kind] = is_batched
+        return is_batched and not (issubclass(kind, Query) and cast(Query, statement).sleep_ms)
 
     def run_batch(
         self, statements: list[Batchable], stops_at_refusal: bool = False
@@ -190,13 +199,15 @@ class Session(SessionState):
     ) -> tuple[str, Rows]:
         """As `reading.take`. But a plain table is asked at once to wait, since it will give any
         row that it has already. That needs a search that is sure to be short."""
-        route, mailbox, clock = self._routes.get(select.table), self.mailbox, self.context.clock
-        is_short = is_indexed or (wants_head(select) and select.limit != 0)
+        mailbox, clock = self.mailbox, self.context.clock
+        wait = Wait(mailbox.number, select, self.limits)
+        route = self._routes.get(wait.table)
+        is_short = is_indexed or (wait.wants_head and select.limit != 0)
         is_plain = is_short and route is not None and route.is_plain
         if is_plain and seconds > 0 and self.may_wait and self._journal.refusal is None:
-            began, wait = clock.seconds(), Wait(mailbox.number, select, self.limits)
+            began = clock.seconds()
             try:
-                woken = await mailbox.wait_for_rows([wait], seconds, [self.grant, select.table])
+                woken = await mailbox.wait_for_rows([wait], seconds, [self.grant, wait.table])
             except UniformError as refusal:
                 if refusal.code is not Code.NO_TABLE:
                     raise
@@ -232,8 +243,8 @@ class Session(SessionState):
     ) -> Awaitable[Outcomes]:
         """Pushes still travel together, and so do pops that no proc stands before."""
         if route is not None and route.is_stream:
-            if adds := streams.adds_in(statements):
-                return entries.add(self, self.directory.streams[adds[0].table], adds)
+            if adds := entries.adds_in(statements):
+                return entries.add(self, self.directory.streams[statements[0].table], adds)
         elif route is not None and not route.is_buffer:
             if pushes := list(takewhile(_is_push, statements)):
                 batch = Batch(pushes, self.limits, self.request_context())

@@ -1,12 +1,10 @@
 """What becomes of a statement that names a stream's own table."""
 
 from functools import partial
-from itertools import takewhile
 
 from uniform.actors.messages import requests, streams
 from uniform.actors.messages.lists import DeleteKey, DropTables, FindValue, KeyType, RemoveValue
 from uniform.actors.messages.results import Affected, Result, Scalar
-from uniform.actors.messages.runs import Batchable
 from uniform.actors.session import entries
 from uniform.actors.session.state import SessionState
 from uniform.actors.shared.stream import Stream
@@ -15,15 +13,6 @@ from uniform.grammar.errors import wrong_type
 from uniform.grammar.formats.entries import LEAST_ID
 
 _FOR_LISTS = (st.Insert, st.Range, requests.Append, requests.MoveIn, FindValue, RemoveValue)
-
-
-def adds_in(statements: list[Batchable]) -> list[streams.AddEntry]:
-    """The XADDs at the start of the list that can be stored together."""
-    first = statements[0]
-    if not isinstance(first, streams.AddEntry):
-        return []
-    alike = takewhile(lambda s: type(s) is streams.AddEntry and s.trim == first.trim, statements)
-    return [each for each in alike if isinstance(each, streams.AddEntry)]
 
 
 async def run(session: SessionState, statement: st.TableStatement) -> Result | None:

@@ -34,7 +34,7 @@ class Directory:
         self.version = 0
         # The journal's last record that changes a definition.
         self.record = 0
-        # The sessions that are waiting for rows, by number, under their grant and under each table
+        # The sessions that have waited for rows, by number, under their grant and under each table
         # that they read. After a change there, one may be at the wrong table, or have no right.
         self._watchers: dict[object, dict[int, Callable[[], None]]] = {}
 

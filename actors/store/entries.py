@@ -17,7 +17,7 @@ from uniform.actors.runtime.sorted_list import ChunkedSortedList
 from uniform.actors.shared.stream import Stream
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.formats.entries import LEAST_ID, EntryId, entry_id, id_in
-from uniform.grammar.formats.receipts import consumer_in, is_a_consumers
+from uniform.grammar.formats.receipts import consumer_in, delivery_in, has_delivery, is_a_consumers
 from uniform.grammar.limits import MAX_CONSUMERS
 
 # Above any counter that XADD would choose.
@@ -42,6 +42,8 @@ class Entries:
         self._ids: dict[RowId, EntryId] = {}
         # The consumer of each pending entry.
         self._owners: dict[RowId, Consumer] = {}
+        # The part that the receipts of the latest read share, and what it says.
+        self._delivery, self._delivered = b"", (b"", 0)
         stream.rows[table] = self.rows
 
     def restore(self, cursor: Cursor | None, consumers: list[bytes], now: int) -> None:
@@ -84,7 +86,14 @@ class Entries:
         self.stream.release(self.rows, self._ids.pop(row_id))
 
     def start_lease(self, lease: Hold) -> None:
-        entry = self._make_pending(lease)
+        self._deliver_up_to(self._make_pending(lease))
+
+    def expect_lease(self, lease: Hold) -> None:
+        """The last of several that are about to start, so that the cursor moves just once."""
+        if is_a_consumers(lease.receipt):
+            self._deliver_up_to(self.id_of(lease.row_id))
+
+    def _deliver_up_to(self, entry: EntryId) -> None:
         if entry > self.last_delivered:
             self.move_cursor(entry)
 
@@ -105,7 +114,9 @@ class Entries:
         """Empty for a lease that SQL or a worker has taken."""
         if not is_a_consumers(lease.receipt):
             return b""
-        name, delivered_at = consumer_in(lease.receipt)
+        if not (self._delivery and has_delivery(lease.receipt, self._delivery)):
+            self._delivery, self._delivered = delivery_in(lease.receipt), consumer_in(lease.receipt)
+        name, delivered_at = self._delivered
         consumer, entry = self.consumer_named(name, delivered_at), self.id_of(lease.row_id)
         consumer.pending.add(entry)
         self._owners[lease.row_id] = consumer

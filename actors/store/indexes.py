@@ -1,6 +1,6 @@
 """Secondary indexes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Final, NamedTuple
 
 from uniform.actors.rows.ids import RowId
@@ -10,7 +10,7 @@ from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.formats.times import COMPARED_AS_TIMES, sortable_time, spelt_as_time
 from uniform.grammar.options.tables import IndexOptions
 from uniform.grammar.predicates import STAMP_COLUMNS
-from uniform.grammar.values import Fields, Value, to_text
+from uniform.grammar.values import Fields, Value, decoder_of, from_json, to_text
 
 # These sort before and after every id.
 _FIRST: Final = 0
@@ -119,6 +119,7 @@ class Indexes:
         self.unique: list[Index] = []
         # Whether any is on a column that a row's payload lacks.
         self.read_stamp = False
+        self.decode: Callable[[bytes], Any] = from_json
 
     def put(self, index: Index) -> None:
         self.by_name[index.name] = index
@@ -152,4 +153,5 @@ class Indexes:
     def _list(self) -> None:
         self.every = list(self.by_name.values())
         self.unique = [index for index in self.every if index.options.unique]
+        self.decode = decoder_of(tuple([index.column for index in self.every]))
         self.read_stamp = any([index.column in STAMP_COLUMNS for index in self.every])

@@ -19,6 +19,7 @@ from uniform.grammar.formats.receipts import (
     is_earlier_receive,
     row_named_in,
     spell_consumers_receipt,
+    spell_delivery,
     spell_receipt,
     times_in,
 )
@@ -110,15 +111,22 @@ class Leases:
         """Leases that make entries pending."""
         entries, leases = self._store.entries, self.mint(row_ids, kind, now, now)
         assert entries is not None
+        delivery = spell_delivery(consumer, now)
         for lease in leases:
             entry, digits = spell_id(entries.id_of(lease.row_id)), digits_in(lease.receipt)
-            lease.receipt = spell_consumers_receipt(entry, consumer, now, digits)
+            lease.receipt = spell_consumers_receipt(entry, delivery, digits)
         return leases
 
     def grant(self, lease: Hold, due: int) -> None:
         """Starts a lease, or moves the deadline of one that has started."""
         lease.due, lease.is_backing_off = due, False
         self._store.hide(lease, LEASED)
+
+    def grant_all(self, leases: list[Hold], due: int) -> None:
+        if leases and self._store.entries is not None:
+            self._store.entries.expect_lease(leases[-1])
+        for lease in leases:
+            self.grant(lease, due)
 
     def nack(self, lease: Hold, is_untried: bool, due: int, now: int) -> None:
         hold = Hold(lease.row_id, lease.attempts - 1 if is_untried else lease.attempts)

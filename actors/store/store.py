@@ -55,7 +55,7 @@ from uniform.grammar.expressions import Condition
 from uniform.grammar.options.attributes import Settings
 from uniform.grammar.options.tables import TableOptions
 from uniform.grammar.predicates import STAMP_COLUMNS
-from uniform.grammar.values import Fields
+from uniform.grammar.values import Fields, from_json
 
 # So that a crowd of rows falling due together does not keep everyone else waiting.
 MOST_DUE_AT_ONCE: Final = 2000
@@ -396,7 +396,8 @@ class Store:
             keys.hold_keys(fields)
 
     def _indexed_fields(self, row: Row) -> Fields:
-        return row.fields(self.indexes.read_stamp or self.key_owner.indexes.read_stamp)
+        decode = self.indexes.decode if self.key_owner is self else from_json
+        return row.fields(self.indexes.read_stamp or self.key_owner.indexes.read_stamp, decode)
 
     # Order
 

@@ -29,9 +29,13 @@ def _ack_one(table: Table, receipt: bytes, now: int) -> int:
     lease = table.leases.find_live(receipt, now)
     if lease is None:
         return 0
+    _remove(table, lease)
+    return 1
+
+
+def _remove(table: Table, lease: Hold) -> None:
     table.store.set_state(lease.row_id, GONE)
     table.counters.acked += 1
-    return 1
 
 
 def nack(table: Table, nack: st.Nack, limits: QueryLimits, now: int) -> Affected:
@@ -72,6 +76,10 @@ def change_visibility(
         return ReceiptStatuses([ReceiptStatus.UNKNOWN] * len(request.changes))
     statuses: list[ReceiptStatus] = []
     for given, ms in request.changes:
+        if ms is None and (live := table.leases.find(given, LEASED)) is not None:
+            _remove(table, live)
+            statuses.append(ACCEPTED)
+            continue
         # As on AWS, an earlier receive's handle stays good on a standard queue. Otherwise work that
         # outlasts the visibility timeout would be repeated for ever.
         receipt = table.leases.latest_receipt(given)
@@ -89,8 +97,7 @@ def change_visibility(
             statuses.append(ReceiptStatus.TOO_LATE if is_late else ReceiptStatus.UNKNOWN)
             continue
         if ms is None:
-            table.store.set_state(lease.row_id, GONE)
-            table.counters.acked += 1
+            _remove(table, lease)
         else:
             table.leases.grant(lease, now + ms)
         statuses.append(ACCEPTED)

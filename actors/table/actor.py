@@ -1,9 +1,10 @@
 """The table actor. It handles one message at a time, and that is all the locking a pop needs."""
 
-from thespian.actors import Actor, ActorAddress, ActorExitRequest
+from thespian.actors import Actor, ActorAddress
 
 from uniform.actors.journal.replay import ReplayedTable
 from uniform.actors.messages.correlator import Correlator
+from uniform.actors.runtime.system import ActorCell
 from uniform.actors.runtime.time_slice import TimeSlice
 from uniform.actors.store.indexes import Index
 from uniform.actors.table.backlog import Backlog
@@ -25,13 +26,11 @@ class TableActor(Actor):
 
     def receiveMessage(self, message: object, sender: ActorAddress) -> None:
         backlog = self._backlog
-        if backlog is None:
-            assert isinstance(message, OpenTable)
-            self._open(message)
-        elif type(message) is ActorExitRequest:
-            backlog.close()
-        else:
+        if backlog is not None:
             backlog.receive(message, sender)
+            return
+        assert isinstance(message, OpenTable)
+        self._open(message)
 
     def _open(self, opening: OpenTable) -> None:
         self._storage = opening.storage or TableStorage.of_its_own(opening.clock)
@@ -51,6 +50,8 @@ class TableActor(Actor):
         self._backlog = Backlog(
             main, self._outbox, self.myAddress, self.wakeupAfter, self._open_buffer, next_message
         )
+        if isinstance(self._myRef, ActorCell):
+            self._myRef.become(self._backlog.receive)
         if opening.replayed_buffer:
             self._open_buffer(opening.replayed_buffer)
         self._backlog.start(self._build_indexes(opening.indexes or {}), None)

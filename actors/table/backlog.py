@@ -11,7 +11,13 @@ from collections.abc import Callable, Iterator
 from typing import Final
 
 from msgspec.structs import replace
-from thespian.actors import ActorAddress, DeadEnvelope, PoisonMessage, WakeupMessage
+from thespian.actors import (
+    ActorAddress,
+    ActorExitRequest,
+    DeadEnvelope,
+    PoisonMessage,
+    WakeupMessage,
+)
 
 from uniform.actors.messages.envelopes import Batch, Wait
 from uniform.actors.messages.notices import Cancel, Withdraw
@@ -76,9 +82,12 @@ class Backlog:
                     self.start(job, (message, sender))
                 return
         elif self._is_idle and isinstance(message, Wait):
-            dispatcher = self._dispatcher_of(message.select.table)
+            dispatcher = self._dispatcher_of(message.table)
             if dispatcher.wait_if_empty(message, sender):
                 return
+        if type(message) is ActorExitRequest:
+            self._close()
+            return
         if type(message) is Cancel:
             self._cancel(sender)
             return
@@ -104,7 +113,7 @@ class Backlog:
         self._begin(job, message)
         self._work()
 
-    def close(self) -> None:
+    def _close(self) -> None:
         self._outbox.discard_changes()
         for dispatcher in (self._main, self._buffer):
             if dispatcher:
@@ -215,7 +224,7 @@ def _table_named_in(message: object) -> str:
     if isinstance(message, Batch):
         return message.statements[0].table
     if isinstance(message, Wait):
-        return message.select.table
+        return message.table
     if isinstance(message, WakeupMessage):
         return str(message.payload[0])
     return message.table if isinstance(message, Withdraw) else ""

@@ -7,17 +7,16 @@ from typing import Any, Final, TypeAlias
 
 from thespian.actors import ActorAddress, WakeupMessage
 
-from uniform.actors.journal.changes import ReplyKey
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages.correlator import Correlator
 from uniform.actors.messages.envelopes import Batch, Wait
 from uniform.actors.messages.notices import Room, Withdraw
-from uniform.actors.messages.results import Affected, Done, Moved, Outcome, Result, Scalar
+from uniform.actors.messages.results import Affected, Done, Moved, Outcome, Result
 from uniform.actors.rows.holds import NEVER
 from uniform.actors.shared.logger import unquoted
 from uniform.actors.store.indexes import Index
 from uniform.actors.store.known_conditions import GivesWay, Restarts
-from uniform.actors.table import reads, reports
+from uniform.actors.table import replies, reports
 from uniform.actors.table.batches import BatchRun
 from uniform.actors.table.dead_letters import DeadLetters
 from uniform.actors.table.handlers import LONG_HANDLERS
@@ -51,7 +50,6 @@ class TableDispatcher:
         self._wake_after = wake_after
         self._dead_letters = DeadLetters(table, calls)
         self._dead_letters.aim_at(dead_letters, 0)
-        self._pending_replies: PendingReplies | None = None
         # The batch that a long job is working on.
         self._unanswered: BatchRun | None = None
         # The batches that have given way, and are in the backlog again.
@@ -68,7 +66,7 @@ class TableDispatcher:
         """For a table from the journal. The indexes come first, and then a wakeup does the rest."""
         if reply_key:
             # Nobody is waiting for the replies among these any more.
-            self._pending_replies = PendingReplies(self.table.lanes, reply_key)
+            self.table.pending_replies = PendingReplies(self.table.lanes, reply_key)
             self._store.is_watched, self._store.arrivals = True, list(self.table.lanes.ready_ids())
         now = self.table.clock.ms()
         self._wake_at(now, now)
@@ -196,12 +194,12 @@ class TableDispatcher:
                 self._dead_letters.retry_clashing(now)
             if self._wanting_room and table.departed != self._departed_at_refusal:
                 self._announce_room()
-            pending = self._pending_replies
+            pending = table.pending_replies
             if pending and store.arrivals and (late := pending.late_among(store.arrivals)):
-                await reads.drop_late_replies(table, late)
+                await replies.drop_late(table, late)
             arrivals, store.arrivals = store.arrivals, []
             has_served = waiters.line_up(arrivals, now) and await waiters.serve(now)
-        store.is_watched = len(waiters.waiting) > 0 or self._pending_replies is not None
+        store.is_watched = len(waiters.waiting) > 0 or table.pending_replies is not None
         # Last, as a waiter's search can find rows to be out of attempts.
         if table.leases.exhausted and not store.is_expiry_paused:
             self._dead_letters.deliver()
@@ -220,7 +218,7 @@ class TableDispatcher:
 
     async def _administer(self, statement: TableStatement, now: int) -> Result:
         """The requests that are about more than the table's rows."""
-        table, store, pending = self.table, self._store, self._pending_replies
+        table, store, pending = self.table, self._store, self.table.pending_replies
         if isinstance(statement, msg.TableStatus):
             return reports.table_status(table, len(self.waiters.waiting), now)
         if isinstance(statement, msg.TakeSnapshot):
@@ -230,18 +228,7 @@ class TableDispatcher:
             if not is_used and table.counters.inserted == statement.inserted:
                 table.is_retired, table.size = True, 0
             return Affected(int(table.is_retired))
-        if isinstance(statement, msg.Expect):
-            await table.ensure_index("u_reply_id")
-            self.waiters.hold_place(statement.waiter)
-            if pending is None:
-                pending = self._pending_replies = PendingReplies(table.lanes)
-                store.note(ReplyKey(pending.key))
-            return Scalar("u_id", pending.open())
-        if isinstance(statement, msg.Leave):
-            self.waiters.give_up_place(statement.waiter)
-            if pending:
-                await reads.drop_late_replies(table, pending.close(statement.request_id))
-        elif isinstance(statement, msg.AddIndex):
+        if isinstance(statement, msg.AddIndex):
             await store.add_index(Index(statement.name, statement.options))
             self._announce_room()
         elif isinstance(statement, msg.RemoveIndex):

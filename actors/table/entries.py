@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import islice, takewhile
-from typing import Any, Final
+from typing import Final
 
 from uniform.actors.messages import streams as msg
 from uniform.actors.messages.limits import QueryLimits
@@ -39,7 +39,7 @@ from uniform.grammar.formats.receipts import LeaseKind, consumer_in
 _LOOKS_PER_CLAIM: Final = 10
 
 
-def refuse(table: Table, request: msg.StreamRequest[Any], limits: QueryLimits, now: int) -> None:
+def refuse(table: Table, request: object, limits: QueryLimits, now: int) -> None:
     """A session answers requests about a whole stream, so one that reaches a table has named a
     list. As in Redis, an empty list is no key at all."""
     raise wrong_type() if table.lanes.held else no_such("Stream", table.name, ())

@@ -5,6 +5,7 @@ from typing import Any, Final
 
 from uniform.actors.messages import requests as msg
 from uniform.actors.messages import streams
+from uniform.actors.messages.adds import Adds
 from uniform.actors.messages.limits import QueryLimits
 from uniform.actors.messages.lists import DeleteKey, FindValue, KeyType, RemoveValue
 from uniform.actors.messages.results import Result
@@ -15,6 +16,7 @@ from uniform.actors.table import (
     imports,
     lists,
     reads,
+    replies,
     reports,
     reserving,
     staging,
@@ -31,6 +33,8 @@ _HANDLERS: Final[dict[type, Callable[[Table, Any, QueryLimits, int], Result | No
     msg.Stage: staging.stage,
     msg.Commit: staging.commit,
     msg.ExpectColumns: writes.expect_columns,
+    msg.Expect: replies.expect,
+    msg.Leave: replies.leave,
     st.Select: reads.select_head,
     st.Ack: acks.ack,
     Acks: acks.acks,
@@ -50,7 +54,7 @@ _HANDLERS: Final[dict[type, Callable[[Table, Any, QueryLimits, int], Result | No
     streams.CopyEntries: entries.copy,
     streams.DescribeGroup: entries.describe,
     streams.AddConsumer: entries.add_consumer,
-    **dict.fromkeys(streams.StreamRequest.__subclasses__(), entries.refuse),
+    **dict.fromkeys([Adds, *streams.StreamRequest.__subclasses__()], entries.refuse),
 }
 
 # For what may visit every row.
@@ -62,6 +66,8 @@ LONG_HANDLERS: Final[dict[type, Callable[[Table, Any, QueryLimits, int], Awaitab
     msg.Edit: updates.update,
     st.Truncate: reads.truncate,
     msg.Retract: reads.retract,
+    msg.Expect: replies.expect_first,
+    msg.Leave: replies.leave_replies,
     msg.PutBack: reads.put_back,
     msg.MoveIn: writes.move_in,
     msg.Import: imports.import_lines,

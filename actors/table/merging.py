@@ -34,7 +34,7 @@ def lone_run(message: object, like: Run | None) -> Run | None:
     if isinstance(run, Pops):
         is_like = not isinstance(like, Pops) or like.select == run.select
         return run if run.wants_head and is_like else None
-    return run
+    return run if isinstance(run, Acks) else None
 
 
 def answer_together(table: Table, outbox: Outbox, asked: list[Asked], now: int) -> int:

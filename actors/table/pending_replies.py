@@ -2,13 +2,18 @@
 
 import hashlib
 import os
+from typing import Final
 
 from uniform.actors.rows.ids import RowId
 from uniform.actors.rows.lanes import Lanes
 from uniform.actors.rows.states import READY
 from uniform.actors.runtime.ids import UuidSupply, spell_uuids
+from uniform.grammar.values import decoder_of
 
-_MARK_DIGITS = 12
+REPLY_ID: Final = "u_reply_id"
+
+_MARK_DIGITS: Final = 12
+_read_reply_id: Final = decoder_of((REPLY_ID,))
 
 
 class PendingReplies:
@@ -26,6 +31,10 @@ class PendingReplies:
         self._expected[request_id := stem + self._mark(stem)] = []
         return request_id
 
+    def has_reply_for(self, request_id: str) -> bool:
+        come = self._expected.get(request_id, [])
+        return any([self._lanes.state_of(row_id) is READY for row_id in come])
+
     def close(self, request_id: str) -> list[RowId]:
         return self._expected.pop(request_id, [])
 
@@ -34,7 +43,7 @@ class PendingReplies:
         for row_id in arrivals:
             if self._lanes.state_of(row_id) is not READY:
                 continue
-            reply_id = self._lanes.row(row_id).fields(False).get("u_reply_id")
+            reply_id = self._lanes.row(row_id).fields(False, _read_reply_id).get(REPLY_ID)
             if not isinstance(reply_id, str):
                 continue
             if reply_id in self._expected:

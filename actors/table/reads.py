@@ -15,7 +15,7 @@ from uniform.actors.rows.documents import as_leased, has_lease_columns, labelled
 from uniform.actors.rows.extent import Extent
 from uniform.actors.rows.holds import Hold, unpacked
 from uniform.actors.rows.ids import RowId
-from uniform.actors.rows.states import LEASED, READY
+from uniform.actors.rows.states import LEASED
 from uniform.actors.rows.taken import Taken
 from uniform.actors.runtime.memory import draining, untracked
 from uniform.actors.runtime.task import WAKEUP
@@ -52,18 +52,17 @@ def pops(table: Table, run: Pops, now: int) -> Popped:
     return Popped(rows, len(rows) if table.lanes.ready else run.size, taken)
 
 
-def is_of_head(table: Table, select: st.Select, limits: QueryLimits) -> bool:
-    """Whether it takes a few of the first rows, and so needs neither a search nor a pause."""
-    most = select.limit
+def gives_at_once(table: Table, most: int | None, limits: QueryLimits) -> bool:
+    """Whether a SELECT that `wants_head` needs neither a search nor a pause."""
     if most is None or most > _MOST_AT_ONCE:
         return False
     is_small = most <= 1 or _is_small_reply(table, most)
-    return is_small and wants_head(select) and gives_head(table, limits)
+    return is_small and gives_head(table, limits)
 
 
 def select_head(table: Table, select: st.Select, limits: QueryLimits, now: int) -> Rows | None:
     """None if it is a long job."""
-    if not is_of_head(table, select, limits):
+    if not (wants_head(select) and gives_at_once(table, select.limit, limits)):
         return None
     if table.lanes.ready and _is_over_limit(table, select):
         return Rows([])
@@ -71,7 +70,7 @@ def select_head(table: Table, select: st.Select, limits: QueryLimits, now: int) 
 
 
 def take_head(table: Table, select: st.Select, now: int) -> Rows:
-    """For a SELECT that `is_of_head`."""
+    """For a table that `gives_at_once`."""
     rows, taken = _take_head(table, select, select.limit or 0, now)
     return Rows(rows, (), 0, taken)
 
@@ -87,8 +86,7 @@ def _take_head(
         leases: list[Hold] = []
         made = _made(table, select, extent, leases, now)
         if taken is None:
-            for lease in leases:
-                table.leases.grant(lease, now + lease_ms)
+            table.leases.grant_all(leases, now + lease_ms)
         else:
             store.keep_in(taken, extent)
             store.remove(extent)
@@ -295,12 +293,6 @@ async def retract(table: Table, retract: Retract, limits: QueryLimits, now: int)
         for row_id in await search(table, withdrawal, limits, now):
             table.dedup.forget(table.lanes.row(row_id), now)
     return await delete(table, withdrawal, limits, now)
-
-
-async def drop_late_replies(table: Table, row_ids: list[RowId]) -> None:
-    late = [each for each in dict.fromkeys(row_ids) if table.lanes.state_of(each) is READY]
-    table.counters.late_replies += len(late)
-    await table.store.remove_all(late)
 
 
 async def count(table: Table, count: st.Count, limits: QueryLimits, now: int) -> Scalar | Rows:

@@ -22,9 +22,10 @@ from uniform.actors.store.reservations import Reservations
 from uniform.actors.store.store import MOST_DUE_AT_ONCE, Store
 from uniform.actors.table.counters import Counters
 from uniform.actors.table.opening import TableStorage
+from uniform.actors.table.pending_replies import PendingReplies
 from uniform.actors.table.refusals import LastRefusal
 from uniform.actors.table.staged import Staged
-from uniform.grammar.errors import UniformError, no_such
+from uniform.grammar.errors import Code, UniformError, no_such
 from uniform.grammar.options.attributes import Settings
 from uniform.grammar.options.tables import IndexOptions, TableOptions
 
@@ -53,6 +54,10 @@ class Table:
         self.is_locked, self.staged = False, Staged()
         # A proc that looks for columns in its rows when they are read, if there is one.
         self.column_reader = ""
+        # Once a web client has waited for a reply here.
+        self.pending_replies: PendingReplies | None = None
+        # For each session that counts against LongPollMaxClients, how many places it holds.
+        self._places: dict[int, int] = {}
         self.drops_duplicates = self.is_exact = self.is_retired = False
         settings = self._settings_in(options)
         self.lanes = replayed.lanes if replayed else Lanes()
@@ -154,9 +159,24 @@ class Table:
             if expired and self.time_slice.is_over():
                 await WAKEUP
 
+    def hold_place(self, number: int) -> None:
+        """For a session that waits, or will shortly."""
+        most = self.options.long_poll_max_clients
+        if number not in self._places and len(self._places) >= most:
+            cause = f"'{self.name}' already has {most} waiting clients (LongPollMaxClients)"
+            raise UniformError(Code.TOO_MANY_WAITERS, cause)
+        self._places[number] = self._places.get(number, 0) + 1
+
+    def give_up_place(self, number: int) -> None:
+        if (left := self._places.pop(number, 1) - 1) > 0:
+            self._places[number] = left
+
+    def has_index(self, column: str) -> bool:
+        return any([index.column == column for index in self.store.indexes.every])
+
     async def ensure_index(self, column: str) -> None:
         """For what Uniform itself looks up, once for every web request."""
-        if column not in [index.column for index in self.store.indexes.every]:
+        if not self.has_index(column):
             options = IndexOptions(table=self.name, key=column)
             await self.store.add_index(Index(f"(automatic, on {column})", options))
 

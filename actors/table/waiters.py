@@ -21,7 +21,7 @@ from uniform.actors.table.outbox import Outbox
 from uniform.actors.table.reserving import reserve_all
 from uniform.actors.table.table import Table
 from uniform.actors.table.wait_lines import Line, Lines, Waiter
-from uniform.grammar.errors import Code, UniformError
+from uniform.grammar.errors import UniformError
 from uniform.grammar.formats.receipts import LeaseKind
 from uniform.grammar.values import Fields
 
@@ -37,8 +37,6 @@ class Waiters:
         self.due = NEVER
         self._is_due_for_all = False
         self._table, self._outbox = table, outbox
-        # For each session that counts against LongPollMaxClients, how many places it holds.
-        self._places: dict[int, int] = {}
         self._lines = Lines()
         # One whose first search is under way.
         self._newcomer: Waiter | None = None
@@ -47,18 +45,6 @@ class Waiters:
 
     def look_again(self, now: int) -> None:
         self.due, self._is_due_for_all = now, True
-
-    def hold_place(self, number: int) -> None:
-        """Also for a session that will wait shortly."""
-        most = self._table.options.long_poll_max_clients
-        if number not in self._places and len(self._places) >= most:
-            cause = f"'{self._table.name}' already has {most} waiting clients (LongPollMaxClients)"
-            raise UniformError(Code.TOO_MANY_WAITERS, cause)
-        self._places[number] = self._places.get(number, 0) + 1
-
-    def give_up_place(self, number: int) -> None:
-        if (left := self._places.pop(number, 1) - 1) > 0:
-            self._places[number] = left
 
     async def begin(self, waiter: Waiter, now: int) -> None:
         self._newcomer = waiter
@@ -73,7 +59,7 @@ class Waiters:
     def join(self, waiter: Waiter) -> Line | None:
         """For one that no ready row matches. None if it is refused."""
         try:
-            self.hold_place(waiter.wait.waiter)
+            self._table.hold_place(waiter.wait.waiter)
         except UniformError as refusal:
             self._refuse(waiter, refusal)
             return None
@@ -87,7 +73,7 @@ class Waiters:
 
     def _remove(self, waiter: Waiter) -> None:
         del self.waiting[waiter.wait.waiter]
-        self.give_up_place(waiter.wait.waiter)
+        self._table.give_up_place(waiter.wait.waiter)
         self._lines.leave(waiter)
 
     def line_up(self, arrivals: list[RowId], now: int) -> bool:
@@ -183,8 +169,10 @@ class Waiters:
         """False if it needs a search. There must be a ready row."""
         wait, table = waiter.wait, self._table
         # An SQS receive may have to be withheld, which only a search finds out.
-        is_simple = wait.reservation_key is None and wait.select.lease_kind is not _RECEIVE
-        if not (is_simple and reads.is_of_head(table, wait.select, wait.limits)):
+        is_simple = wait.wants_head and wait.select.lease_kind is not _RECEIVE
+        if wait.reservation_key is not None or not is_simple:
+            return False
+        if not reads.gives_at_once(table, wait.select.limit, wait.limits):
             return False
         if self._may_take(waiter):
             try:

@@ -5,7 +5,6 @@ from functools import partial
 from itertools import count, groupby
 from typing import Any, TypeVar
 
-from msgspec import Struct
 from twisted.internet.defer import CancelledError
 from twisted.internet.interfaces import IReactorTime
 
@@ -37,11 +36,11 @@ T = TypeVar("T")
 _SECONDS_BETWEEN_REREADS = 1
 
 
-class Retry(Struct):
+class Retry:
     """Rows to deliver after a pause: those that failed, and then the rest of their FIFO groups."""
 
-    rows: list[LeasedRow]
-    seconds: float
+    def __init__(self, rows: list[LeasedRow], seconds: float) -> None:
+        self.rows, self.seconds = rows, seconds
 
 
 class Delivery:

@@ -1,7 +1,7 @@
 """Sources and sinks that are this database's own tables."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Final
 
 from msgspec.structs import replace
 from twisted.internet.defer import Deferred
@@ -22,7 +22,7 @@ from uniform.grammar.options.worker_classes import BufferOptions
 from uniform.grammar.parsing.exec_query import ExecQuery
 from uniform.grammar.values import Fields, from_json, to_text
 
-_MOST_STORED_AT_ONCE = 1000
+_MOST_STORED_AT_ONCE: Final = 1000
 _UNREADABLE = UNREADABLE.encode()
 
 
@@ -131,7 +131,8 @@ class ExecSink(Sink):
 class BufferSink(Sink):
     """Lets rows out of a front buffer, into the write stages that follow BUFFER_CATCH."""
 
-    removes_rows = is_local = True
+    removes_rows = True
+    is_local = True
 
     def __init__(
         self, sessions: SessionPool, options: BufferOptions, clock: Callable[[], float]

@@ -2,8 +2,10 @@
 
 import re
 from struct import Struct
-from struct import error as OutOfRange
 from typing import Final, TypeAlias
+
+from librt.strings import BytesWriter, read_i64_be, write_i64_be
+from mypy_extensions import i64
 
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.values import Fields, from_bytes, from_json, to_json, to_text, wrapped_bytes
@@ -17,7 +19,13 @@ GREATEST_PART: Final = 2**64 - 1
 
 _COLUMN: Final = "u_entry"
 _pack: Final = Struct(">QQ").pack
-parts_of: Final = Struct(">QQ").unpack
+_unpack: Final = Struct(">QQ").unpack
+# A part up to this size is a machine word in compiled code, and takes the quick way.
+_SHORT_DIGITS: Final = 18
+_GREATEST_SHORT: Final = 999_999_999_999_999_999
+_DASH: Final = 45
+_QUOTE: Final = 34
+_ZERO: Final = 48
 _OPENING: Final = b'{"u_entry":"'
 _LONGEST_ID: Final = 41
 # The names that mean something to a table, and those that look like an escaped name.
@@ -35,29 +43,55 @@ def group_in(table: str, stream: str) -> str:
 
 
 def entry_id(ms: int, counter: int) -> EntryId:
-    return _pack(ms, counter)
+    if ms > _GREATEST_SHORT or counter > _GREATEST_SHORT:
+        return _pack(ms, counter)
+    entry = BytesWriter()
+    write_i64_be(entry, ms)
+    write_i64_be(entry, counter)
+    return entry.getvalue()
+
+
+def parts_of(entry: EntryId) -> tuple[int, int]:
+    ms, counter = read_i64_be(entry, 0), read_i64_be(entry, 8)
+    return _unpack(entry) if ms < 0 or counter < 0 else (int(ms), int(counter))
 
 
 def spell_id(entry: EntryId) -> bytes:
-    return b"%d-%d" % parts_of(entry)
+    ms, counter = parts_of(entry)
+    return b"%d-%d" % (ms, counter)
 
 
 def read_id(text: bytes, missing_counter: int = 0) -> EntryId:
     """Raises UniformError."""
-    if entry := _read(text, missing_counter):
+    if entry := _read(text, 0, len(text), missing_counter):
         return entry
     raise UniformError(Code.BAD_VALUE, "Invalid stream ID specified as stream command argument")
 
 
-def _read(text: bytes, missing_counter: int) -> EntryId:
+def _read(text: bytes, start: int, stop: int, missing_counter: int) -> EntryId:
     """Empty if it is no id."""
-    ms, dash, counter = text.partition(b"-")
-    if len(text) > _LONGEST_ID or not ms.isdigit() or (dash and not counter.isdigit()):
+    if stop - start > _LONGEST_ID:
         return b""
-    try:
-        return _pack(int(ms), int(counter) if dash else missing_counter)
-    except OutOfRange:
-        return b""
+    dash = start
+    while dash < stop and text[dash] != _DASH:
+        dash += 1
+    ms = _part_in(text, start, dash)
+    counter = _part_in(text, dash + 1, stop) if dash < stop else missing_counter
+    return b"" if ms < 0 or counter < 0 else entry_id(ms, counter)
+
+
+def _part_in(text: bytes, at: i64, stop: i64) -> int:
+    """Negative if it is no part of an id."""
+    if not 0 < stop - at <= _SHORT_DIGITS:
+        long = int(text[at:stop]) if text[at:stop].isdigit() else -1
+        return long if long <= GREATEST_PART else -1
+    part: i64 = 0
+    while at < stop:
+        digit: i64 = text[at] - _ZERO
+        if not 0 <= digit <= 9:
+            return -1
+        part, at = 10 * part + digit, at + 1
+    return part
 
 
 def id_beside(entry: EntryId, step: int) -> EntryId:
@@ -67,18 +101,18 @@ def id_beside(entry: EntryId, step: int) -> EntryId:
 
 def mark_of(stream: str) -> bytes:
     """What follows the id in each of its entries."""
-    return b'"u_stream":' + to_json(stream)
+    return b'","u_stream":' + to_json(stream)
 
 
 def id_in(payload: bytes, mark: bytes) -> EntryId:
     """Empty for a row that is no entry of the stream with this mark."""
-    end = payload.find(b'",', len(_OPENING), len(_OPENING) + _LONGEST_ID + 2)
-    is_marked = end > 0 and payload[end + 2 : end + 2 + len(mark)] == mark
-    return (
-        _read(payload[len(_OPENING) : end], 0)
-        if is_marked and payload.startswith(_OPENING)
-        else b""
-    )
+    if not payload.startswith(_OPENING):
+        return b""
+    start = end = len(_OPENING)
+    while end < len(payload) and end - start < _LONGEST_ID and payload[end] != _QUOTE:
+        end += 1
+    is_marked = payload[end : end + len(mark)] == mark
+    return _read(payload, start, end, 0) if is_marked else b""
 
 
 def payload_for(stream: str, spelt_id: bytes, words: list[bytes]) -> bytes:
@@ -90,6 +124,19 @@ def payload_for(stream: str, spelt_id: bytes, words: list[bytes]) -> bytes:
             name = f"%{at // 2}:{words[at].hex()}"
         columns[name] = from_bytes(words[at + 1])
     return to_json(columns)
+
+
+def payloads_for(
+    stream: str, spelt_ids: list[bytes], words: list[bytes], lasts: list[bytes]
+) -> list[bytes]:
+    """Of entries that each have one of `lasts` in place of the last of these words."""
+    if len(lasts) == 1:
+        return [payload_for(stream, spelt_ids[0], [*words[:-1], lasts[0]])]
+    middle = payload_for(stream, b"", [*words[:-1], b""])[len(_OPENING) : -len(b'""}')]
+    return [
+        b"%b%b%b%b}" % (_OPENING, spelt, middle, to_json(from_bytes(last)))
+        for spelt, last in zip(spelt_ids, lasts)
+    ]
 
 
 def fields_in(payload: bytes) -> list[bytes]:

@@ -30,6 +30,7 @@ class LeaseKind(IntEnum):
 _DIGITS: Final = b"0123456789abcdef"
 _DIGITS_AND_DASH: Final = _DIGITS + b"-"
 _DASH: Final = 45
+_ZERO: Final = 48
 _NINE: Final = 57
 _BEYOND_ROW_IDS: Final = 2**62
 # The random half is -xxxx-xxxxxxxxxxxx.
@@ -77,13 +78,26 @@ def spell_receipt(kind: LeaseKind, digits: bytes, first_wall_ms: int, now: int) 
     return (b"r-" if kind is LeaseKind.CLIENT else b"w-") + digits
 
 
-def spell_consumers_receipt(entry: bytes, consumer: bytes, now: int, digits: bytes) -> bytes:
+def spell_delivery(consumer: bytes, now: int) -> bytes:
+    """The middle of a consumer's receipt, which the entries of one read share."""
+    return b" %b %d " % (hexlify(consumer), now)
+
+
+def spell_consumers_receipt(entry: bytes, delivery: bytes, digits: bytes) -> bytes:
     """It never reaches a client. `entry` is the spelt id, which `entry_in` gives back."""
-    return b"%b %b %d %b" % (entry, hexlify(consumer), now, digits)
+    return b"%b%b%b" % (entry, delivery, digits)
+
+
+def delivery_in(receipt: bytes) -> bytes:
+    return receipt[receipt.find(b" ") : -36]
+
+
+def has_delivery(receipt: bytes, delivery: bytes) -> bool:
+    return receipt[:-36].endswith(delivery)
 
 
 def is_a_consumers(receipt: bytes) -> bool:
-    return receipt[:1].isdigit()
+    return len(receipt) > 0 and _ZERO <= receipt[0] <= _NINE
 
 
 def entry_in(receipt: bytes) -> bytes:

@@ -26,7 +26,7 @@ def request(params: dict[str, str], body: bytes) -> bytes:
     if len(records[0]) > LONGEST_RECORD:
         records = _whole_pairs(params)
     begin = record(RecordType.BEGIN_REQUEST, _NUMBER, BEGIN.pack(RESPONDER, 0))
-    listed = b"".join(record(RecordType.PARAMS, _NUMBER, each) for each in [*records, b""])
+    listed = b"".join([record(RecordType.PARAMS, _NUMBER, each) for each in [*records, b""]])
     return begin + listed + stream(RecordType.STDIN, _NUMBER, body)
 
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import cast
 from urllib.parse import unquote
 
+from uniform.actors.session.exchange import may_store_together
 from uniform.grammar.options.servers import HttpOptions, ServerOptions
 from uniform.grammar.values import Fields
 from uniform.protocols.http.channel import HttpChannel
@@ -64,7 +65,7 @@ class HttpConnection(HttpChannel):
 
     async def respond_together(self, requests: list[HttpRequest]) -> list[Response]:
         # A proc may have each request wait for its own reply.
-        if not self.session.is_plain(self._options.table):
+        if not may_store_together(self.session, self._options.table):
             return []
         options, rows = self._options, list[Fields]()
         with suppress(Rejected):

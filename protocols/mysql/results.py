@@ -7,6 +7,8 @@ from functools import lru_cache
 from itertools import chain
 from typing import Final
 
+from librt.strings import BytesWriter
+
 from uniform.actors.runtime.time_slice import pieces_of
 from uniform.grammar.values import Fields, Value, from_json, to_text
 from uniform.protocols.mysql.columns import (
@@ -124,32 +126,30 @@ def one_plain_row(
     names = tuple(record)
     if len(columns) > 0 and columns != names:
         return None
-    # The first is a place for the head.
-    pieces = [b"", bytes(1 + (len(names) + 9) // 8)] if binary else [b""]
+    cells = BytesWriter()
+    if binary:
+        cells.write(bytes(1 + (len(names) + 9) // 8))
     # A bit for each column, set where it holds an integer.
-    integers = size = 0
+    integers = 0
     for value in record.values():
         integers *= 2
-        if type(value) is str:
+        if isinstance(value, str):
             data = value.encode()
         elif type(value) is int and -_INTEGER_BOUND <= value < _INTEGER_BOUND:
             integers += 1
             if binary:
-                pieces.append(INTEGER.binary(value))
+                cells.write(INTEGER.binary(value))
                 continue
-            data = str(value).encode()
+            data = b"%d" % value
         else:
             return None
-        pieces.append(length(len(data)))
-        pieces.append(data)
+        cells.write(length(len(data)))
+        cells.write(data)
     around = _around_one_row(names, integers, status, sequence)
     if around is None:
         return None
-    for piece in pieces:
-        size += len(piece)
-    pieces[0] = around.head + (size | around.row_sequence << 24).to_bytes(4, "little")
-    pieces.append(around.tail)
-    return b"".join(pieces), around.sequence
+    header = (len(cells) | around.row_sequence << 24).to_bytes(4, "little")
+    return b"%b%b%b%b" % (around.head, header, cells.getvalue(), around.tail), around.sequence
 
 
 class _Around:

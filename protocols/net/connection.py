@@ -92,6 +92,7 @@ class Connection(Replier):
         self.commands = 0
         self.phase, self.is_finishing = Phase.OPEN, False
         self._clock, self._timers = owner.context.clock, owner.context.timers
+        self._poller = owner.poller
         self._is_reading = self._has_deadline = self._is_putting_back = False
         # It was refused in the middle of a request, so more is on its way.
         self._is_cut_off = False
@@ -167,8 +168,7 @@ class Connection(Replier):
                 self._set_timer(GRACE_SECONDS, self._end_grace)
 
     def client_is_there(self) -> bool:
-        """Asks the socket, since the reactor may not have seen a hangup yet."""
-        if self.input.has_ended or sockets.peer_has_closed(self.input.descriptor):
+        if self.input.peer_has_closed():
             self.session.abandon()
             return False
         return not self.is_finishing
@@ -299,7 +299,7 @@ class Connection(Replier):
         if tls is not None and data:
             data = self._unseal(tls, data)
             has_ended = tls.is_over
-        self.output.active_at = self._clock.seconds()
+        self.output.active_at = self._poller.polled_at
         if data and (self._is_reading or not input.is_empty or not self.intercept(data)):
             input.put(data)
             if not self._is_reading and input.pause_if_full():

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable
-from typing import Final
+from typing import Any, Final
 
 from uniform.grammar.limits import LIMITS
 from uniform.protocols.net.poller import ReadPoller
+from uniform.protocols.net.sockets import hangup_poller
 
 # A connection's input counts against what all may buffer only once it is more than this.
 _SMALL_INPUT: Final = 128 * 1024
@@ -30,7 +31,16 @@ class Input:
         self._first = b""
         self._later: list[bytes] = []
         self._backlog = self._charged = 0
+        self._hangups: Any = None
         poller.watch(self.descriptor, when_readable)
+
+    def peer_has_closed(self) -> bool:
+        """Asks the socket, since the reactor may not have seen a hangup yet."""
+        if self.has_ended:
+            return True
+        if self._hangups is None:
+            self._hangups = hangup_poller(self.descriptor)
+        return bool(self._hangups.poll(0))
 
     def receive(self) -> bytes | None:
         """From the socket. Empty if the client has finished sending; None if nothing has come."""

@@ -15,6 +15,7 @@ from typing import Any, Final
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
+from uniform.actors.runtime.clock import Clock
 from uniform.actors.runtime.system import ReactorBase
 
 # How long timers and slow writes may be kept waiting while requests keep coming.
@@ -24,11 +25,13 @@ _log = Logger()
 
 
 class ReadPoller:
-    def __init__(self, reactor: Any, actors: ReactorBase, most_buffered: int) -> None:
+    def __init__(self, reactor: Any, actors: ReactorBase, clock: Clock, most_buffered: int) -> None:
         # On all servers together: clients, and the bytes that they have sent but we have not used.
         self.connections = self.buffered = 0
         self.most_buffered = most_buffered
-        self._actors = actors
+        # When the sockets that are being read were found to be ready.
+        self.polled_at = 0.0
+        self._actors, self._clock = actors, clock
         self._poller = select.epoll()
         self._readers: dict[int, Callable[[], None]] = {}
         self.reactor = reactor
@@ -72,6 +75,7 @@ class ReadPoller:
         while self._is_open and perf_counter() < deadline:
             if not (events := self._poller.poll(0, _EVENTS_AT_ONCE)):
                 return
+            self.polled_at = self._clock.seconds()
             for descriptor, _ in events:
                 try:
                     if read := self._readers.get(descriptor):

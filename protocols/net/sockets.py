@@ -15,8 +15,9 @@ def has_input(descriptor: int) -> bool:
     return _poll(descriptor, select.POLLIN)
 
 
-def peer_has_closed(descriptor: int) -> bool:
-    return _poll(descriptor, _CLOSED)
+def hangup_poller(descriptor: int) -> Any:
+    """Its `poll(0)` gives something once the peer has closed."""
+    return _poller_for(descriptor, _CLOSED)
 
 
 def was_reset(descriptor: int) -> bool:
@@ -38,6 +39,10 @@ def hang_up(connection: socket.socket) -> None:
 
 
 def _poll(descriptor: int, events: int) -> bool:
+    return bool(_poller_for(descriptor, events).poll(0))
+
+
+def _poller_for(descriptor: int, events: int) -> Any:
     poller: Any = _new_poller()
     poller.register(descriptor, events)
-    return bool(poller.poll(0))
+    return poller

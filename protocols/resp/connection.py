@@ -28,7 +28,7 @@ from uniform.protocols.resp import codec, multi, steps
 from uniform.protocols.resp.commands import is_http, is_statement, translate
 from uniform.protocols.resp.parser import RequestParser, Words
 from uniform.protocols.resp.runs import LONGEST_REMEMBERED, step_for_run
-from uniform.protocols.resp.steps import Block, Call, Control, Execute, ForEachKey, Shape, Step
+from uniform.protocols.resp.steps import Block, Call, Control, Execute, ForEachKey, Step
 
 _BEFORE_LOGIN: Final = (b"AUTH", b"HELLO", b"QUIT")
 # The first form is for a line that is longer than one read.
@@ -165,7 +165,13 @@ class RespConnection(Connection):
             if commands:
                 run: Run = batch[0].statement
                 step = batch[0]
-                batch[0] = Execute(run.after(commands), step.shape, step.if_missing, step.makes_key)
+                batch[0] = Execute(
+                    run.after(commands),
+                    step.shape,
+                    step.if_missing,
+                    step.makes_key,
+                    step.is_on_stream,
+                )
             if self.gathered > FLUSH_BYTES and not is_in_exec:
                 await self.flush()
 
@@ -251,12 +257,14 @@ class RespConnection(Connection):
 
     async def _pop_from_first(self, step: Block) -> None:
         found = await wait_for_rows(self.session, step.selects, step.seconds)
-        if not found[1].rows:
+        name, rows = found[0].encode(), found[1].rows
+        if not rows:
             self.gather(codec.null_array(self.version))
-            return
-        self.gather(b"*2\r\n" + codec.bulk(found[0].encode()))
-        shape: Shape = steps.values if step.gives_array else steps.one_value
-        await self._add_whole(Execute(step.selects[0], shape), found[1])
+        elif step.gives_array:
+            self.gather(b"*2\r\n" + codec.bulk(name))
+            await self._add_whole(Execute(step.selects[0], steps.values), found[1])
+        else:
+            self.gather(b"*2\r\n%b%b" % (codec.bulk(name), codec.bulk(rows[0])))
 
     def _add_refusal(self, refusal: UniformError) -> None:
         # Clients try again elsewhere when a connection closes, but not when they get an error.

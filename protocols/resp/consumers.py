@@ -27,7 +27,7 @@ from uniform.protocols.resp import codec, steps
 from uniform.protocols.resp.arguments import bad, integer, keys_in, seconds_to_wait, text_of
 from uniform.protocols.resp.parser import Words
 from uniform.protocols.resp.steps import Call, Execute, Peer, Step
-from uniform.protocols.resp.streams import bound_of, entry
+from uniform.protocols.resp.streams import bound_of, each_entry, read_ids
 
 _MOST_ATTEMPTS: Final = 2**30
 _UNBALANCED: Final = (
@@ -77,12 +77,12 @@ async def entries_in(session: Session, rows: list[bytes]) -> bytes:
     for piece in pieces_of(rows):
         if len(made) > 1:
             await session.mailbox.calls.yield_turn(session.mailbox.task)
-        made.append(b"".join([entry(row) for row in piece]))
+        made.append(each_entry(piece))
     return b"".join(made)
 
 
 def ack(words: Words) -> Step:
-    stream, ids = text_of(words[1]), [read_id(word) for word in words[3:]]
+    stream, ids = text_of(words[1]), read_ids(words[3:])
     request = msg.AckEntries(group_table(stream, text_of(words[2])), stream, ids)
     return Execute(request, steps.affected, Affected(0))
 

@@ -1,8 +1,10 @@
-"""A run of like requests as one step: pushes to a table, pops from it, or ACKs."""
+"""A run of like requests as one step: pushes to a table, pops from it, ACKs or XADDs."""
 
 from typing import Final
 
+from uniform.actors.messages.adds import Adds
 from uniform.actors.messages.runs import Acks, Pops, Pushes, Run
+from uniform.actors.messages.streams import AddEntry
 from uniform.grammar.errors import UniformError
 from uniform.grammar.formats.receipts import checked_receipt
 from uniform.grammar.formats.table_names import DottedName
@@ -28,6 +30,7 @@ class _Meaning:
         name = words[0][:16].upper() if words else b""
         self.is_push = len(words) == 2 and name in _PUSH
         self.is_ack = len(words) == 2 and name == b"ACK"
+        self.is_add = name == b"XADD"
         self.is_pop = len(words) == 1 and name in _POP
         self.table = text_of(words[1]) if self.is_push or self.is_ack else ""
         # The last words of the latest run of pops, and its step.
@@ -46,6 +49,8 @@ def step_for_run(requests: Requests, plans: PlanCache) -> Execute[Run] | None:
         return Execute(Pushes(meaning.table, lasts), steps.new_lengths, None, True)
     if meaning.is_ack:
         return _acks(meaning.table, lasts)
+    if meaning.is_add:
+        return _adds(head.words, lasts, plans) if len(lasts) > 1 else None
     if not meaning.is_pop and (head.words or len(lasts[0]) > LONGEST_REMEMBERED):
         return _pops(head.words, lasts, plans) if len(lasts) > 1 else None
     if lasts != meaning.lasts:
@@ -63,6 +68,13 @@ def _acks(table: str, receipts: list[bytes]) -> Execute[Run] | None:
         return Execute(Acks(table, [checked_receipt(each) for each in receipts]), steps.affected)
     except UniformError:
         return None
+
+
+def _adds(words: Words, lasts: list[bytes], plans: PlanCache) -> Execute[Run] | None:
+    step = translate([*words, lasts[0]], plans)
+    if not (isinstance(step, Execute) and type(step.statement) is AddEntry):
+        return None
+    return Execute(Adds(step.statement, lasts), step.shape, step.if_missing, step.makes_key, True)
 
 
 def _pops(words: Words, lasts: list[bytes], plans: PlanCache) -> Execute[Run] | None:

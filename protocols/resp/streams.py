@@ -3,6 +3,7 @@
 from typing import Final
 
 from uniform.actors.messages import streams as msg
+from uniform.actors.messages.adds import NewIds
 from uniform.actors.messages.results import Affected, Done, Rows, Scalar
 from uniform.actors.rows.documents import split_label
 from uniform.grammar.formats.entries import (
@@ -46,8 +47,16 @@ def entry(row: bytes) -> bytes:
     return b"*2\r\n%b*%d\r\n%b" % (codec.bulk(entry_in(label)), len(words), codec.bulks(words))
 
 
+def each_entry(rows: list[bytes]) -> bytes:
+    return b"".join([entry(row) for row in rows])
+
+
+def read_ids(words: Words) -> list[EntryId]:
+    return [read_id(word) for word in words]
+
+
 def entries(found: Rows, version: int) -> bytes:
-    return codec.array([entry(row) for row in found.rows])
+    return b"*%d\r\n%b" % (len(found.rows), each_entry(found.rows))
 
 
 class _Options:
@@ -121,7 +130,11 @@ def _id_to_add(word: bytes) -> tuple[int, int]:
     return ms, counter
 
 
-def _new_id(added: Scalar | Done, version: int) -> bytes:
+def _new_id(added: NewIds | Scalar | Done, version: int) -> bytes:
+    if isinstance(added, NewIds):
+        return b"".join(
+            [codec.bulk(e) if isinstance(e, bytes) else codec.error(e) for e in added.ids]
+        )
     if isinstance(added, Scalar):
         return codec.bulk(str(added.value).encode())
     return codec.null_bulk(version)
@@ -134,7 +147,7 @@ def trim(words: Words) -> Step:
 
 
 def delete(words: Words) -> Step:
-    request = msg.DeleteEntries(text_of(words[1]), [read_id(word) for word in words[2:]])
+    request = msg.DeleteEntries(text_of(words[1]), read_ids(words[2:]))
     return Execute(request, steps.affected, Affected(0), False, True)
 
 

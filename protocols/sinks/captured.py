@@ -1,16 +1,15 @@
 """A captured request's row becomes a request again, and its answer a row."""
 
 import re
-from base64 import b64encode
-from binascii import a2b_base64
 from typing import Final
 
+from librt.base64 import b64encode
 from msgspec import ValidationError, convert
 
 from uniform.actors.worker.pipeline import PermanentError
 from uniform.grammar.errors import brief
 from uniform.grammar.limits import LIMITS
-from uniform.grammar.values import Fields, Value, to_json, to_text
+from uniform.grammar.values import Fields, Value, from_base64, to_json, to_text
 from uniform.protocols.sinks.answers import HttpAnswer
 from uniform.protocols.web.requests import OTHER_HEADERS, Headers
 from uniform.protocols.web.responses import FRAMING, is_token
@@ -50,12 +49,9 @@ class CapturedRequest:
 
 
 def _body_in(row: Fields) -> bytes:
-    try:
-        if isinstance(body := row.get("u_body") or "", str):
-            return a2b_base64(body, strict_mode=True)
-    except ValueError:
-        pass
-    raise PermanentError("u_body is not base64")
+    if (body := from_base64(row.get("u_body") or "")) is None:
+        raise PermanentError("u_body is not base64")
+    return body
 
 
 def _header_for(column: str) -> str:

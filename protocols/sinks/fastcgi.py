@@ -145,7 +145,7 @@ def _read_answer(output: bytes, logged: str) -> HttpAnswer:
         raise PermanentError(f"the backend's answer has no headers{': ' * bool(logged)}{logged}")
     # Headers past the limit are not read, but the script has run, and must not be run again.
     lines = output[: min(head_bytes, LIMITS.header_bytes)].decode("latin-1").split("\n")
-    pairs = (line.partition(":") for line in lines)
+    pairs = [line.partition(":") for line in lines]
     headers = [(name, value.strip(" \t\r")) for name, colon, value in pairs if colon]
     named = {name.lower(): value for name, value in headers}
     try:

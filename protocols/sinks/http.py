@@ -127,7 +127,7 @@ def _in_lower_case(headers: dict[str, str]) -> dict[str, str]:
 
 def _distinct(others: Headers, sent: Headers) -> Headers:
     """Many backends read X_Real_Ip as X-Real-Ip, so none may shadow a header that a proxy sets."""
-    taken = {*_NOT_REPLAYED, *(_as_cgi_reads(name) for name, _ in sent)}
+    taken = {*_NOT_REPLAYED, *[_as_cgi_reads(name) for name, _ in sent]}
     return [pair for pair in others if _as_cgi_reads(pair[0]) not in taken]
 
 
@@ -139,7 +139,7 @@ def _checked(headers: dict[str, str]) -> dict[str, str]:
     for name, value in headers.items():
         if not (is_token(name) and value.isascii() and value.isprintable()):
             raise bad_option("Headers", "must have header names, each with one line of ASCII")
-        if name.lower() in (*FRAMING, "content-length"):
+        if name.lower() in FRAMING or name.lower() == "content-length":
             raise bad_option("Headers", f"cannot set {name}")
     return headers
 

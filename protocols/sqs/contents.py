@@ -17,6 +17,8 @@ TRACE_HEADER = "AWSTraceHeader"
 # In UTF-8, every character that XML lacks has one of these.
 _SUSPECT_BYTES: Final = bytes([*range(9), 11, 12, *range(14, 32), 0xED, 0xEF])
 _SHORT_BODY: Final = 200
+# To make one afresh, OpenSSL would look the algorithm up by name.
+_new_md5: Final = md5(usedforsecurity=False).copy
 _MOST_ATTRIBUTES = 10
 _MOST_DIGITS = 38
 _is_name = re.compile(r"(?!(?i:aws|amazon)\.)(?=.{1,256}\Z)[\w-]+(?:\.[\w-]+)*").fullmatch
@@ -91,7 +93,9 @@ def size_of(body: bytes, attributes: Mapping[str, AttributeValue]) -> int:
 
 
 def digest(data: bytes) -> str:
-    return md5(data, usedforsecurity=False).hexdigest()
+    state = _new_md5()
+    state.update(data)
+    return state.hexdigest()
 
 
 def digest_of_attributes(attributes: Mapping[str, AttributeValue]) -> str:

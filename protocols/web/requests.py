@@ -1,11 +1,12 @@
 """A web request as a row. Bytes become text as Latin-1, which loses none of them."""
 
 import re
-from base64 import b64encode
 from collections.abc import Iterable
 from functools import lru_cache
 from ipaddress import ip_address
 from typing import Any
+
+from librt.base64 import b64encode
 
 from uniform.grammar.formats.web_rows import header_column, is_plain_header
 from uniform.grammar.values import Fields

@@ -1,13 +1,13 @@
 """A row, or a refusal, as a response. Framing is left to the protocol."""
 
 import re
-from base64 import b64decode
+from functools import lru_cache
 from typing import Final
 
 from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.formats.statuses import REASONS, read_status
 from uniform.grammar.limits import LIMITS
-from uniform.grammar.values import from_json, is_base64, to_text
+from uniform.grammar.values import Fields, from_base64, from_json, to_text
 from uniform.protocols.web.requests import Headers
 
 is_token = re.compile(r"[!#$%&'*+.^`|~0-9A-Za-z-]+").fullmatch
@@ -26,6 +26,7 @@ _STATUSES = {
     Code.DUPLICATE_KEY: 409,
     Code.TOO_LARGE: 413,
 }
+_LONGEST_NAME_KEPT: Final = 100
 _STATUS_LINES: Final = {status: f"{status} {reason}" for status, reason in REASONS.items()}
 
 
@@ -90,33 +91,45 @@ def for_refusal(refusal: UniformError) -> Response:
     return response
 
 
+class _Header:
+    """What a reply's column stands for."""
+
+    def __init__(self, column: str) -> None:
+        self.name = column.replace("_", "-")
+        self.key, self.is_valid = self.name.lower(), is_token(self.name) is not None
+        self.is_left_out = _is_variable(column) is not None or self.key in FRAMING
+
+
+_known_header: Final = lru_cache(maxsize=1024)(_Header)
+
+
 def for_reply(row: bytes) -> Response:
     """Raises UniformError if the row cannot be a response."""
-    fields = from_json(row)
-    given, body = fields.pop("Status", None), fields.get("u_body") or ""
+    fields: Fields = from_json(row)
+    given, body = fields.pop("Status", None), from_base64(fields.get("u_body") or "")
     status, reason = read_status(200 if given is None else given)
-    if fields.get("u_error") is not None or not is_base64(body):
+    if fields.get("u_error") is not None or body is None:
         raise UniformError(Code.BAD_VALUE, "it has a u_error, or its u_body is not base64")
-    response, size = Response(status, [], b64decode(body), reason), 0
+    response, size = Response(status, [], body, reason), 0
     for column, value in fields.items():
-        name = column.replace("_", "-")
-        if (
-            value is None
-            or column.startswith("u_")
-            or _is_variable(column)
-            or name.lower() in FRAMING
-        ):
+        if value is None or column.startswith("u_"):
             continue
-        for text in map(to_text, value if isinstance(value, list) else [value]):
-            if not (is_token(name) and _is_header_text(text)):
+        header = _known_header(column) if len(column) <= _LONGEST_NAME_KEPT else _Header(column)
+        if header.is_left_out:
+            continue
+        name = header.name
+        for each in value if isinstance(value, list) else [value]:
+            text = to_text(each)
+            is_text = (text.isascii() and text.isprintable()) or _is_header_text(text)
+            if not (header.is_valid and is_text):
                 cause = f"header {brief(name)} has a line break, or another forbidden character"
                 raise UniformError(Code.BAD_VALUE, cause)
             if (size := size + len(name) + len(text)) > LIMITS.header_bytes:
                 raise UniformError(Code.TOO_LARGE, f"its headers pass {LIMITS.header_bytes} bytes")
-            if name.lower() == "content-length":
+            if header.key == "content-length":
                 response.stated_length = text if text.isascii() and text.isdigit() else ""
             # Behind FastCGI, a second Status in any case would override the first.
-            elif name.lower() != "status":
+            elif header.key != "status":
                 response.headers.append((name, text))
-                response.is_dated |= name.lower() == "date"
+                response.is_dated |= header.key == "date"
     return response

@@ -54,7 +54,7 @@ class Service(Local):
         return [" ".join(row.values()).strip() for row in self.run("EXPLAIN RELOAD")]
 
     def actor_of_catalog(self):
-        return self.context.base.cells[self.context.catalog.addressDetails].receive.__self__
+        return self.context.base.cells[self.context.catalog.addressDetails].actor
 
     def names(self, topic):
         return self.column(f"SHOW {topic}", "Name")

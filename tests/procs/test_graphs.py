@@ -200,13 +200,14 @@ def spy_on_exits(db, dropped):
             lanes = actor.table.lanes
             dropped.extend(lanes.row(row_id).fields()["n"] for row_id in lanes.ids())
         actor.receiveMessage(message, sender)
+        watch_new_tables()
         # On a busy machine a pop could be paused, and so have rows in hand when its table goes.
         actor.table.time_slice.stopwatch = lambda: 1.0
 
     def watch_new_tables(*_):
         for cell in cells.values():
-            if isinstance(actor := getattr(cell.receive, "__self__", None), TableActor):
-                cell.receive = partial(receive, actor)
+            if isinstance(cell.actor, TableActor):
+                cell.receive = partial(receive, cell.actor)
 
     watch_new_tables()
     cells[db.context.catalog.addressDetails].watch(watch_new_tables)

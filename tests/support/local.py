@@ -114,7 +114,7 @@ class Local:
 
     def actor_of(self, table):
         address = self.context.directory.routes[table].table
-        return self.context.base.cells[address.addressDetails].receive.__self__
+        return self.context.base.cells[address.addressDetails].actor
 
     def audit(self):
         """Checks the invariants of every store. No job may be under way."""

@@ -64,7 +64,7 @@ class Instance:
         self.database = Database(self._reactor, clock, self, max_memory=memory, **source)
         self.context = self.database.context
         buffered = max(memory // 4, 2 * LIMITS.request_bytes + MIB)
-        self._poller = ReadPoller(self._reactor, self.context.base, buffered)
+        self._poller = ReadPoller(self._reactor, self.context.base, self.context.clock, buffered)
         self.console = Console(self.context, "console", process.stdout, process.stderr)
         self._control: list[Server] = []
         if process.control_socket:

@@ -105,18 +105,19 @@ async def _settle_batch(call: SqsCall, batch: HandleBatch, deletes: bool) -> Sqs
     queue, handles = call.queue(batch), batch.entries
     batches.check_entries(handles)
     queue.throttle.charge("Recv", len(handles), call.now())
-    changes: dict[int, _Change] = {}
+    changes: list[_Change] = []
     outcomes: list[SqsReply | UniformError] = []
-    for at, handle in enumerate(handles):
+    for handle in handles:
         try:
-            changes[at] = _change_for(call, queue, handle, deletes)
-            outcomes.append({})
+            changes.append(_change_for(call, queue, handle, deletes))
+            outcomes.append({"Id": handle.id})
         except UniformError as refusal:
             outcomes.append(refusal)
-    for at, status in zip(
-        changes, await _change_visibility(call, ChangeVisibility(queue.name, [*changes.values()]))
-    ):
-        outcomes[at] = _refusal_for(status, handles[at], deletes, in_batch=True) or {}
+    statuses = (await call.session.request(ChangeVisibility(queue.name, changes))).statuses
+    if statuses.count(ACCEPTED) < len(statuses):
+        asked = [at for at, outcome in enumerate(outcomes) if isinstance(outcome, dict)]
+        for at, status in zip(asked, statuses):
+            outcomes[at] = _refusal_for(status, handles[at], deletes, in_batch=True) or outcomes[at]
     return batches.report(handles, outcomes)
 
 
