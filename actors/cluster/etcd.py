@@ -1,15 +1,15 @@
 """A blocking client of etcd's JSON gateway. Each thread has its own."""
 
-import http.client
 import re
-import socket
 import ssl
 import time
+from http import HTTPStatus
 from typing import Any, TypeAlias, TypeVar
-from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Struct, field
+
+from uniform.actors.cluster.http_link import HttpLink
 
 T = TypeVar("T")
 Operation: TypeAlias = dict[str, Any]
@@ -123,7 +123,7 @@ class Etcd:
         self.local_host = ""
         self._settings = settings
         self._member = self._failures = 0
-        self._connection: http.client.HTTPConnection | None = None
+        self._link: HttpLink | None = None
         self._token = ""
 
     def txn(
@@ -144,13 +144,13 @@ class Etcd:
 
     def quota(self) -> int | None:
         """Only its metrics tell."""
-        found = _QUOTA.search(self._exchange("GET", "/metrics", None, _LONGEST_TIMEOUT_SECONDS))
+        found = _QUOTA.search(self._exchange("GET", "/metrics", b"", _LONGEST_TIMEOUT_SECONDS))
         return int(float(found[1])) if found else None
 
     def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-        self._connection = None
+        if self._link:
+            self._link.close()
+        self._link = None
 
     def _call(self, path: str, request: object, kind: type[T]) -> T:
         if self._settings.user and not self._token:
@@ -168,35 +168,22 @@ class Etcd:
         except msgspec.MsgspecError:
             raise self._failed("its answer is not etcd's") from None
 
-    def _exchange(self, method: str, path: str, body: bytes | None, seconds: float) -> bytes:
+    def _exchange(self, method: str, path: str, body: bytes, seconds: float) -> bytes:
         try:
-            connection = self._connection = self._connection or self._connect(seconds)
-            connection.sock.settimeout(seconds)
-            connection.request(
-                method, path, body, {"Authorization": self._token} if self._token else {}
-            )
-            response = connection.getresponse()
-            data = response.read()
-        except (OSError, http.client.HTTPException) as failure:
-            raise self._failed(getattr(failure, "strerror", "") or str(failure)) from None
-        if response.will_close:
+            if self._link is None:
+                self._link = HttpLink(
+                    self._settings.urls[self._member], self._settings.tls, seconds
+                )
+                self.local_host = self._link.local_host
+            reply = self._link.exchange(method, path, self._token, body, seconds)
+        except OSError as failure:
+            raise self._failed(failure.strerror or str(failure)) from None
+        if not reply.keeps_alive:
             self.close()
-        if response.status != http.client.OK:
-            raise self._refused(response.status, data)
+        if reply.status != HTTPStatus.OK:
+            raise self._refused(reply.status, bytes(reply.body))
         self._failures = 0
-        return data
-
-    def _connect(self, seconds: float) -> http.client.HTTPConnection:
-        url = urlsplit(self._settings.urls[self._member])
-        connection = (
-            http.client.HTTPSConnection(url.netloc, timeout=seconds, context=self._settings.tls)
-            if url.scheme == "https"
-            else http.client.HTTPConnection(url.netloc, timeout=seconds)
-        )
-        connection.connect()
-        connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.local_host = connection.sock.getsockname()[0]
-        return connection
+        return bytes(reply.body)
 
     def _refused(self, status: int, data: bytes) -> EtcdError:
         try:
