@@ -1,9 +1,12 @@
 """Gzip and encryption of a row's columns."""
 
 import zlib
-from base64 import b64decode, b64encode
 from collections.abc import Callable
 from functools import partial
+from typing import Any
+
+from librt.base64 import b64encode
+from msgspec import Raw
 
 from uniform.actors.chain.envelope import Envelope, envelope_for, key_is_missing
 from uniform.actors.rows.checks import parse_object
@@ -16,6 +19,7 @@ from uniform.grammar.values import (
     UNREADABLE_JSON,
     Fields,
     Value,
+    from_base64,
     from_bytes,
     from_json,
     to_json,
@@ -47,14 +51,24 @@ def transform_for(options: procs.Transforming) -> Transform:
         case _:
             change = _gunzip_all
     columns = options.columns()
+    read = _unless_nested if isinstance(options, procs.EncryptOptions) else _decoded_json
 
     def transform(row: bytes) -> bytes:
         texts = split_columns(row)
         names = texts if "*" in columns else columns
-        chosen = chosen_in({n: from_json(bytes(texts[n])) for n in names if n in texts}, columns)
+        chosen = chosen_in({n: read(texts[n]) for n in names if n in texts}, columns)
         return rebuilt(row, {**texts, **change(chosen)}) if chosen else row
 
     return transform
+
+
+def _decoded_json(text: Raw) -> Any:
+    return from_json(bytes(text))
+
+
+def _unless_nested(text: Raw) -> Any:
+    """An array or an object is encrypted as its JSON, so there is no need to build it."""
+    return text if memoryview(text)[0] in b"[{" else _decoded_json(text)
 
 
 def lacks_key(options: procs.ProcOptions) -> bool:
@@ -90,12 +104,9 @@ def _encoded(data: bytes) -> str:
 
 
 def _decoded(value: Value) -> bytes:
-    try:
-        if isinstance(value, str):
-            return b64decode(value, validate=True)
-    except ValueError:
-        pass
-    raise ValueError("it is not base64")
+    if (data := from_base64(value)) is None:
+        raise ValueError("it is not base64")
+    return data
 
 
 def gzipped(data: bytes) -> bytes:

@@ -8,6 +8,8 @@ from hashlib import blake2b
 from struct import Struct
 from typing import Final
 
+from librt.strings import read_i32_be
+
 DIGEST_BYTES: Final = 12
 
 _HEAD: Final = Struct(">24sQQI")
@@ -32,6 +34,27 @@ def dedup_key(dedup_id: str, group: str) -> bytes:
 def entries_in(packed: bytes) -> Iterator[DedupEntry]:
     at = 0
     while at < len(packed):
-        key, number, until, size = _HEAD.unpack_from(packed, at)
-        at += _HEAD_SIZE + size
-        yield DedupEntry(key, number, until, packed[at - size : at].decode())
+        yield _entry_at(packed, at)
+        at = _end_of(packed, at)
+
+
+def last_entry_with(packed: bytes, opening: bytes) -> DedupEntry | None:
+    """Whose key opens so. The same bytes may also stand in a group's digest or in a u_id."""
+    stop = len(packed)
+    while (found := packed.rfind(opening, 0, stop)) >= 0:
+        at = 0
+        while (end := _end_of(packed, at)) <= found:
+            at = end
+        if at == found:
+            return _entry_at(packed, at)
+        stop = at + len(opening)
+    return None
+
+
+def _entry_at(packed: bytes, at: int) -> DedupEntry:
+    key, number, until, _ = _HEAD.unpack_from(packed, at)
+    return DedupEntry(key, number, until, packed[at + _HEAD_SIZE : _end_of(packed, at)].decode())
+
+
+def _end_of(packed: bytes, at: int) -> int:
+    return at + _HEAD_SIZE + int(read_i32_be(packed, at + _HEAD_SIZE - 4))

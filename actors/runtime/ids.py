@@ -10,6 +10,7 @@ UUID_BYTES: Final = 16
 UUID_CHARS: Final = 36
 
 _FEWEST_MADE: Final = 1024
+_MOST_SPELT_SINGLY: Final = 6
 _AS_VERSION: Final = bytes([byte & 0x0F | 0x40 for byte in range(256)])
 _AS_VARIANT: Final = bytes([byte & 0x3F | 0x80 for byte in range(256)])
 # Translating this by a UUID's 32 digits, followed by dashes, spells it in one step.
@@ -40,6 +41,9 @@ def spell_uuids(uuids: bytes) -> bytes:
     """As text, 36 characters each, with nothing between them."""
     if len(uuids) == UUID_BYTES:
         return _LAYOUT.translate(_hexlify(uuids) + _DASHES)
+    if len(uuids) <= _MOST_SPELT_SINGLY * UUID_BYTES:
+        starts = range(0, len(uuids), UUID_BYTES)
+        return b"".join([spell_uuids(uuids[at : at + UUID_BYTES]) for at in starts])
     # With a dash after every four digits, each has four dashes too many.
     spaced = bytearray(hexlify(uuids, b"-", 2) + b"-")
     blanks = bytes(len(uuids) // UUID_BYTES)

@@ -37,21 +37,21 @@ async def execute(session: Session, statement: st.Statement) -> Result:
     session.check(statement)
     if session.directory.refusal and needs_the_leader(statement):
         raise session.directory.refusal()
-    if isinstance(statement, st.InsertComputed):
+    if type(statement) is st.InsertComputed:
         evaluator = settings.evaluator_for(session)
         statement = bound(session, evaluator.rows_of(statement))
         await evaluator.sleep()
-    if isinstance(statement, Import):
+    if type(statement) is Import:
         await number_past(session, statement)
-    if isinstance(statement, st.Redrive):
+    if type(statement) is st.Redrive:
         return await redrive(session, statement)
-    if isinstance(statement, st.Explain):
+    if type(statement) is st.Explain:
         return await explain(session, statement)
-    if isinstance(statement, st.Update):
+    if type(statement) is st.Update:
         return await update(session, statement)
     if isinstance(statement, st.TableStatement) and session.transaction is not None:
         return await deferring.run_in_transaction(session, statement)
-    if isinstance(statement, st.InsertIgnore):
+    if type(statement) is st.InsertIgnore:
         session.warnings = ()
         return Affected(
             await apply_together(session, [deferring.write_for(session, statement)], [])

@@ -3,7 +3,7 @@
 from collections import deque
 from typing import Final
 
-from uniform.actors.rows.dedup_entries import DIGEST_BYTES, DedupEntry, entries_in
+from uniform.actors.rows.dedup_entries import DIGEST_BYTES, DedupEntry, entries_in, last_entry_with
 from uniform.actors.rows.holds import NEVER
 
 _CHUNK_BYTES: Final = 8192
@@ -38,10 +38,8 @@ class DedupWindow:
         chunk = self._chunk_of.get(self._hash(key))
         if chunk is None:
             return None
-        # Entry by entry, since the same bytes may also stand in a group's digest or in a u_id.
-        wanted = self.compared_part(key)
-        found = [entry for entry in entries_in(chunk.entries) if entry.key.startswith(wanted)]
-        return found[-1] if found and found[-1].until > now else None
+        found = last_entry_with(chunk.entries, self.compared_part(key))
+        return found if found is not None and found.until > now else None
 
     def add(self, entry: DedupEntry) -> bytes:
         """Gives it packed."""

@@ -91,6 +91,9 @@ def best_of(paths: list[Path]) -> Path | None:
 
 def conjuncts(condition: ex.Condition) -> Iterator[ex.Condition]:
     match condition:
+        # The commonest comes first, since each pattern that fails is slow.
+        case ex.Compare():
+            yield condition
         case ex.And(terms):
             for term in terms:
                 yield from conjuncts(term)

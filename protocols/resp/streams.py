@@ -44,7 +44,8 @@ def bound_of(word: bytes, is_last: bool) -> EntryId:
 def entry(row: bytes) -> bytes:
     label, payload = split_label(row)
     words = fields_in(payload)
-    return b"*2\r\n%b*%d\r\n%b" % (codec.bulk(entry_in(label)), len(words), codec.bulks(words))
+    spelt = entry_in(label)
+    return b"*2\r\n$%d\r\n%b\r\n*%d\r\n%b" % (len(spelt), spelt, len(words), codec.bulks(words))
 
 
 def each_entry(rows: list[bytes]) -> bytes:

@@ -4,7 +4,8 @@ made up can be told from one that is merely spent."""
 import re
 from typing import Final
 
-from librt.strings import StringWriter
+from librt.strings import BytesWriter
+from mypy_extensions import i64
 from zlib_ng.zlib_ng import crc32
 
 from uniform.grammar.errors import brief
@@ -20,12 +21,14 @@ def handle_for(queue: str, receipt: str) -> str:
 
 
 def _ending(queue: str, receipt: str) -> str:
-    checksum: int = _crc32(f"{queue} {receipt}".encode())
-    ending = StringWriter()
+    checksum: i64 = _crc32(f"{queue} {receipt}".encode())
+    ending = BytesWriter()
     ending.append(ord("-"))
-    for shift in range(28, -1, -4):
+    shift: i64 = 28
+    while shift >= 0:
         ending.append(_DIGITS[checksum >> shift & 15])
-    return ending.getvalue()
+        shift -= 4
+    return ending.getvalue().decode()
 
 
 def receipt_in(queue: str, handle: str) -> bytes:
