@@ -209,8 +209,8 @@ class ReactorBase:
         self.timers.callLater(0, self._turn)
 
     def drain(self, deadline: float = float("inf")) -> None:
+        self.deliver(deadline)
         try:
-            self._deliver(deadline)
             while self._when_idle:
                 self._when_idle.pop()()
                 if not self._when_idle:
@@ -218,6 +218,16 @@ class ReactorBase:
         except (Exception, BrokenInvariant):
             self._halt(format_exc())
             raise
+
+    def deliver(self, deadline: float) -> bool:
+        """As `drain`, but it leaves the calls for `when_idle`, and says if there are any."""
+        try:
+            if self.first is not None:
+                self._deliver(deadline)
+        except (Exception, BrokenInvariant):
+            self._halt(format_exc())
+            raise
+        return len(self._when_idle) > 0
 
     def _deliver(self, deadline: float) -> None:
         cells, now = self.cells, self.now()

@@ -21,6 +21,7 @@ from uniform.actors.runtime.system import ReactorBase
 # How long timers and slow writes may be kept waiting while requests keep coming.
 _TURN_SECONDS: Final = 0.002
 _EVENTS_AT_ONCE: Final = 1024
+_MORE_READS_PER_COMMIT: Final = 2
 _log = Logger()
 
 
@@ -71,19 +72,29 @@ class ReadPoller:
 
     def _read_all(self) -> None:
         deadline = perf_counter() + _TURN_SECONDS
-        # A shutdown may end, and close this, in any round.
-        while self._is_open and perf_counter() < deadline:
-            if not (events := self._poller.poll(0, _EVENTS_AT_ONCE)):
-                return
-            self.polled_at = self._clock.seconds()
-            for descriptor, _ in events:
-                try:
-                    if read := self._readers.get(descriptor):
-                        read()
-                except Exception:
-                    # Let through, it would make the reactor drop the poller and so every client.
-                    _log.failure("reading from a client")
+        while self._read_ready(deadline):
+            # Requests that have come meanwhile share the commit, which costs as much as two do.
+            for _ in range(_MORE_READS_PER_COMMIT):
+                if not (self._actors.deliver(deadline) and self._read_ready(deadline)):
+                    break
             self._actors.drain(deadline + _TURN_SECONDS)
+
+    def _read_ready(self, deadline: float) -> bool:
+        """Says whether it has read any socket."""
+        # A shutdown may end, and close this, in any round.
+        if not self._is_open or perf_counter() > deadline:
+            return False
+        if not (events := self._poller.poll(0, _EVENTS_AT_ONCE)):
+            return False
+        self.polled_at = self._clock.seconds()
+        for descriptor, _ in events:
+            try:
+                if read := self._readers.get(descriptor):
+                    read()
+            except Exception:
+                # Let through, it would make the reactor drop the poller and so every client.
+                _log.failure("reading from a client")
+        return True
 
     def fileno(self) -> int:
         return self._poller.fileno()
