@@ -49,7 +49,7 @@ def mysql() -> None:
         compare(
             partial(_insert_and_pop, ours, "SELECT * FROM q LIMIT 1"),
             partial(_insert_and_pop, theirs, "DELETE FROM q LIMIT 1 RETURNING id, kind, n"),
-            {"INSERT and pop in turn": 1},
+            {"INSERT and pop in turn": 2},
         )
 
 

@@ -129,7 +129,7 @@ def _browse(port: int) -> dict[str, Sample]:
 
 def php() -> None:
     rates = ("Through queues per second", "Straight per second", "Ratio")
-    heading("A PHP page", *rates, "Median ms", "Added ms")
+    heading("A PHP page", *rates, "Target", "Median ms", "Added ms")
     with ExitStack() as stack:
         start, pin = stack.enter_context, pinned(SERVER_CORE)
         site, *folders = (Path(start(TemporaryDirectory())) for _ in range(4))
@@ -152,6 +152,7 @@ def php() -> None:
         row(
             work,
             *rate_cells(sample, peer),
+            "0.2x" if work == "5 bytes, 16 clients" else "",
             f"{sample.median_ms:.2f} / {peer.median_ms:.2f}",
             f"{sample.median_ms - peer.median_ms:.2f}",
         )

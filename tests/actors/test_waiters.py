@@ -5,6 +5,8 @@ from itertools import permutations
 import pytest
 
 from tests.support.local import Job
+from uniform.actors.messages.results import Affected
+from uniform.actors.messages.runs import Pushes
 from uniform.actors.session.execute import execute
 from uniform.actors.session.transactions import run_together
 from uniform.grammar.errors import UniformError
@@ -95,3 +97,21 @@ def test_every_request_is_answered_wherever_a_drop_falls(db, texts):
     assert all(job.done for job in waiters + jobs)
     assert "doesn't exist" in str(waiters[1].outcomes[0])
     assert db.notes == []
+
+
+@pytest.mark.parametrize("size", [1, 100])
+def test_pushes_that_arrive_together_all_reach_waiters_however_small_the_table(db, size):
+    async def push(session, n):
+        [counted] = await session.run_batch([Pushes("t", [b'{"n":%d}' % n])])
+        return Affected(counted.counts[0])
+
+    db.run(f"ALTER TABLE t ({{Size: {size}}})")
+    is_there = [True] * 6
+    sessions = [db.new_session(lambda n=n: is_there[n]) for n in range(6)]
+    waiters = [db.blocking_pop("SELECT * FROM t LIMIT 1", session=each) for each in sessions]
+    is_there[1] = False
+    pushes = [Job(session := db.new_session(), push(session, n)) for n in range(4)]
+    db.advance()
+    assert all(job.value > 0 for job in pushes)
+    assert [waiters[at].value[1][0]["n"] for at in (0, 2, 3, 4)] == [0, 1, 2, 3]
+    assert (waiters[5].done, db.run("LLEN t")) == (False, 0)

@@ -6,6 +6,7 @@ import pytest
 
 from tests.sqs.sdk import client_for
 from tests.web.conftest import Site
+from uniform.actors.rows.dedup_entries import DedupEntry, last_entry_with
 from uniform.grammar.errors import UniformError
 
 
@@ -90,3 +91,11 @@ def test_insert_ignore_skips_only_duplicates(db, has_procs):
     with pytest.raises(UniformError, match="Table full"):
         db.run("INSERT IGNORE INTO t (n) VALUES (4), (5)")
     assert (db.column("PEEK t"), db.column("PEEK u")) == ([1, 2, 3], [2, 3] * has_procs)
+
+
+def test_a_digest_that_stands_in_a_group_or_an_id_is_no_entry():
+    wanted, other = b"w" * 12, b"o" * 12
+    decoys = [DedupEntry(other + wanted, 3, 0, "a"), DedupEntry(other * 2, 4, 0, "w" * 40)]
+    entries = [DedupEntry(wanted + other, n, 0, "id") for n in (1, 2)] + decoys
+    assert last_entry_with(b"".join(each.packed() for each in entries), wanted).number == 2
+    assert last_entry_with(b"".join(each.packed() for each in decoys), wanted) is None

@@ -220,3 +220,23 @@ def test_streams(both, key, seed):
         both(*words)
         for retention in retentions:
             retention.follow()
+
+
+@pytest.mark.parametrize("groups", ["", "g", "gh"])
+@pytest.mark.parametrize("words", ["7-*", "7-7", "MAXLEN 5 7-*", "NOMKSTREAM 7-*", "7-* f first"])
+def test_pipelined_xadds_that_differ_only_in_their_last_value(both, key, groups, words):
+    for group in groups:
+        both("XGROUP", "CREATE", key, group, 0, "MKSTREAM")
+    both("RPUSH", a_list := key + "l", "v")
+    adds = [("XADD", name, *words.split(), "f", v) for name in (key, a_list) for v in VALUES]
+    assert both.ours.pipeline(*adds) == both.real.pipeline(*adds)
+    both("XRANGE", key, "-", "+")
+    for group in groups:
+        both("XREADGROUP", "GROUP", group, "c", "STREAMS", key, ">")
+
+
+@pytest.mark.parametrize("part", [10**18 - 1, 10**18, 2**63 - 1, 2**63, 2**64 - 1, 2**64])
+def test_ids_on_either_side_of_a_machine_word(both, key, part):
+    for entry in (f"5-{part}", f"{part}-5", f"{part}-*", f"{part}-{part}"):
+        both("XADD", key, entry, "f", "v")
+        both("XRANGE", key, entry.removesuffix("-*"), "+")

@@ -359,3 +359,11 @@ def test_what_touches_several_tables_is_one_record(launch_auto, keep, tmp_path):
     server.kill()
     changed = [tables_changed(each) for each in records_in(tmp_path) if each.changes]
     assert changed[-6:] == [{0, 1, 2}, {0, 3}, {2}, {0, 2, 4}, {1, 2, 3}, {1, 2, 3}]
+
+
+def test_each_of_a_run_of_xadds_is_refused_on_its_own_when_the_group_fills(auto, stream):
+    stream.create("g")
+    auto.run(f"ALTER TABLE `{stream.name}/g` ({{Size: 3}})")
+    ids = stream.raw.pipeline(*(("XADD", stream.name, "*", "n", n) for n in range(5)))
+    assert [str(each)[:15] for each in ids[3:]] == ["-ERR Table full"] * 2
+    assert stream("XRANGE", "-", "+") == [[ids[n], [b"n", b"%d" % n]] for n in range(3)]
