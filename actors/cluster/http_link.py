@@ -6,6 +6,7 @@ longer to read the answer's headers than the leader takes for the rest of a comm
 
 import socket
 import ssl
+from http import HTTPStatus
 from urllib.parse import urlsplit
 
 import httptools
@@ -43,8 +44,9 @@ class HttpLink:
             raise OSError("its answer is not HTTP") from None
         finally:
             del reply.parser
-        if not reply.status or (reply.keeps_alive and not reply.is_whole):
-            raise OSError("it closed the connection without an answer")
+        # Go's refusal of plain HTTP on a TLS port has no length, and is worth passing on.
+        if not reply.is_whole and reply.status < HTTPStatus.BAD_REQUEST:
+            raise OSError("it closed the connection before it had answered")
         return reply
 
     def close(self) -> None:

@@ -34,8 +34,8 @@ class Directory:
         self.version = 0
         # The journal's last record that changes a definition.
         self.record = 0
-        # The sessions that have waited for rows, by number, under their grant and under each table
-        # that they read. After a change there, one may be at the wrong table, or have no right.
+        # By grant and by table, the sessions whose last wait for rows was under that one, until
+        # they close. After a change there, one may be at the wrong table, or have no right.
         self._watchers: dict[object, dict[int, Callable[[], None]]] = {}
 
     def route(self, table: str) -> Route:

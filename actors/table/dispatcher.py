@@ -96,7 +96,8 @@ class TableDispatcher:
         now = self.table.clock.ms()
         if min(self._store.due, self.waiters.due) <= now:
             return 0, None
-        return answer_together(self.table, self._outbox, asked, now), self._job_left(now)
+        answered = answer_together(self.table, self._outbox, asked, self.waiters.takers, now)
+        return answered, self._job_left(now)
 
     def wait_if_empty(self, wait: Wait, sender: ActorAddress) -> bool:
         """False if it needs a search, or something else is due first."""
@@ -199,6 +200,8 @@ class TableDispatcher:
                 await replies.drop_late(table, late)
             arrivals, store.arrivals = store.arrivals, []
             has_served = waiters.line_up(arrivals, now) and await waiters.serve(now)
+            if has_served:
+                now = table.clock.ms()
         store.is_watched = len(waiters.waiting) > 0 or table.pending_replies is not None
         # Last, as a waiter's search can find rows to be out of attempts.
         if table.leases.exhausted and not store.is_expiry_paused:

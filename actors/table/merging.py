@@ -37,19 +37,22 @@ def lone_run(message: object, like: Run | None) -> Run | None:
     return run if isinstance(run, Acks) else None
 
 
-def answer_together(table: Table, outbox: Outbox, asked: list[Asked], now: int) -> int:
-    """Says how many of the first it answered. The others need a look of their own."""
+def answer_together(table: Table, outbox: Outbox, asked: list[Asked], takers: int, now: int) -> int:
+    """Says how many of the first it answered. The others need a look of their own. So many
+    `takers` are waiting for any row."""
     if table.journal.refusal is not None:
         return 0
     try:
-        outcomes = _outcomes_of(table, outbox, asked, now)
+        outcomes = _outcomes_of(table, outbox, asked, takers, now)
     except Exception as failure:
         outcomes = [outbox.refusal_for(table, failure)] * len(asked)
     outbox.reply_to_each(asked, outcomes)
     return len(outcomes)
 
 
-def _outcomes_of(table: Table, outbox: Outbox, asked: list[Asked], now: int) -> list[object]:
+def _outcomes_of(
+    table: Table, outbox: Outbox, asked: list[Asked], takers: int, now: int
+) -> list[object]:
     first = asked[0][0].statements[0]
     if isinstance(first, Pops):
         if not reads.gives_head(table, NO_LIMITS):
@@ -61,9 +64,10 @@ def _outcomes_of(table: Table, outbox: Outbox, asked: list[Asked], now: int) -> 
         assert isinstance(run, (Pushes, Acks))
         words += run.values if isinstance(run, Pushes) else run.receipts
     if isinstance(first, Pushes):
-        # These clients have not waited for each other, so none can tell if waiters come last.
-        counted = writes.push_all(table, words, now) if table.store.is_watched else None
-        counted = counted or writes.pushes(table, Pushes(table.name, words), NO_LIMITS, now)
+        if takers and not table.lanes.ready and writes.push_all(table, words[:takers], now):
+            # One by one, each row would have been taken before the next came.
+            return [Counts([1]) for _ in words[:takers]]
+        counted = writes.pushes(table, Pushes(table.name, words), NO_LIMITS, now)
     else:
         counted = acks.acks(table, Acks(table.name, words), NO_LIMITS, now)
     if counted.may_refuse:

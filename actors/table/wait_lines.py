@@ -142,6 +142,7 @@ def _request_in(wait: Wait) -> object:
     """All that decides whether a search finds a row. As objects, `n = 1` would equal `n = TRUE`."""
     select: Any = wait.select
     if wait.wants_head:
+        # It has no condition, offset or columns, and does not peek.
         return select.lease_kind, wait.limits
     where = None if select.where is None else repr(select.where)
     return where, select.needs_one_of, select.offset, select.peek, select.lease_kind, wait.limits

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from heapq import heappop, heappush
 from typing import Final
 
+from uniform.actors.messages.envelopes import Wait
 from uniform.actors.messages.results import Rows
 from uniform.actors.rows.holds import NEVER
 from uniform.actors.rows.ids import MISS, RowId
@@ -33,6 +34,8 @@ _WAITERS_PER_LOOK: Final = 32
 class Waiters:
     def __init__(self, table: Table, outbox: Outbox) -> None:
         self.waiting: dict[int, Waiter] = {}
+        # How many of them would take whichever row comes next.
+        self.takers = 0
         # When some should look again, although no row has arrived: all, or those that name ages.
         self.due = NEVER
         self._is_due_for_all = False
@@ -64,6 +67,7 @@ class Waiters:
             self._refuse(waiter, refusal)
             return None
         self.waiting[waiter.wait.waiter] = waiter
+        self.takers += int(waiter.wait.wants_head)
         return self._lines.join(waiter)
 
     def withdraw(self, number: int) -> None:
@@ -73,6 +77,7 @@ class Waiters:
 
     def _remove(self, waiter: Waiter) -> None:
         del self.waiting[waiter.wait.waiter]
+        self.takers -= int(waiter.wait.wants_head)
         self._table.give_up_place(waiter.wait.waiter)
         self._lines.leave(waiter)
 
@@ -116,14 +121,18 @@ class Waiters:
             waiter = line.first
             assert waiter is not None
             among = None if line.among is None else _still_ready(line.among, table.lanes)
-            if table.store.has_takeable and (
-                self._give_head(waiter, now) or await self._give_found(waiter, among, now)
-            ):
+            is_served = table.store.has_takeable and self._give_head(waiter, now)
+            if table.store.has_takeable and not is_served:
+                is_served = await self._give_found(waiter, among, now)
+                now = table.clock.ms()
+            if is_served:
                 self._remove(waiter)
                 self._give_turn(line)
                 count += 1
-                if count % _WAITERS_PER_LOOK == 0 and table.time_slice.is_over():
-                    await WAKEUP
+                if count % _WAITERS_PER_LOOK == 0:
+                    if table.time_slice.is_over():
+                        await WAKEUP
+                    now = table.clock.ms()
                 continue
             line.among = None
             if line.ages:
@@ -174,13 +183,12 @@ class Waiters:
             return False
         if not reads.gives_at_once(table, wait.select.limit, wait.limits):
             return False
-        if self._may_take(waiter):
-            try:
-                rows = reads.take_head(table, wait.select, now)
-            except Exception as failure:
-                self._refuse(waiter, self._outbox.refusal_for(table, failure))
-            else:
-                self._answer(waiter, rows)
+        try:
+            rows = reads.take_head(table, wait.select, now) if self._may_take(wait) else None
+        except Exception as failure:
+            self._refuse(waiter, self._outbox.refusal_for(table, failure))
+        else:
+            self._answer(waiter, rows)
         return True
 
     async def _give_found(self, waiter: Waiter, among: Iterable[RowId] | None, now: int) -> bool:
@@ -188,10 +196,13 @@ class Waiters:
         wait, table = waiter.wait, self._table
         try:
             found = await reads.search(table, wait.select, wait.limits, now, None, among)
-            if not (found and self._may_take(waiter)):
-                return len(found) > 0
-            if wait.reservation_key is None:
-                rows = await reads.take(table, wait.select, found, now)
+            if not found:
+                return False
+            if not self._may_take(wait):
+                rows = None
+            elif wait.reservation_key is None:
+                # The search may have been long, and a lease begins only now.
+                rows = await reads.take(table, wait.select, found, table.clock.ms())
             else:
                 await reserve_all(table, wait.reservation_key, found)
                 # The Read that follows gets the rows. This only says that there are some.
@@ -202,16 +213,12 @@ class Waiters:
             self._answer(waiter, rows)
         return True
 
-    def _may_take(self, waiter: Waiter) -> bool:
-        """If not, it has been answered."""
+    def _may_take(self, wait: Wait) -> bool:
+        """Raises UniformError while the journal takes no changes."""
         refusal = self._table.journal.refusal
-        if refusal is not None and not waiter.wait.select.peek:
-            self._refuse(waiter, refusal)
-        elif waiter.wait.is_claimed():
-            return True
-        else:
-            self._answer(waiter, None)
-        return False
+        if refusal is not None and not wait.select.peek:
+            raise refusal
+        return wait.is_claimed()
 
     async def _watch_ages(self, line: Line, now: int) -> None:
         table, wall = self._table, self._table.clock.wall_at(now)

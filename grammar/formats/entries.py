@@ -132,6 +132,7 @@ def payloads_for(
     """Of entries that each have one of `lasts` in place of the last of these words."""
     if len(lasts) == 1:
         return [payload_for(stream, spelt_ids[0], [*words[:-1], lasts[0]])]
+    # The id comes first and the last value last, so what lies between them is shared.
     middle = payload_for(stream, b"", [*words[:-1], b""])[len(_OPENING) : -len(b'""}')]
     return [
         b"%b%b%b%b}" % (_OPENING, spelt, middle, to_json(from_bytes(last)))

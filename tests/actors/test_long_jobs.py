@@ -251,6 +251,19 @@ def test_a_waiter_for_an_age_is_woken_after_a_long_look_at_every_row(slow, age):
     assert job.value == [{"n": 0}]
 
 
+@pytest.mark.parametrize("where", ["", "WHERE n >= 0"])
+def test_the_leases_of_waiters_that_are_served_after_a_pause_begin_then(db, where):
+    db.run("ALTER TABLE t ({LongPollMaxClients: 200})")
+    waiters = [db.blocking_pop(f"SELECT * FROM t {where} LIMIT 1 LEASE 1000") for _ in range(200)]
+    pause_often(db)
+    begin(db, "INSERT INTO t (n) VALUES " + ", ".join(f"({n})" for n in range(200)))
+    served_early = sum(job.done for job in waiters)
+    db.clock.rightNow += 0.6
+    db.advance(1500)
+    # One may have been in the middle of being served.
+    assert served_early <= db.run("LLEN t") <= served_early + 1 < 200
+
+
 def test_a_held_message_that_breaks_its_handler_is_answered_and_so_are_the_rest(slow):
     pause_often(slow)
     job, answers = begin(slow, "SELECT COUNT(*) FROM t WHERE n > 0"), []

@@ -112,6 +112,6 @@ def test_pushes_that_arrive_together_all_reach_waiters_however_small_the_table(d
     is_there[1] = False
     pushes = [Job(session := db.new_session(), push(session, n)) for n in range(4)]
     db.advance()
-    assert all(job.value > 0 for job in pushes)
+    assert [job.value for job in pushes] == [1, 1, 1, 1]
     assert [waiters[at].value[1][0]["n"] for at in (0, 2, 3, 4)] == [0, 1, 2, 3]
     assert (waiters[5].done, db.run("LLEN t")) == (False, 0)
