@@ -130,7 +130,7 @@ def test_localhost_is_both_loopback_addresses(launch, is_fixed):
 
 def test_a_closed_connection_leaves_nothing_for_the_garbage_collector(db):
     reactor = MemoryReactor()
-    poller = ReadPoller(reactor, db.context.base, 2**20)
+    poller = ReadPoller(reactor, db.context.base, db.context.clock, 2**20)
     server = new_server("r", "REDIS", RedisOptions(), db.context, poller)
     server.listen(Ports(server, "127.0.0.1:0", [*open_sockets("127.0.0.1:0", {}).values()]))
     gc.collect()
