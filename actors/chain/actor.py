@@ -84,9 +84,10 @@ class ChainActor(Actor):
 
     async def _serve(self, job: Job, group: _Group) -> None:
         """Several clients' pushes share the messages to the tables, and any locks on those."""
-        if group is self._group:
+        if self._is_open(group):
             await self.calls.yield_turn(job.task)
-            self._group = None if group is self._group else self._group
+            if self._is_open(group):
+                self._group = None
         try:
             statements = [statement for batch, _ in group for statement in batch.statements]
             outcomes = await requests.serve(job, statements)
@@ -99,6 +100,9 @@ class ChainActor(Actor):
             self._send(sender, Reply(batch.tag, own, job.record, job.pause_ms))
         self._jobs -= 1
         self._exit_if_stopped()
+
+    def _is_open(self, group: _Group) -> bool:
+        return group is self._group
 
     def _exit_if_stopped(self) -> None:
         if self._is_stopping and not self._jobs:

@@ -183,6 +183,18 @@ def test_a_push_that_is_deflected_to_a_table_as_it_is_dropped_is_answered(messag
     assert push.done
 
 
+@pytest.mark.parametrize("messages", range(6))
+def test_a_push_is_answered_when_its_procs_change_as_it_waits_for_others(messages):
+    db = database(9)
+    db.run("CREATE PROC DEFLECT_WRITE away ({Src: 'c', Dest: 'd'})")
+    db.begin("ALTER PROC away ({Dest: 'b'})", db.new_session())
+    db.deliver(messages)
+    push = db.begin("INSERT INTO c (n) VALUES (1)", db.new_session())
+    db.advance()
+    assert push.done
+    assert db.column("SELECT * FROM b") + db.column("SELECT * FROM d") == [1]
+
+
 def stored_by(job, sent):
     [outcome] = job.outcomes
     if not isinstance(outcome, UniformError):
