@@ -27,7 +27,8 @@ class TableAgainstList(RuleBasedStateMachine):
         self.numbers = count()
 
     def clash(self, column, rows):
-        values = [row.get(column) for row in rows]
+        # Unlike WHERE, a unique index takes `true` for 1 alone, and not for 'true'.
+        values = [1 if row.get(column) is True else row.get(column) for row in rows]
         return any(model.compare(a, "=", b) for at, a in enumerate(values) for b in values[:at])
 
     def matching(self, condition, window):

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from copy import deepcopy
 from functools import partial
 
 import pytest
@@ -53,6 +54,16 @@ class Model:
     def __init__(self, procs, size):
         self.procs, self.size = list(enumerate(procs)), size
         self.rows = {table: [] for table in TABLES}
+        self.visits = Counter()
+
+    def depends_on_order(self, table, n, colour):
+        """Nothing says which copy gets a table's last room, which matters if one may be dropped."""
+        trial = deepcopy(self)
+        trial.visits.clear()
+        trial.write(table, n, colour)
+        room = {name: self.size - len(rows) for name, rows in self.rows.items()}
+        may_drop = any(p["kind"] == "MIRROR_WRITE" and p["best_effort"] for _, p in self.procs)
+        return may_drop and any(0 < room[name] < count for name, count in trial.visits.items())
 
     def write(self, table, n, colour, hops=0, mirrored=()):
         before = {name: rows.copy() for name, rows in self.rows.items()}
@@ -73,6 +84,7 @@ class Model:
             return send(deflects[0][1], mirrored)
         if matching("WRITE_OFFLINE"):
             return False
+        self.visits[table] += 1
         if len(self.rows[table]) < self.size:
             self.rows[table].append((n, colour))
         else:
@@ -109,13 +121,17 @@ def test_every_accepted_row_is_in_exactly_the_places_that_the_graph_says(procs, 
     db, model = database(size), Model(procs, size)
     db.run(*(create(f"p{number}", proc) for number, proc in enumerate(procs)))
     for n, (table, colour) in enumerate(writes):
+        if model.depends_on_order(table, n, colour):
+            continue
         job = db.start(f"INSERT INTO {table} (n, colour) VALUES ({n}, {colour})")
         db.advance(100_000)
         [outcome] = job.outcomes
         assert isinstance(outcome, UniformError) != model.write(table, n, colour)
     for table in TABLES:
         held = db.run(f"SELECT * FROM {table}")
-        assert [(row["n"], row["colour"]) for row in held] == model.rows[table]
+        # Rows keep their order, but one row's copies have none among themselves.
+        assert [row["n"] for row in held] == [n for n, _ in model.rows[table]]
+        assert sorted((row["n"], row["colour"]) for row in held) == sorted(model.rows[table])
     assert not any("Traceback" in note.text for note in db.notes)
 
 
