@@ -169,7 +169,11 @@ def _push_and_pop(find: Callable[[], Running], depth: int) -> dict[str, Sample]:
 
 def throughput() -> None:
     heading(
-        "RESP, 50 clients", "Cluster per second", "--fsync always per second", "Ratio", "Target"
+        "A cluster, 50 clients",
+        "Cluster per second",
+        "--fsync always per second",
+        "Ratio",
+        "Target",
     )
     with _cluster() as cluster:
         alone = cluster.start_node(free_port(), "--data-dir=alone", "--fsync=always")

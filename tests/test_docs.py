@@ -249,4 +249,4 @@ def test_links_lead_somewhere(page):
 def test_the_chart_shows_the_figures_on_its_page():
     drawn = chart.draw(chart.PAGE.read_text())
     assert chart.PICTURE.read_text() == drawn
-    assert drawn.count('class="target"') == 15
+    assert drawn.count('class="target"') == 37
