@@ -1,6 +1,6 @@
 """Three nodes on three etcd members: the gap at a failover, the cost of a commit, and a long run.
 
-Nothing is pinned, as six processes and the load share the machine.
+The six servers are not pinned, as they and the load share two cores.
 """
 
 import json

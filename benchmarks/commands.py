@@ -119,7 +119,7 @@ def commands() -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()))
         ours = stack.enter_context(servers.uniform(folder / "uniform"))
-        redis = stack.enter_context(servers.redis(folder, rewrites=False))
+        redis = stack.enter_context(servers.redis(folder))
         with resp_client(ours) as client:
             client.execute_command("/**/", "ALTER SERVER r ({AutoCreate: true})")
         for server in ours, redis:

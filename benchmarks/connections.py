@@ -151,7 +151,7 @@ def huge_rows() -> None:
     with (
         TemporaryDirectory() as folder,
         servers.uniform(Path(folder, "uniform")) as ours,
-        servers.redis(Path(folder), rewrites=False) as theirs,
+        servers.redis(Path(folder)) as theirs,
     ):
         _compare(partial(_rounds, works), ours, theirs, {})
 
@@ -164,7 +164,7 @@ def syncing() -> None:
     with (
         TemporaryDirectory() as folder,
         servers.uniform(Path(folder, "uniform"), always) as ours,
-        servers.redis(Path(folder), rewrites=False) as theirs,
+        servers.redis(Path(folder)) as theirs,
     ):
         with resp_client(theirs) as client:
             client.config_set("appendfsync", "always")

@@ -90,9 +90,8 @@ def _compare(work: Work, count: int, target: float | None, *starts: Start) -> No
 
 def against_redis(works: tuple[Work, ...] = EVERY) -> None:
     heading(_TITLE, "Uniform", "redis-server", "Ratio", "Target")
-    redis = partial(servers.redis, rewrites=False)
     for work in works:
-        _compare(work, work.count, work.target, servers.uniform, redis)
+        _compare(work, work.count, work.target, servers.uniform, servers.redis)
 
 
 def against_release() -> None:

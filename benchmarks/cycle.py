@@ -68,7 +68,7 @@ def cycle() -> None:
     with (
         TemporaryDirectory() as folder,
         servers.uniform(Path(folder, "uniform")) as ours,
-        servers.redis(Path(folder), rewrites=False) as redis,
+        servers.redis(Path(folder)) as redis,
         servers.beanstalkd(Path(folder)) as beanstalkd,
         resp_client(ours) as our_client,
         resp_client(redis) as their_client,

@@ -112,7 +112,7 @@ def jobs() -> None:
         with servers.uniform() as server:
             return case(server, is_on)
 
-    heading("Server CPU µs", "Measured", "Beside", "Its µs", "Ratio")
+    heading("Feature", "Server CPU µs", "Beside", "Its server CPU µs", "Ratio")
     for (name, other), case in _CASES.items():
         runs = [(measured(case, True), measured(case, False)) for _ in range(ROUNDS)]
         ours, plain = map(median, zip(*runs))

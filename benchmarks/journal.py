@@ -15,7 +15,7 @@ _SOAK_MINUTES = 10
 
 
 def throughput() -> None:
-    peer = ("redis-server, appendonly everysec", "Its ratio to itself without")
+    peer = ("redis-server per second, journalled", "Its ratio to no journal")
     heading("RESP, 50 clients", "Journalled per second", "--memory per second", "Ratio", *peer)
     with (
         TemporaryDirectory() as folder,

@@ -105,11 +105,12 @@ def uniform(
 
 
 @contextmanager
-def redis(data_dir: Path | None = None, rewrites: bool = True) -> Iterator[Running]:
+def redis(data_dir: Path | None = None) -> Iterator[Running]:
     port = free_port()
     options = ("--bind", "127.0.0.1", "--port", port, "--save", "")
     options += ("--dir", data_dir, "--appendonly", "yes") if data_dir else ()
-    options += () if rewrites else ("--auto-aof-rewrite-percentage", 0)
+    # A rewrite would fall in some runs and not in others.
+    options += ("--auto-aof-rewrite-percentage", 0)
     with started(port, program("redis-server"), *options) as process:
         yield Running(process, resp_port=port)
 

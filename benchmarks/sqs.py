@@ -185,7 +185,7 @@ _ATTRIBUTES = {"kind": {"DataType": "String", "StringValue": "email"}}
 # The queue, what each message has besides, and what each receive asks for besides.
 _TENS = {
     "36 bytes": ("jobs", {}, {}),
-    "1 KB and an attribute, received with all": (
+    "1 KB, and all attributes asked for": (
         "jobs",
         {"MessageBody": payloads.nested(1000), "MessageAttributes": _ATTRIBUTES},
         {"AttributeNames": ["All"], "MessageAttributeNames": ["All"]},
@@ -227,7 +227,7 @@ def in_tens() -> None:
 
 
 def with_backlog() -> None:
-    heading("Server CPU µs per SQS call", "1,000,000 queued", "160 at most", "Ratio")
+    heading("Server CPU µs per SQS call", "1,000,000 queued", "At most 160 queued", "Ratio")
     for name, kind in (("jobs", "standard"), ("jobs.fifo", "FIFO in 10,000 groups")):
         with servers.uniform() as long, servers.uniform() as short:
             clients = Client(long), Client(short)
