@@ -11,12 +11,12 @@ from email.policy import compat32
 from email.utils import formataddr, formatdate, getaddresses
 from functools import partial
 from hashlib import sha256
-from ipaddress import ip_address
 
 from msgspec.json import format as format_json
 
 from uniform.actors.runtime.threads import Threads
 from uniform.actors.shared.secrets import renewed
+from uniform.actors.shared.users import is_loopback
 from uniform.actors.worker.context import WorkerContext
 from uniform.actors.worker.pipeline import (
     LeasedRow,
@@ -94,7 +94,8 @@ class MailSink(Sink):
         if self._port == _IMPLICIT_TLS_PORT:
             return "implicit"
         # Anyone on the network between could hide the server's offer of STARTTLS.
-        wants_tls = self._options.smtp_pass or self._options.ca_file or not _is_loopback(self._host)
+        is_local = is_loopback(self._host) or self._host.lower() == "localhost"
+        wants_tls = self._options.smtp_pass or self._options.ca_file or not is_local
         return "starttls" if wants_tls else "if offered"
 
     def _post(self, row: LeasedRow, opened: list[socket.socket]) -> None:
@@ -155,13 +156,6 @@ class MailSink(Sink):
         message["Message-ID"] = f"<{digest}@{sender[1].partition('@')[2]}>"
         recipients = list(dict.fromkeys(address for _, address in (*to, *cc)))
         return sender[1], recipients, message.as_bytes(policy=_CRLF)
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def _own_name(connection: socket.socket) -> str:
