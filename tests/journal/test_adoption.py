@@ -120,8 +120,9 @@ def test_an_index_is_replaced_only_by_one_that_could_be_built(tmp_path):
 def test_a_queue_that_a_playbook_declares_is_no_longer_for_sqs_to_manage(launch, tmp_path):
     client_for((server := launch()).port_of("SQS")).create_queue(QueueName="audit")
     server.crash_and_restart(f"{SERVERS} CREATE TABLE audit")
-    [definition] = Folder(tmp_path / "uniform-data/test").load().definitions()
-    assert not definition.is_made_by_sqs
+    # The servers listen a moment before the playbook's record is written.
+    folder = Folder(tmp_path / "uniform-data/test")
+    eventually(lambda: [each.is_made_by_sqs for each in folder.load().definitions()] == [False])
 
 
 def test_a_playbook_gets_through_with_a_backlog_above_the_memory_limit(launch, tmp_path):
