@@ -15,6 +15,7 @@ from setuptools.command.build_ext import build_ext
 _CORES = len(os.sched_getaffinity(0))
 # So that calls between the compiled functions are direct.
 _FLAGS = ["-fvisibility=hidden", "-fno-plt"]
+_UNITS_PER_CORE = 8
 # mypyc only warns of this, though it can turn a short search into one of every row.
 _EAGER_GENERATOR = "Treating generator comprehension as list"
 
@@ -24,7 +25,7 @@ class ParallelBuild(build_ext):
 
     def build_extensions(self) -> None:
         library, *shims = self.extensions
-        sources = sorted(library.sources, key=os.path.getsize, reverse=True)
+        sources = sorted(_joined(library.sources), key=os.path.getsize, reverse=True)
         pool = ThreadPoolExecutor(_CORES)
         try:
             objects = [pool.submit(self._compile, library, source) for source in sources]
@@ -49,6 +50,17 @@ class ParallelBuild(build_ext):
             extra_postargs=library.extra_compile_args,
         )
         return path
+
+
+def _joined(sources: list[str]) -> list[str]:
+    """Each module's file includes the same large headers, so several are compiled as one."""
+    modules = [each for each in sources if Path(each).name.startswith("__native_uniform")]
+    units = [each for each in sources if each not in modules]
+    count = min(_UNITS_PER_CORE * _CORES, len(modules))
+    for number in range(count):
+        units.append(unit := f"build/unit_{number}.c")
+        Path(unit).write_bytes(b"".join(Path(each).read_bytes() for each in modules[number::count]))
+    return units
 
 
 def translate(paths: list[str]) -> list[Extension]:
