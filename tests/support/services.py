@@ -76,6 +76,8 @@ def mariadb(folder, *options):
     """Its root has no password."""
     port = free_port()
     common = ("--no-defaults", f"--datadir={folder}/data", f"--user={getuser()}")
+    # A server that starts deletes the temporary tables that it finds, even those of another.
+    common += (f"--tmpdir={folder}",)
     setup = (program("mariadb-install-db"), *common, "--auth-root-authentication-method=normal")
     subprocess.run([*setup, "--skip-test-db"], check=True, capture_output=True)
     where = ("--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket")
