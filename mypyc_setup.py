@@ -71,7 +71,8 @@ def translate(paths: list[str]) -> list[Extension]:
         with redirect_stdout(said):
             extensions = mypycify(
                 paths,
-                opt_level="2",
+                # Level 2 saves 2% of the instructions run, but takes over half as long again.
+                opt_level="1",
                 debug_level="0",
                 multi_file=True,
                 group_name="uniform.compiled",
