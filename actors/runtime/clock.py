@@ -17,8 +17,10 @@ class Clock:
         self,
         monotonic: Callable[[], float] = time.monotonic,
         wall: Callable[[], float] = time.time,
+        stopwatch: Callable[[], float] = time.perf_counter,
     ) -> None:
-        self._monotonic, self._wall = monotonic, wall
+        """`stopwatch` times work: it decides where turns and time slices end."""
+        self._monotonic, self._wall, self.stopwatch = monotonic, wall, stopwatch
         self._origin = wall() - monotonic()
         self._skew_ms = self._skew_read_at = 0
 

@@ -142,6 +142,7 @@ class ReactorBase:
         timers: IReactorTime,
         report_failure: Callable[[str], None],
         halt: Callable[[str], None],
+        stopwatch: Callable[[], float] = perf_counter,
     ) -> None:
         """`halt` is to stop the process, after a broken invariant."""
         self.timers = timers
@@ -149,7 +150,7 @@ class ReactorBase:
         self.first: _Delivery | None = None
         self._last: _Delivery | None = None
         self.scheduled = False
-        self.now: Callable[[], float] = perf_counter
+        self.now = stopwatch
         self._report_failure, self._halt = report_failure, halt
         self._when_idle: list[Callable[[], None]] = []
         self._numbers = count()
@@ -264,7 +265,7 @@ class ReactorBase:
 
     def _turn(self) -> None:
         self.scheduled = False
-        self.run_with(lambda: self.drain(perf_counter() + TURN_SECONDS))
+        self.run_with(lambda: self.drain(self.now() + TURN_SECONDS))
 
     def _bounce(
         self, notice: object, message: object, target: ActorAddress, sender: ActorAddress

@@ -51,7 +51,7 @@ class Context:
         self.cluster: Cluster | None = None
         self.timers, self.clock = timers, clock
         self.base = ReactorBase(
-            timers, lambda trace: self.log.note(Level.CRIT, "actors", trace), halt
+            timers, lambda trace: self.log.note(Level.CRIT, "actors", trace), halt, clock.stopwatch
         )
         self.directory = Directory()
         self.users = Users(self.directory)

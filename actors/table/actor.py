@@ -35,8 +35,9 @@ class TableActor(Actor):
     def _open(self, opening: OpenTable) -> None:
         self._storage = opening.storage or TableStorage.of_its_own(opening.clock)
         name, options, replayed = opening.name, opening.options, opening.replayed
+        time_slice = TimeSlice(opening.clock.stopwatch)
         self.table = table = Table(
-            name, options, opening.clock, self._storage, TimeSlice(), opening.number, replayed
+            name, options, opening.clock, self._storage, time_slice, opening.number, replayed
         )
         if opening.stream:
             table.join(opening.stream, replayed)

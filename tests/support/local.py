@@ -71,10 +71,15 @@ def finished(job):
         return end.value
 
 
+def fake_stopwatch():
+    """Each look takes 5 µs, so work pauses at the same places however busy the machine is."""
+    return count(1, 5e-6).__next__
+
+
 def lone_table(options, time_slice=None):
     """With no actor around it."""
-    clock = Clock()
-    return Table("t", options, clock, TableStorage.of_its_own(clock), time_slice or TimeSlice())
+    clock, time_slice = Clock(), time_slice or TimeSlice(fake_stopwatch())
+    return Table("t", options, clock, TableStorage.of_its_own(clock), time_slice)
 
 
 class _Clock(task.Clock):
@@ -97,7 +102,8 @@ class Local:
         self._ms = ms
         # How far the wall clock has been stepped, in seconds.
         self.wall_step = wall_step
-        self.database = Database(self.clock, Clock(self.clock.seconds, self._wall), self, storage)
+        clock = Clock(self.clock.seconds, self._wall, fake_stopwatch())
+        self.database = Database(self.clock, clock, self, storage)
         self.context = self.database.context
         self.session = self.new_session()
         if storage and restores:
