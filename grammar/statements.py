@@ -316,6 +316,10 @@ class Savepoint(Statement, frozen=True):
     name: str
 
 
+class ReleaseSavepoint(Statement, frozen=True):
+    name: str
+
+
 class Pause(Statement, frozen=True):
     seconds: float
 
@@ -333,7 +337,7 @@ class Quit(Statement, frozen=True):
 
 
 class Nothing(Statement, frozen=True):
-    """Only comments, or the release of a savepoint."""
+    """Only comments."""
 
 
 def without_metadata(statement: Statement) -> Statement:

@@ -78,7 +78,7 @@ def write_for(session: Session, insert: st.Insert) -> Write:
     return Write(insert.table, rows, session.metadata, isinstance(insert, st.InsertIgnore))
 
 
-def note(session: Session, step: Write | Removal | str) -> None:
+def note(session: Session, step: Write | Removal) -> None:
     assert session.transaction
     session.warnings = ()
     session.transaction.add(step)

@@ -126,7 +126,11 @@ async def execute(session: Session, statement: st.Statement) -> Result:
         case st.Commit():
             await commit(session)
         case st.Savepoint(name) if session.transaction:
-            deferring.note(session, name)
+            session.warnings = ()
+            session.transaction.set_savepoint(name)
+        case st.ReleaseSavepoint(name) if session.transaction:
+            session.warnings = ()
+            session.transaction.release(name)
         case st.Rollback(savepoint):
             session.warnings = (_NOT_ROLLED_BACK,) if session.changed_rows else ()
             if savepoint is None:

@@ -36,34 +36,53 @@ class Removal(Struct):
 
 class OpenTransaction:
     def __init__(self) -> None:
-        # A text is the name of a savepoint.
-        self.steps: list[Write | Removal | str] = []
+        self.steps: list[Write | Removal] = []
+        # In the order in which they were set, each with the number of steps before it.
+        self.savepoints: dict[str, int] = {}
         # Whether or not the pop gave rows.
         self.has_popped = False
         self._bytes = 0
 
-    def add(self, step: Write | Removal | str) -> None:
+    def add(self, step: Write | Removal) -> None:
         """A pop is never refused, as its rows are leased by now."""
-        size = _size_of(step)
+        self._claim(_size_of(step))
+        self.steps.append(step)
+
+    def set_savepoint(self, name: str) -> None:
+        """It replaces any of the same name."""
+        key = name.lower()
+        if self.savepoints.pop(key, None) is None:
+            self._claim(len(key) + _BYTES_PER_ITEM)
+        self.savepoints[key] = len(self.steps)
+
+    def release(self, savepoint: str) -> int:
+        """Forgets it and every later one. Gives the number of steps before it."""
+        key = savepoint.lower()
+        if key not in self.savepoints:
+            raise no_such("Savepoint", savepoint, list(self.savepoints))
+        while True:
+            last, position = self.savepoints.popitem()
+            self._bytes -= len(last) + _BYTES_PER_ITEM
+            if last == key:
+                return position
+
+    def cut_after(self, savepoint: str) -> list[Write | Removal]:
+        """Gives the steps that it drops."""
+        position = self.release(savepoint)
+        dropped = self.steps[position:]
+        del self.steps[position:]
+        self._bytes -= sum(map(_size_of, dropped))
+        self.set_savepoint(savepoint)
+        return dropped
+
+    def _claim(self, size: int) -> None:
         if self._bytes + size > LIMITS.request_bytes:
             cause = f"a transaction may hold {LIMITS.request_bytes} bytes; commit more often"
             raise UniformError(Code.TOO_LARGE, cause)
         self._bytes += size
-        self.steps.append(step)
-
-    def cut_after(self, savepoint: str) -> list[Write | Removal | str]:
-        """Gives the steps that it drops."""
-        for at in reversed(range(len(self.steps))):
-            if isinstance(step := self.steps[at], str) and step.lower() == savepoint.lower():
-                dropped, self.steps = self.steps[at + 1 :], self.steps[: at + 1]
-                self._bytes -= sum(map(_size_of, dropped))
-                return dropped
-        raise no_such("Savepoint", savepoint, [s for s in self.steps if isinstance(s, str)])
 
 
-def _size_of(step: Write | Removal | str) -> int:
+def _size_of(step: Write | Removal) -> int:
     if isinstance(step, Write):
         return sum(len(row.payload) + _BYTES_PER_ITEM for row in step.rows)
-    if isinstance(step, Removal):
-        return 0 if step.fate is Fate.POPPED else _BYTES_PER_ITEM * len(step.receipts)
-    return len(step) + _BYTES_PER_ITEM
+    return 0 if step.fate is Fate.POPPED else _BYTES_PER_ITEM * len(step.receipts)

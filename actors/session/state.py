@@ -95,7 +95,10 @@ class SessionState:
         if self.transaction is None and self._begins_unasked():
             self.transaction = OpenTransaction()
         elif self.transaction and not (
-            self.transaction.steps or self.in_transaction or self._begins_unasked()
+            self.transaction.steps
+            or self.transaction.savepoints
+            or self.in_transaction
+            or self._begins_unasked()
         ):
             # ImplicitTransactions has been turned off, and this client may never commit.
             self.transaction = None
@@ -123,14 +126,14 @@ class SessionState:
             and options.implicit_transactions
         )
 
-    def end_transaction(self) -> list[Write | Removal | str]:
+    def end_transaction(self) -> list[Write | Removal]:
         """Gives its steps, which are yet to be committed or undone."""
         steps = [] if self.transaction is None else self.transaction.steps
         self.transaction = OpenTransaction() if self._begins_unasked() else None
         self.in_transaction = self.changed_rows = False
         return steps
 
-    def undo(self, steps: list[Write | Removal | str]) -> None:
+    def undo(self, steps: list[Write | Removal]) -> None:
         """It need not wait: whatever the session sends next reaches the tables later."""
         for step in steps:
             if (

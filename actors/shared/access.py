@@ -53,7 +53,7 @@ _NEEDS: dict[type, Right] = {
 _VERBS = {Right.BOTH: "read and write", Right.ADMIN: "administer", Right.PEEK: "read"}
 _ABOUT_THE_SESSION = (
     *(st.Evaluate, st.SetMetadata, st.WithMetadata, st.Use, st.Begin, st.Commit, st.Rollback),
-    *(st.Pause, st.Ping, st.Version, st.Quit, st.Nothing, st.Savepoint),
+    *(st.Pause, st.Ping, st.Version, st.Quit, st.Nothing, st.Savepoint, st.ReleaseSavepoint),
 )
 # For each topic that lists tables, the column that names one.
 _TABLE_COLUMNS = {"TABLES": "Name", "FULL TABLES": "Name", "INDEXES": "Table"}

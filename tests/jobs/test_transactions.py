@@ -10,6 +10,7 @@ import sqlalchemy
 from tests.definitions.service import Service
 from tests.support.process import eventually
 from uniform.grammar.errors import UniformError
+from uniform.grammar.limits import LIMITS
 from uniform.server.playbooks import PlaybookError
 
 STEP = "BEGIN", "SELECT n FROM t LIMIT 1", "INSERT INTO u (n) VALUES (9)"
@@ -99,6 +100,13 @@ def test_savepoints(db):
         db.run("ROLLBACK TO b")
     db.run("RELEASE SAVEPOINT a", "COMMIT")
     assert contents(db) == [[2], [9]]
+
+
+def test_a_released_savepoint_no_longer_counts_towards_the_limit(db, monkeypatch):
+    monkeypatch.setattr(LIMITS, "request_bytes", 2000)
+    db.run("BEGIN", *(f"{verb}SAVEPOINT s{n}" for n in range(20) for verb in ("", "RELEASE ")))
+    with pytest.raises(UniformError, match="may hold 2000 bytes"):
+        db.run(*(f"SAVEPOINT s{n}" for n in range(20)))
 
 
 def test_what_takes_effect_at_once_is_warned_of(db):

@@ -1,5 +1,6 @@
-"""Column types and expressions, beside a real MariaDB: the same values, or both refuse."""
+"""Types, expressions and savepoints, beside a real MariaDB: the same values, or both refuse."""
 
+import random
 from decimal import Decimal
 
 import pymysql
@@ -123,3 +124,30 @@ def test_times_compare_as_times(cursors):
         }
 
     assert found(cursors[0]) == found(cursors[1])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_savepoints(cursors, seed):
+    dice, verbs = (
+        random.Random(seed),
+        ("SAVEPOINT", "SAVEPOINT", "ROLLBACK TO", "RELEASE SAVEPOINT"),
+    )
+    script = [
+        statement
+        for n in range(60)
+        for statement in (
+            f"INSERT INTO like_mariadb VALUES ({n})",
+            f"{dice.choice(verbs)} {dice.choice('abcA')}",
+        )
+    ]
+
+    def played(cursor):
+        cursor.execute("DROP TABLE IF EXISTS like_mariadb")
+        cursor.execute("CREATE TABLE like_mariadb (n INT) ENGINE=InnoDB")
+        cursor.execute("BEGIN")
+        refused = [at for at, each in enumerate(script) if outcome(cursor, each) == REFUSED]
+        return refused, outcome(cursor, "COMMIT", "SELECT n FROM like_mariadb")
+
+    refused, rows = played(cursors[1])
+    assert (len(refused) > 0, 0 < len(rows) < 60) == (True, True)
+    assert played(cursors[0]) == (refused, rows)

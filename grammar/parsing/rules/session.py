@@ -130,6 +130,11 @@ def savepoint(name: str) -> st.Savepoint:
 
 
 @rule
+def release_savepoint(name: str) -> st.ReleaseSavepoint:
+    return st.ReleaseSavepoint(name)
+
+
+@rule
 def set_metadata(metadata: Fields) -> st.SetMetadata:
     return st.SetMetadata(metadata)
 
@@ -204,5 +209,5 @@ def leave() -> st.Quit:
 
 
 @rule
-def nothing(*_savepoint: str) -> st.Nothing:
+def nothing() -> st.Nothing:
     return st.Nothing()
