@@ -70,13 +70,27 @@ async def update(table: Table, edit: Edit, limits: QueryLimits, now: int) -> Aff
 def _edited(row: Row, edit: Edit, changes: Fields, is_timed: bool) -> Row:
     # A dead letter is redriven as it is stored, past the procs of the table that it came from.
     if edit.transformed and b"u_source" in row.payload:
-        _check_transforms(edit, str(row.fields().get("u_source")), changes)
+        _check_dead_letter(edit, row.fields(), changes)
     document = with_columns(row.document(), changes)
     if is_timed:
         document = without_columns(document, *_TIMING.difference(changes))
     if len(document) > LIMITS.stored_bytes:
         raise UniformError(Code.TOO_LARGE, f"a row would pass {LIMITS.stored_bytes} bytes")
     return Row(document)
+
+
+def _check_dead_letter(edit: Edit, fields: Fields, changes: Fields) -> None:
+    source = str(fields.get("u_source"))
+    _check_transforms(edit, source, changes)
+    if changes.get("u_source", source) == source:
+        return
+    # Without its source, nothing would say which of its columns a later UPDATE must leave alone.
+    for proc, columns in edit.transformed.get(source, {}).items():
+        for name in [name for name in fields if is_among(name, columns)]:
+            cause = (
+                f"UPDATE cannot set u_source, as proc {proc} encrypts or compresses {brief(name)}"
+            )
+            raise UniformError(Code.UNSUPPORTED, f"{cause}; use REDRIVE ... TO", "u_source")
 
 
 def _check_transforms(edit: Edit, table: str, changes: Fields) -> None:

@@ -56,3 +56,13 @@ def test_a_sealed_column_is_not_set_along_with_its_source(service):
     service.push("u", {"n": 1})
     with pytest.raises(UniformError, match="cannot set card"):
         service.run("UPDATE u SET u_source = 't', card = '4111'")
+
+
+def test_a_dead_letter_with_a_sealed_column_keeps_its_source(service):
+    service.run("CREATE PROC ENCRYPT_WRITE e ({Src: 't', EncryptFields: 'card', EncryptKey: 'k'})")
+    service.push("u", {"n": 1, "u_source": "t", "card": "sealed"}, {"n": 2, "u_source": "t"})
+    with pytest.raises(UniformError, match=r"cannot set u_source, as proc e .* card"):
+        service.run("UPDATE u SET u_source = 'elsewhere'")
+    assert service.run("UPDATE u SET u_source = 'elsewhere' WHERE n = 2") == 1
+    assert service.run("UPDATE u SET u_source = 't' WHERE n = 1") == 1
+    assert service.column("PEEK u", "u_source") == ["t", "elsewhere"]
