@@ -83,11 +83,18 @@ class Count(Query, frozen=True):
     is_of_a_list: bool = False
 
 
-class Delete(Query, frozen=True):
+class Action(Query, frozen=True, kw_only=True):
+    """It changes the rows that it finds, and gives only their number."""
+
+    # A steady time in milliseconds. Rows that joined their lanes later are left alone.
+    arrived_by: int | None = None
+
+
+class Delete(Action, frozen=True):
     pass
 
 
-class Update(Query, frozen=True):
+class Update(Action, frozen=True):
     changes: tuple[tuple[str, Value], ...] = ()
     # The columns that are set to NOW().
     to_now: tuple[str, ...] = ()
@@ -95,7 +102,7 @@ class Update(Query, frozen=True):
     to_default: tuple[str, ...] = ()
 
 
-class Redrive(Query, frozen=True):
+class Redrive(Action, frozen=True):
     """Without `to`, each row goes to the table in its u_source."""
 
     to: str | None = None

@@ -5,7 +5,7 @@ from itertools import count
 from math import inf
 
 from uniform.actors.rows.holds import NEVER
-from uniform.actors.rows.ids import MISS, RowId
+from uniform.actors.rows.ids import MISS, RowId, ready_since
 from uniform.actors.rows.lanes import Lanes
 from uniform.actors.runtime.memory import untracked
 from uniform.actors.runtime.task import WAKEUP
@@ -58,6 +58,13 @@ def matches(
     varying = known.varying_test(wall) if known.varying else None
     test = _test_for(store, varying, query, varying is not None, tally)
     return _tested(store.merged(scan.onward, offset, now), test)
+
+
+def without_later_arrivals(row_ids: Iterable[RowId], query: st.Query) -> Iterable[RowId]:
+    last = query.arrived_by if isinstance(query, st.Action) else None
+    if last is None:
+        return row_ids
+    return _tested(row_ids, lambda row_id: ready_since(row_id) <= last)
 
 
 def whole_condition(query: st.Query) -> Condition | None:

@@ -21,7 +21,14 @@ from uniform.actors.runtime.memory import draining, untracked
 from uniform.actors.runtime.task import WAKEUP
 from uniform.actors.runtime.time_slice import ROWS_PER_SLICE
 from uniform.actors.store.any_state import document_with_state, matches_in_any_state
-from uniform.actors.store.search import Tally, count_found, gather, matches, takeable
+from uniform.actors.store.search import (
+    Tally,
+    count_found,
+    gather,
+    matches,
+    takeable,
+    without_later_arrivals,
+)
 from uniform.actors.table.table import Table
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, hung_up
@@ -146,12 +153,14 @@ async def search(
         forced = limits if type(query) is st.Select else NO_LIMITS
         offset, most = max(query.offset, forced.offset), least(query.limit, forced.limit)
         found = await matches_in_any_state(store, query, offset, now, wall, table.time_slice)
-        return await gather(found, most, limits.scan_ms, table.time_slice)
+        return await gather(
+            without_later_arrivals(found, query), most, limits.scan_ms, table.time_slice
+        )
     if not table.lanes.ready:
         return []
     if type(query) is not st.Select:
         find = takeable if type(query) is st.Redrive else matches
-        found = find(store, query, query.offset, now, wall)
+        found = without_later_arrivals(find(store, query, query.offset, now, wall), query)
         return await gather(found, query.limit, limits.scan_ms, table.time_slice)
     if not query.peek:
         if limits.hung_up:

@@ -12,7 +12,6 @@ from uniform.grammar import expressions as ex
 from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError, brief
 from uniform.grammar.formats.buffers import names_a_buffer
-from uniform.grammar.formats.times import format_timestamp
 from uniform.grammar.options.attributes import FIFO_SUFFIX
 from uniform.grammar.parsing.rules import definitions, queries
 from uniform.grammar.row_states import STATE_COLUMNS
@@ -29,8 +28,6 @@ ON_ROWS = {
     "delete": _AT_REST,
 }
 NAMES = (*ON_ROWS, "push", "pause", "resume")
-# Longer than a statement waits for its table.
-_ON_ITS_WAY_MS = 60_000
 
 
 def allows(session: Session, statement: st.Statement) -> bool:
@@ -71,8 +68,10 @@ async def preview(session: Session, asked: Asked) -> object:
     """For the confirmation: how many rows the action would touch, and where they could go."""
     if asked.action not in ON_ROWS:
         raise UniformError(Code.BAD_VALUE, f"there is no action called {brief(asked.action)}")
-    now = session.context.clock.wall_ms()
-    count = await selection.count(session, asked.source, _where(asked, asked.action, now))
+    now = session.context.clock.ms()
+    # Rows can still arrive within this millisecond, and they must be counted too.
+    await session.mailbox.sleep(0.001)
+    count = await selection.count(session, asked.source, _where(asked, asked.action))
     if asked.id and count > 1:
         cause = f"{count:,} rows have this u_id and u_created_at"
         advice = "go back to the list, and give a condition that tells them apart"
@@ -85,14 +84,19 @@ async def preview(session: Session, asked: Asked) -> object:
 
 async def perform(session: Session, action: str, asked: Asked) -> int:
     """Gives the number of rows."""
-    done = await execute(session, _statement(action, asked, session.context.clock.wall_ms()))
+    if asked.count is not None and asked.count < 0:
+        raise UniformError(Code.BAD_VALUE, "count cannot be negative")
+    if asked.counted_at is not None and not 0 <= asked.counted_at <= session.context.clock.ms():
+        raise UniformError(Code.BAD_VALUE, "counted_at is not a time that has passed")
+    statement = _statement(action, asked)
+    if isinstance(statement, st.Action):
+        statement = replace(statement, arrived_by=asked.counted_at)
+    done = await execute(session, statement)
     return done.count if isinstance(done, (Affected, Stored)) else 0
 
 
-def _statement(action: str, asked: Asked, now: int) -> st.Statement:
+def _statement(action: str, asked: Asked) -> st.Statement:
     table, most = asked.source, asked.count
-    if most is not None and most < 0:
-        raise UniformError(Code.BAD_VALUE, "count cannot be negative")
     match action:
         case "pause":
             return definitions.pause_worker(asked.worker)
@@ -101,35 +105,28 @@ def _statement(action: str, asked: Asked, now: int) -> st.Statement:
         case "push":
             return st.Insert(table, [to_json(_object_in(asked.text))])
         case "delete":
-            return st.Delete(table, _where(asked, action, now), most)
+            return st.Delete(table, _where(asked, action), most)
         case "run":
-            return st.Update(table, _where(asked, action, now), most, to_now=("u_run_at",))
+            return st.Update(table, _where(asked, action), most, to_now=("u_run_at",))
         case "edit":
-            return replace(_edit(asked), where=_where(asked, action, now), limit=most)
+            return replace(_edit(asked), where=_where(asked, action), limit=most)
     # REDRIVE names no state, as it takes only ready rows.
-    where = ex.And(tuple(terms)) if (terms := _terms(asked, action, now)) else None
+    where = ex.And(tuple(terms)) if (terms := _terms(asked, action)) else None
     return st.Redrive(table, where, most if "ready" in asked.states() else 0, to=asked.to or None)
 
 
-def _where(asked: Asked, action: str, now: int) -> ex.Condition:
+def _where(asked: Asked, action: str) -> ex.Condition:
     states = tuple(state for state in asked.states() if state in ON_ROWS[action])
-    return selection.in_states(states, _terms(asked, action, now))
+    return selection.in_states(states, _terms(asked, action))
 
 
-def _terms(asked: Asked, action: str, now: int) -> list[ex.Condition]:
+def _terms(asked: Asked, action: str) -> list[ex.Condition]:
     terms = asked.terms()
     if action == "redrive":
         # The count would read these from a row's state, and REDRIVE from the row itself.
         for name in [n for term in terms for n in ex.columns_in(term) if n in STATE_COLUMNS]:
             cause = f"a redrive cannot choose rows by {name}; take it out of the condition"
             raise UniformError(Code.BAD_VALUE, cause)
-    if asked.counted_at is not None:
-        if not 0 <= asked.counted_at <= now + _ON_ITS_WAY_MS:
-            raise UniformError(Code.BAD_VALUE, "counted_at is not a time that has passed")
-        before = selection.created("<=", format_timestamp(asked.counted_at))
-        # A producer can give a u_created_at of its own, which may lie in the future.
-        far_ahead = selection.created(">", format_timestamp(now + _ON_ITS_WAY_MS))
-        terms.append(ex.Or((before, far_ahead)))
     return terms
 
 

@@ -38,7 +38,7 @@ class Asked(Struct, frozen=True, forbid_unknown_fields=True):
     action: str = ""
     # How many rows the user agreed to. No more are touched, whatever has arrived since.
     count: int | None = None
-    # When they were counted, in wall time. Rows that were pushed later are left alone.
+    # When they were counted, in steady time. Rows that arrived later are left alone.
     counted_at: int | None = None
     to: str = ""
     # JSON as text, since a browser would round its large numbers.
@@ -63,7 +63,8 @@ class Asked(Struct, frozen=True, forbid_unknown_fields=True):
         if self.id:
             terms.append(ex.Compare("=", ex.Column("u_id"), ex.Constant(json_in(self.id, "id"))))
         if self.created:
-            terms.append(created("=", self.created))
+            created_at = ex.TimeIn(ex.Column("u_created_at"))
+            terms.append(ex.Compare("=", created_at, ex.Constant(self.created)))
         return terms
 
 
@@ -80,10 +81,6 @@ def json_in(text: str, what: str) -> Value:
     except UNREADABLE_JSON as failure:
         raise UniformError(Code.BAD_VALUE, f"{what}: {failure}") from None
     return value
-
-
-def created(comparison: str, timestamp: str) -> ex.Condition:
-    return ex.Compare(comparison, ex.TimeIn(ex.Column("u_created_at")), ex.Constant(timestamp))
 
 
 def in_states(states: tuple[str, ...], terms: list[ex.Condition]) -> ex.Condition:

@@ -3,7 +3,6 @@
 import gzip
 import json
 from base64 import b64encode
-from datetime import UTC, datetime
 from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, Request, build_opener
@@ -89,15 +88,28 @@ def test_an_action_does_not_reach_a_state_that_was_not_chosen(server, table):
 
 
 @pytest.mark.parametrize("action", ["delete", "edit", "redrive"])
-def test_a_row_pushed_after_the_count_does_not_take_a_counted_rows_place(server, table, action):
+@pytest.mark.parametrize(
+    "dated", [{}, {"u_created_at": "2001-01-01T00:00:00Z"}], ids=["new", "old"]
+)
+def test_a_row_that_came_after_the_count_takes_no_counted_rows_place(server, table, action, dated):
     to = server.table()
     server.push(table, {"n": 1}, {"n": 2, "u_created_at": "2999-01-01T00:00:00Z"})
     seen = look(server, "preview", table=table, action=action)
-    later = datetime.fromtimestamp((seen["countedAt"] + 2) / 1000, UTC).isoformat()
-    server.push(table, {"n": 3, "u_priority": 1, "u_created_at": later})
+    server.push(table, {"n": 3, "u_priority": 1} | dated)
     agreed = {"count": seen["count"], "counted_at": seen["countedAt"]}
     assert change(server, action, table=table, to=to, text='{"n": 0}', **agreed) == 2
     assert [row["n"] for row in server.run(f"PEEK n FROM {table}") if row["n"]] == [3]
+
+
+def test_an_old_row_that_was_moved_in_after_the_count_is_not_deleted(server, table):
+    other = server.table()
+    server.push(other, {"n": 1})
+    server.push(table, {"n": 2})
+    seen = look(server, "preview", table=table, action="delete")
+    server.run(f"RPOP {table}")
+    server.run(f"REDRIVE {other} TO {table}")
+    assert change(server, "delete", table=table, count=1, counted_at=seen["countedAt"]) == 0
+    assert server.run(f"PEEK n FROM {table}") == [{"n": 1}]
 
 
 @pytest.mark.parametrize("where", ["u_last_error IS NULL", "u_attempt = 0", "u_state = 'ready'"])
