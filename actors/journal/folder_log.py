@@ -77,7 +77,7 @@ class FolderLog:
         self._covered = 0
         # The files whose snapshot was last tried, and whose sync last failed.
         self._tried = self._unsound = 0
-        self._is_in_new_file, self._is_closed = True, False
+        self._is_in_new_file, self._is_closed, self._is_compacting = True, False, False
         self._failure = ""
         self._refusal: UniformError | None = None
         self._measure()
@@ -160,6 +160,7 @@ class FolderLog:
             closing = self._syncs.call(partial(sync_and_close, old))
             closing.addErrback(partial(self._note_sync_failure, number))
         self._tried, self._unsound, self._covered = writer.number, 0, len(self._unwritten)
+        self._is_compacting = True
         self._measure()
         return writer.number
 
@@ -172,6 +173,7 @@ class FolderLog:
 
     def end_snapshot(self, is_adopted: bool) -> None:
         covered, self._covered, self.reserve.has_lent = self._covered, 0, False
+        self._is_compacting = False
         if is_adopted:
             self._tried = 0
             self.compactions += 1
@@ -275,6 +277,7 @@ class FolderLog:
             self.reserve.resize()
             self._review()
         self._sync()
+        self._check_earlier_files()
         for watcher in self._tick_watchers:
             watcher()
         is_short = self.reserve.size < self.reserve.least()
@@ -286,10 +289,18 @@ class FolderLog:
             self._ticker = self._timers.callLater(1, self._tick)
 
     def _measure(self) -> None:
-        earlier = self.folder.live_files()[:-1] if self.folder.path.is_dir() else []
-        self._earlier_bytes = sum(path.stat().st_size for path in earlier if path.exists())
+        self._earlier = self.folder.live_files()[:-1] if self.folder.path.is_dir() else []
+        self._earlier_bytes = sum(path.stat().st_size for path in self._earlier if path.exists())
 
     # Failures
+
+    def _check_earlier_files(self) -> None:
+        """A job that clears out old files takes the snapshot first. Its rows are still here."""
+        if self._is_compacting or self.needs_snapshot or not self.writer.is_in_folder():
+            return
+        if missing := next((path for path in self._earlier if not path.exists()), None):
+            self.needs_snapshot = True
+            self._note_failure(f"cannot be restored, as {missing.name} is missing")
 
     def _note_sync_failure(self, file_number: int, failure: Failure) -> None:
         # The kernel may have dropped the pages, and a second fsync would not say so.

@@ -83,6 +83,27 @@ def test_nothing_is_acknowledged_while_the_folder_is_gone(launch, tmp_path, harm
     assert server.run("SELECT n FROM t") == [{"n": 1}, {"n": 2}]
 
 
+@pytest.mark.parametrize("kind", ["snapshot", "journal"])
+def test_an_earlier_file_that_is_deleted_is_replaced_by_a_snapshot(tmp_path, kind):
+    (db := open_db(tmp_path)).run("CREATE TABLE t", "INSERT INTO t (n) VALUES (1)")
+    log = db.database.log
+    if kind == "snapshot":
+        compact(db)
+    else:
+        log.begin_snapshot()
+        log.end_snapshot(False)
+    before = log.compactions
+    min(tmp_path.glob(f"*.{kind}")).unlink()
+    db.push("t", {"n": 2})
+    db.advance(2000)
+    with pytest.raises(UniformError, match=f"{kind} is missing"):
+        db.push("t", {"n": 3})
+    while log.compactions == before:
+        db.hear_from_a_thread()
+    db.push("t", {"n": 4})
+    assert open_db(tmp_path).column("SELECT * FROM t") == [1, 2, 4]
+
+
 def test_another_uniforms_folder_in_its_place_is_left_alone(tmp_path):
     (folder := Folder(path := tmp_path / "data")).lock()
     shutil.rmtree(path)
