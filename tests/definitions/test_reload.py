@@ -206,6 +206,21 @@ def test_a_file_that_is_being_saved_is_not_taken_for_the_removal_of_everything(l
     assert server.status("t")
 
 
+def test_a_start_does_not_take_an_emptied_file_for_a_removal(tmp_path):
+    def start():
+        return run_once(tmp_path, "-c", "books", "--data-dir", "data")
+
+    (books := tmp_path / "books").mkdir()
+    (books / "a.uniform").write_text("CREATE TABLE t")
+    (books / "b.uniform").write_text("CREATE TABLE u")
+    (books / "placeholder.uniform").write_text("")
+    assert [start().returncode, start().returncode] == [0, 0]
+    (books / "b.uniform").write_text("")
+    refused = start()
+    assert (refused.returncode, "b.uniform: it is empty" in refused.stderr) == (1, True)
+    assert '"u"' in run_once(tmp_path, "--data-dir", "data", script="SHOW TABLES").stdout
+
+
 def test_a_script_gives_its_key_again_also_with_if_not_exists(tmp_path):
     script = """
         CREATE TABLE IF NOT EXISTS t;

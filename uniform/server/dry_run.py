@@ -34,7 +34,7 @@ from uniform.grammar.values import Fields
 from uniform.protocols.net.server import cannot_listen
 from uniform.protocols.net.tls import context_for
 from uniform.protocols.sinks.registry import Streams, pipelines_for
-from uniform.server.playbooks import PlaybookError, Step, read
+from uniform.server.playbooks import PlaybookError, Step, read, steps_in
 from uniform.server.runner import run_planned
 from uniform.server.start_plan import Playbook
 
@@ -52,9 +52,10 @@ class DryRun:
 
     def load(self, paths: Iterable[str], started_in: Path | None = None) -> Playbook:
         """By itself, as at a first start. Raises PlaybookError."""
-        steps, checked = deque(read(paths, started_in)), list[Step]()
+        files = read(paths, started_in)
+        steps, checked = deque(steps_in(files)), list[Step]()
         self._run(partial(self._learn, steps, checked), None, None)
-        return Playbook(checked)
+        return Playbook(checked, [file for file, text in files if not text])
 
     def rehearse(
         self, playbook: Playbook, plan: list[Step], replay: Replay, secrets: SecretStore

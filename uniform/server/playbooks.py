@@ -24,18 +24,29 @@ class Step(Struct, frozen=True):
     edits: Edits | None = None
 
 
-def read(paths: Iterable[str], started_in: Path | None = None) -> list[Step]:
-    """To read them again, give the folder that they were `started_in`, for relative paths."""
+def read(paths: Iterable[str], started_in: Path | None = None) -> list[tuple[Path, str]]:
+    """Each file and its text. To read them again, give the folder that they were `started_in`."""
+    return [each for path in paths for each in _files_at(Path(path), started_in)]
+
+
+def steps_in(files: list[tuple[Path, str]]) -> list[Step]:
     plans, steps = PlanCache(), []
-    for passage in (passage for path in paths for passage in _passages(started_in, Path(path))):
-        try:
-            steps.append(Step(passage, plans.parse(passage.checked_text())))
-        except UniformError as refusal:
-            raise PlaybookError(passage.blame(refusal)) from None
+    for file, text in files:
+        splitter = ScriptSplitter(str(file))
+        for passage in [*splitter.feed(text), *splitter.finish()]:
+            try:
+                steps.append(Step(passage, plans.parse(passage.checked_text())))
+            except UniformError as refusal:
+                raise PlaybookError(passage.blame(refusal)) from None
     return steps
 
 
-def _passages(started_in: Path | None, path: Path) -> Iterator[Passage]:
+def empty_file(file: Path) -> PlaybookError:
+    """An editor empties a file before it writes it, and a full disk can leave it so."""
+    return PlaybookError(f"{file}: it is empty; if that is meant, put a comment in it")
+
+
+def _files_at(path: Path, started_in: Path | None) -> Iterator[tuple[Path, str]]:
     folder, files = started_in or Path(), [path]
     if (folder / path).is_dir():
         files = sorted(path / each.name for each in (folder / path).glob("[!.]*.uniform"))
@@ -49,9 +60,6 @@ def _passages(started_in: Path | None, path: Path) -> Iterator[Passage]:
             text = (folder / file).read_text("utf-8-sig", errors="surrogateescape")
         except OSError as failure:
             raise PlaybookError(f"{file}: {failure.strerror}") from None
-        # An editor empties a file before it writes it, and a full disk can leave it so.
         if started_in and not text:
-            raise PlaybookError(f"{file}: it is empty; if that is meant, put a comment in it")
-        splitter = ScriptSplitter(str(file))
-        yield from splitter.feed(text)
-        yield from splitter.finish()
+            raise empty_file(file)
+        yield file, text

@@ -63,6 +63,7 @@ class Reloader:
 async def apply_playbook(playbook: Playbook, is_dry: bool, session: Session) -> Result:
     """Raises PlaybookError."""
     specs, queues = session.context.specs, session.directory.queues
+    playbook.check_removals(specs)
     tables = [key for key in playbook.definitions if key.kind is Kind.TABLE]
     new = {key.name for key in tables if not specs.has_had(key)}
     edits = playbook.edits_of(specs)

@@ -8,6 +8,7 @@ earlier statement.
 
 from collections.abc import Iterator
 from itertools import takewhile
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -18,7 +19,7 @@ from uniform.grammar.definitions import DROPPED, Edits, Key, Kind, Spec
 from uniform.grammar.errors import UniformError
 from uniform.grammar.formats.buffers import buffer_of
 from uniform.grammar.parsing.scripts import Passage
-from uniform.server.playbooks import PlaybookError, Step
+from uniform.server.playbooks import PlaybookError, Step, empty_file
 
 # No definition need wait for these.
 _OF_THE_SESSION = (st.Set, st.SetMetadata, st.Use, st.Begin, st.Commit, st.Nothing)
@@ -28,8 +29,8 @@ _NOWHERE = Passage("", "", 0, 0)
 class Playbook:
     """One that has passed its dry run."""
 
-    def __init__(self, steps: list[Step]) -> None:
-        self.steps = steps
+    def __init__(self, steps: list[Step], empty_files: list[Path]) -> None:
+        self.steps, self._empty_files = steps, empty_files
         self.definitions: Edits = {}
         self._passages: dict[tuple[str, str], list[Passage]] = {}
         for step in steps:
@@ -42,6 +43,11 @@ class Playbook:
         return self.definitions | {
             key: None for key in stored.playbook if key not in self.definitions
         }
+
+    def check_removals(self, stored: StoredDefinitions) -> None:
+        """Raises PlaybookError if an empty file may be why definitions would be removed."""
+        if self._empty_files and stored.playbook.keys() - self.definitions.keys():
+            raise empty_file(self._empty_files[0])
 
     def blame(self, refusal: UniformError, passage: Passage = _NOWHERE) -> PlaybookError:
         if refusal.definition and passage is _NOWHERE:
@@ -56,6 +62,7 @@ class Playbook:
 
 
 def plan_start(playbook: Playbook, stored: StoredDefinitions) -> list[Step]:
+    playbook.check_removals(stored)
     opening, in_place = playbook.edits_of(stored), _kept_in_place(playbook, stored)
     for key in [key for key, spec in opening.items() if key in in_place or _drops_table(key, spec)]:
         # If a crash has left one that the playbook drops again, it goes; but rows only by a DROP.
