@@ -59,7 +59,7 @@ ON_A_TABLE = {
 OTHERS = {
     **dict.fromkeys(("PING", "VERSION", "SELECT 1 AS a", "SLEEP 0", "USE a", "SET @a = 1"), ANYONE),
     **dict.fromkeys(("BEGIN", "COMMIT", "ROLLBACK", "SAVEPOINT a", "/* METADATA ({}); */"), ANYONE),
-    "RELEASE SAVEPOINT a": ANYONE,
+    **dict.fromkeys(("RELEASE SAVEPOINT a", "/* only a comment */"), ANYONE),
     "SELECT * FROM information_schema.columns": ANYONE,
     **dict.fromkeys(("CREATE TABLE ours (n INT)", "ALTER TABLE no ADD INDEX i (n)"), ADMINS),
     **{
