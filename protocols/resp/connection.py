@@ -314,6 +314,12 @@ class RespConnection(Connection):
                 await self._run_together(list(neighbours), size)
                 continue
             for step in neighbours:
+                if multi.gives_rows(step):
+                    await self._run_batch()
+                    size = self.output.written + self.gathered - start
+                    if no_room := session.context.quota.refusal_of_more(size):
+                        self.gather(codec.error(no_room))
+                        continue
                 if not (isinstance(step, Execute) and session.is_batchable(step.statement)):
                     await self._run_batch()
                     await self._run_alone(step)

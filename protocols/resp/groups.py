@@ -45,8 +45,10 @@ def _on_stream(
     run: Callable[[Peer, Stream], Awaitable[bytes]],
     makes_stream: bool = False,
 ) -> Step:
+    is_xgroup = words[0].upper() == b"XGROUP"
+
     async def call(peer: Peer) -> bytes:
-        session, name, is_xgroup = peer.session, needed.table, words[0].upper() == b"XGROUP"
+        session, name = peer.session, needed.table
         if is_xgroup:
             refuse_in_transaction(session)
         try:
@@ -63,7 +65,7 @@ def _on_stream(
                 raise bad(f"{refusal.cause}, and MKSTREAM needs the option AutoCreate") from None
             raise bad(_NO_KEY if is_xgroup else "no such key") from None
 
-    return Call(call)
+    return Call(call, gives_rows=not is_xgroup)
 
 
 def xgroup(words: Words) -> Step:

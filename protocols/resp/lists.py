@@ -47,7 +47,7 @@ def push_if_any(words: Words) -> Step:
         stored = await with_key(session, insert.table, False, lambda: execute(session, insert))
         return steps.new_lengths(stored, peer.version)  # type: ignore[arg-type]
 
-    return Call(run)
+    return Call(run, gives_rows=False)
 
 
 def _pop_of(table: str, count: int) -> Select:

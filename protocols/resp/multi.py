@@ -3,12 +3,13 @@
 from typing import Any
 
 from uniform.actors.messages.results import Outcome, result_in
+from uniform.actors.messages.streams import ReadRange
 from uniform.actors.session.on_demand import create_key
 from uniform.actors.session.session import Session
 from uniform.actors.session.transactions import run_together
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import LIMITS, MAX_VALUES
-from uniform.grammar.statements import TableStatement
+from uniform.grammar.statements import Range, Select, Show, TableStatement, without_metadata
 from uniform.protocols.resp import codec
 from uniform.protocols.resp.parser import Words
 from uniform.protocols.resp.steps import Block, Call, Execute, ForEachKey, Step
@@ -55,6 +56,13 @@ def is_isolated(session: Session, step: Step) -> bool:
     if isinstance(step, Execute):
         return session.is_batchable(step.statement) and not step.is_on_stream
     return isinstance(step, ForEachKey)
+
+
+def gives_rows(step: Step) -> bool:
+    """Whether its reply can be far larger than its request."""
+    if isinstance(step, Execute):
+        return isinstance(without_metadata(step.statement), (Select, Range, ReadRange, Show))
+    return step.gives_rows if isinstance(step, Call) else isinstance(step, Block)
 
 
 async def with_lists_made(session: Session, queued: list[Step]) -> list[Step]:

@@ -62,8 +62,13 @@ class ForEachKey:
 class Call:
     """A command on rows that takes several requests, one after another."""
 
-    def __init__(self, run: Callable[[Peer], Awaitable[bytes]], may_wait: bool = False) -> None:
-        self.run, self.may_wait = run, may_wait
+    def __init__(
+        self,
+        run: Callable[[Peer], Awaitable[bytes]],
+        may_wait: bool = False,
+        gives_rows: bool = True,
+    ) -> None:
+        self.run, self.may_wait, self.gives_rows = run, may_wait, gives_rows
 
 
 class Block:

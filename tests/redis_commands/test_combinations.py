@@ -108,6 +108,21 @@ def test_a_backlog_that_fills_memory_can_be_given_to_its_first_group(start, keep
     assert send("XGROUP CREATE s g 0") == "+OK"
 
 
+@pytest.mark.parametrize(
+    "read",
+    ["XRANGE s - +", "XREADGROUP GROUP g c STREAMS s 0", "XCLAIM s g c 0 1", "RPOPLPUSH q q"],
+)
+def test_no_read_in_a_transaction_takes_its_replies_past_the_memory_limit(start, keep, read):
+    server, send = start(command=(UNIFORM, "--max-memory", "200M"))
+    send(f"XADD s 1 f {'v' * 500_000}"), send(f"RPUSH q {'v' * 500_000}")
+    send("XGROUP CREATE s g 0"), send("XREADGROUP GROUP g c STREAMS s >")
+    writes = ("XADD", "s", 2, "f", "v"), ("RPUSHX", "q", "v")
+    queued = [("MULTI",), *[read.split()] * 500, *writes, ("EXEC",)]
+    *reads, added, pushed = keep(Raw(server.resp_port)).pipeline(*queued)[-1]
+    refused = sum(isinstance(each, str) and "Out of memory" in each for each in reads)
+    assert (300 < refused < 490, added, pushed) == (True, b"2-0", 2)
+
+
 def test_an_empty_history_means_that_nothing_is_pending(start):
     options = "Stream: true, MaxAttempts: 2, DeadLetterTable: 'dead'"
     _, send = start(f"CREATE TABLE dead; CREATE TABLE s ({{{options}}});")
