@@ -126,6 +126,22 @@ class FolderLog:
         except OSError as failure:
             self._note_failure(f"cannot be closed: {failure.strerror}")
 
+    def check_files(self) -> bool:
+        """Whether the rows in memory wait for a snapshot to save them. They do if an earlier file
+        has gone, as when something clears out old files."""
+        try:
+            if not self.writer.is_in_folder():
+                return False
+            missing = [path.name for path in self._earlier if not path.exists()]
+        except OSError:
+            # The next write meets whatever is wrong with the folder, and reports it.
+            return False
+        # A compaction removes them itself, before it ends.
+        if missing and not (self._is_compacting or self.needs_snapshot):
+            self.needs_snapshot = True
+            self._note_failure(f"cannot be restored, as {missing[0]} is missing")
+        return self.needs_snapshot or len(missing) > 0
+
     # For the compactor
 
     @property
@@ -277,7 +293,7 @@ class FolderLog:
             self.reserve.resize()
             self._review()
         self._sync()
-        self._check_earlier_files()
+        self.check_files()
         for watcher in self._tick_watchers:
             watcher()
         is_short = self.reserve.size < self.reserve.least()
@@ -293,14 +309,6 @@ class FolderLog:
         self._earlier_bytes = sum(path.stat().st_size for path in self._earlier if path.exists())
 
     # Failures
-
-    def _check_earlier_files(self) -> None:
-        """A job that clears out old files takes the snapshot first. Its rows are still here."""
-        if self._is_compacting or self.needs_snapshot or not self.writer.is_in_folder():
-            return
-        if missing := next((path for path in self._earlier if not path.exists()), None):
-            self.needs_snapshot = True
-            self._note_failure(f"cannot be restored, as {missing.name} is missing")
 
     def _note_sync_failure(self, file_number: int, failure: Failure) -> None:
         # The kernel may have dropped the pages, and a second fsync would not say so.

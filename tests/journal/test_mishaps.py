@@ -104,6 +104,16 @@ def test_an_earlier_file_that_is_deleted_is_replaced_by_a_snapshot(tmp_path, kin
     assert open_db(tmp_path).column("SELECT * FROM t") == [1, 2, 4]
 
 
+def test_a_shutdown_saves_the_rows_of_a_deleted_snapshot(launch, tmp_path):
+    (db := open_db(folder := tmp_path / "data")).run("CREATE TABLE t", "RPUSH t 'a' 'b'")
+    compact(db)
+    server = launch("CREATE TABLE t;", "--data-dir", shutil.copytree(folder, tmp_path / "copy"))
+    next((tmp_path / "copy").glob("*.snapshot")).unlink()
+    assert server.stop() == 0
+    server.start()
+    assert server.run_words("LLEN", "t") == 2
+
+
 def test_another_uniforms_folder_in_its_place_is_left_alone(tmp_path):
     (folder := Folder(path := tmp_path / "data")).lock()
     shutil.rmtree(path)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from traceback import format_exc
 
 from twisted.internet.defer import Deferred
-from twisted.internet.task import LoopingCall
+from twisted.internet.task import LoopingCall, deferLater
 
 from uniform.actors.journal.folder_log import Storage
 from uniform.actors.runtime.clock import Clock
@@ -30,8 +30,8 @@ class Standalone:
         self.instance = instance = Instance(process, Clock(), storage=storage)
         instance.on_idle = self._exit_if_idle
         self.reloader = Reloader(instance.context, load, apply_playbook) if start else None
-        self._clock_watch = LoopingCall(instance.context.journal.record_clock_step)
-        self._clock_watch.clock = process.reactor
+        self._watch = LoopingCall(self._check_while_idle)
+        self._watch.clock = process.reactor
         kept, note = "rows live in memory only", instance.context.log.note
         if storage:
             rows = storage.replay.row_count
@@ -44,18 +44,33 @@ class Standalone:
         self.instance.begin(self._run())
         if log := self.instance.database.log:
             log.may_block = False
-            self._clock_watch.start(60)
+            self._watch.start(60)
 
     async def stop(self) -> None:
         instance = self.instance
         await instance.drain(is_last=True)
+        await self._until_saved()
         held = instance.context.sizes.row_count()
         if held and not instance.database.log:
             rows = "row is" if held == 1 else "rows are"
             instance.note("uniform", f"{held} {rows} dropped, as there is no journal")
-        if self._clock_watch.running:
-            self._clock_watch.stop()
+        if self._watch.running:
+            self._watch.stop()
         instance.close()
+
+    def _check_while_idle(self) -> None:
+        self.instance.context.journal.record_clock_step()
+        if log := self.instance.database.log:
+            log.check_files()
+
+    async def _until_saved(self) -> None:
+        log, reactor = self.instance.database.log, self._process.reactor
+        deadline = reactor.seconds() + self._process.settings.shutdown_seconds
+        while log and log.check_files():
+            if reactor.seconds() > deadline:
+                self.instance.note("journal", "rows may be lost, as no snapshot could be written")
+                return
+            await deferLater(reactor, 0.05)
 
     async def _run(self) -> None:
         console = self.instance.console
