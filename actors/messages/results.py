@@ -154,6 +154,11 @@ class ReceiptStatuses(Struct):
 class Positions(Struct):
     positions: list[int]
 
+    @property
+    def size(self) -> int:
+        """In memory: each is an object, and has a place in the list."""
+        return 40 * len(self.positions)
+
 
 class PendingEntry(Struct, gc=False):
     entry: EntryId

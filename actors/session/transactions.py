@@ -6,8 +6,8 @@ from functools import partial
 from itertools import groupby
 
 from uniform.actors.messages.envelopes import Batch, Outcomes
-from uniform.actors.messages.lists import DeleteKey, RemoveValue
-from uniform.actors.messages.results import Rows
+from uniform.actors.messages.lists import DeleteKey, FindValue, RemoveValue
+from uniform.actors.messages.results import Positions, Rows
 from uniform.actors.messages.runs import Batchable
 from uniform.actors.session.one_record import in_one_record, wait_until_free
 from uniform.actors.session.session import Session
@@ -59,11 +59,12 @@ def _is_direct(session: Session, statement: Batchable) -> bool:
 
 
 def _size_of(outcomes: Outcomes) -> int:
-    return sum([sum(map(len, each.rows)) for each in outcomes if type(each) is Rows])
+    in_rows = sum([sum(map(len, each.rows)) for each in outcomes if type(each) is Rows])
+    return in_rows + sum([each.size for each in outcomes if type(each) is Positions])
 
 
 async def _run_routed(session: Session, statement: Batchable, reply_bytes: int) -> Outcomes:
-    gives_rows = isinstance(statement, (Select, Range))
+    gives_rows = isinstance(statement, (Select, Range, FindValue))
     if gives_rows and (no_room := session.context.quota.refusal_of_more(reply_bytes)):
         return [no_room]
     return await session.run_batch([statement])

@@ -4,7 +4,8 @@ from mypy_extensions import mypyc_attr
 from thespian.actors import ActorAddress
 
 from uniform.actors.messages.envelopes import Batch
-from uniform.actors.messages.results import Appended, Outcome, Rows
+from uniform.actors.messages.lists import FindValue
+from uniform.actors.messages.results import Appended, Outcome, Positions, Rows
 from uniform.actors.messages.runs import Counts, Popped, Pops, commands_in, first_command
 from uniform.actors.table import reads
 from uniform.actors.table.handlers import changes_rows, run_at_once
@@ -45,7 +46,7 @@ class BatchRun:
             if refusal is not None and changes_rows(statement):
                 self.note(self._outbox.refusal_for(table, refusal))
                 continue
-            if self.batch.whole and isinstance(statement, (Select, Range)):
+            if self.batch.whole and isinstance(statement, (Select, Range, FindValue)):
                 no_room = table.quota.refusal_of_more(self._reply_bytes)
                 if no_room is not None:
                     self.note(self._outbox.refusal_for(table, no_room))
@@ -79,6 +80,9 @@ class BatchRun:
             gives_way = self._is_too_much(outcome.rows, covered)
         elif type(outcome) is Appended:
             self._outbox.log_refusals(self._table, outcome.outcomes)
+        elif type(outcome) is Positions:
+            self._reply_bytes += outcome.size
+            gives_way = self._reply_bytes > MAX_UNREAD_REPLY_BYTES
         self._answered += covered
         statement = statements[self._next]
         if self._answered >= commands_in(statement):

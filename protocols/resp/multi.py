@@ -2,17 +2,24 @@
 
 from typing import Any
 
+from uniform.actors.messages.lists import FindValue
+from uniform.actors.messages.requests import ReadBackup
 from uniform.actors.messages.results import Outcome, result_in
 from uniform.actors.messages.streams import ReadRange
 from uniform.actors.session.on_demand import create_key
 from uniform.actors.session.session import Session
 from uniform.actors.session.transactions import run_together
+from uniform.grammar import statements as st
 from uniform.grammar.errors import Code, UniformError
 from uniform.grammar.limits import LIMITS, MAX_VALUES
-from uniform.grammar.statements import Range, Select, Show, TableStatement, without_metadata
 from uniform.protocols.resp import codec
 from uniform.protocols.resp.parser import Words
 from uniform.protocols.resp.steps import Block, Call, Execute, ForEachKey, Step
+
+_READS = (
+    *(st.Select, st.Range, st.Show, st.ShowCreateTable, st.SchemaQuery, st.Explain),
+    *(FindValue, ReadRange, ReadBackup),
+)
 
 
 class Transaction:
@@ -61,8 +68,9 @@ def is_isolated(session: Session, step: Step) -> bool:
 def gives_rows(step: Step) -> bool:
     """Whether its reply can be far larger than its request."""
     if isinstance(step, Execute):
-        return isinstance(without_metadata(step.statement), (Select, Range, ReadRange, Show))
-    return step.gives_rows if isinstance(step, Call) else isinstance(step, Block)
+        return isinstance(st.without_metadata(step.statement), _READS)
+    # Among the functions are KEYS, SCAN and INFO.
+    return step.gives_rows if isinstance(step, Call) else isinstance(step, Block) or callable(step)
 
 
 async def with_lists_made(session: Session, queued: list[Step]) -> list[Step]:
@@ -114,7 +122,7 @@ def needs_another_try(session: Session, step: Execute[Any], outcome: Outcome) ->
     return step.makes_key or step.statement.table in session.directory.routes
 
 
-def _for_existing_keys(session: Session, step: Step) -> list[TableStatement]:
+def _for_existing_keys(session: Session, step: Step) -> list[st.TableStatement]:
     """Raises UniformError unless all are allowed, whether or not their tables are there."""
     assert isinstance(step, ForEachKey)
     if session.directory.refusal:

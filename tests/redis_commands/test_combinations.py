@@ -123,6 +123,14 @@ def test_no_read_in_a_transaction_takes_its_replies_past_the_memory_limit(start,
     assert (300 < refused < 490, added, pushed) == (True, b"2-0", 2)
 
 
+@pytest.mark.parametrize("read", ["KEYS *", "SCAN 0 COUNT 999", "LPOS q v COUNT 0"])
+def test_names_and_positions_count_among_a_transactions_replies(start, keep, read):
+    server, send = start(command=(UNIFORM, "--max-memory", "200M"))
+    send(f"RPUSH q {'v' * 500_000} v")
+    queued = [("MULTI",), *[("LINDEX", "q", 0)] * 200, read.split(), ("EXEC",)]
+    assert "Out of memory" in keep(Raw(server.resp_port)).pipeline(*queued)[-1][-1]
+
+
 def test_an_empty_history_means_that_nothing_is_pending(start):
     options = "Stream: true, MaxAttempts: 2, DeadLetterTable: 'dead'"
     _, send = start(f"CREATE TABLE dead; CREATE TABLE s ({{{options}}});")
