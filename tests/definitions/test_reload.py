@@ -217,7 +217,8 @@ def test_a_start_does_not_take_an_emptied_file_for_a_removal(tmp_path):
     assert [start().returncode, start().returncode] == [0, 0]
     (books / "b.uniform").write_text("")
     refused = start()
-    assert (refused.returncode, "b.uniform: it is empty" in refused.stderr) == (1, True)
+    assert refused.returncode == 1
+    assert "books/b.uniform, books/placeholder.uniform: each is empty" in refused.stderr
     assert '"u"' in run_once(tmp_path, "--data-dir", "data", script="SHOW TABLES").stdout
 
 

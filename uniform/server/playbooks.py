@@ -41,9 +41,10 @@ def steps_in(files: list[tuple[Path, str]]) -> list[Step]:
     return steps
 
 
-def empty_file(file: Path) -> PlaybookError:
+def refusal_of_empty(*files: Path) -> PlaybookError:
     """An editor empties a file before it writes it, and a full disk can leave it so."""
-    return PlaybookError(f"{file}: it is empty; if that is meant, put a comment in it")
+    names, each = ", ".join(map(str, files)), "each" if len(files) > 1 else "it"
+    return PlaybookError(f"{names}: {each} is empty; if that is meant, put a comment in it")
 
 
 def _files_at(path: Path, started_in: Path | None) -> Iterator[tuple[Path, str]]:
@@ -61,5 +62,5 @@ def _files_at(path: Path, started_in: Path | None) -> Iterator[tuple[Path, str]]
         except OSError as failure:
             raise PlaybookError(f"{file}: {failure.strerror}") from None
         if started_in and not text:
-            raise empty_file(file)
+            raise refusal_of_empty(file)
         yield file, text

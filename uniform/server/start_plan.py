@@ -19,7 +19,7 @@ from uniform.grammar.definitions import DROPPED, Edits, Key, Kind, Spec
 from uniform.grammar.errors import UniformError
 from uniform.grammar.formats.buffers import buffer_of
 from uniform.grammar.parsing.scripts import Passage
-from uniform.server.playbooks import PlaybookError, Step, empty_file
+from uniform.server.playbooks import PlaybookError, Step, refusal_of_empty
 
 # No definition need wait for these.
 _OF_THE_SESSION = (st.Set, st.SetMetadata, st.Use, st.Begin, st.Commit, st.Nothing)
@@ -47,7 +47,7 @@ class Playbook:
     def check_removals(self, stored: StoredDefinitions) -> None:
         """Raises PlaybookError if an empty file may be why definitions would be removed."""
         if self._empty_files and stored.playbook.keys() - self.definitions.keys():
-            raise empty_file(self._empty_files[0])
+            raise refusal_of_empty(*self._empty_files)
 
     def blame(self, refusal: UniformError, passage: Passage = _NOWHERE) -> PlaybookError:
         if refusal.definition and passage is _NOWHERE:
