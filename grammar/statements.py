@@ -77,24 +77,24 @@ class Select(Query, frozen=True):
     entries: EntryRead | None = None
 
 
-class Count(Query, frozen=True):
+class CountingQuery(Query, frozen=True, kw_only=True):
+    """It gives only the number of the rows that it finds."""
+
+    # A steady time in milliseconds. Rows that joined their lanes later are not found.
+    arrived_by: int | None = None
+
+
+class Count(CountingQuery, frozen=True):
     label: str = "length"
     # LLEN, which a stream refuses.
     is_of_a_list: bool = False
 
 
-class Action(Query, frozen=True, kw_only=True):
-    """It changes the rows that it finds, and gives only their number."""
-
-    # A steady time in milliseconds. Rows that joined their lanes later are left alone.
-    arrived_by: int | None = None
-
-
-class Delete(Action, frozen=True):
+class Delete(CountingQuery, frozen=True):
     pass
 
 
-class Update(Action, frozen=True):
+class Update(CountingQuery, frozen=True):
     changes: tuple[tuple[str, Value], ...] = ()
     # The columns that are set to NOW().
     to_now: tuple[str, ...] = ()
@@ -102,7 +102,7 @@ class Update(Action, frozen=True):
     to_default: tuple[str, ...] = ()
 
 
-class Redrive(Action, frozen=True):
+class Redrive(CountingQuery, frozen=True):
     """Without `to`, each row goes to the table in its u_source."""
 
     to: str | None = None

@@ -61,7 +61,7 @@ def matches(
 
 
 def without_later_arrivals(row_ids: Iterable[RowId], query: st.Query) -> Iterable[RowId]:
-    last = query.arrived_by if isinstance(query, st.Action) else None
+    last = query.arrived_by if isinstance(query, st.CountingQuery) else None
     if last is None:
         return row_ids
     return _tested(row_ids, lambda row_id: ready_since(row_id) <= last)

@@ -308,14 +308,14 @@ async def count(table: Table, count: st.Count, limits: QueryLimits, now: int) ->
     # As in SQL, LIMIT applies to the one row of the answer.
     if count.limit == 0 or count.offset:
         return Rows([], (count.label,))
-    if count.where is None:
+    if count.where is None and count.arrived_by is None:
         return Scalar(count.label, table.lanes.ready)
     wall = table.clock.wall_at(now)
     if names_state(count.where):
         found = await matches_in_any_state(table.store, count, 0, now, wall, table.time_slice)
     else:
         found = matches(table.store, count, 0, now, wall)
-    scan_ms = table.limits_with(limits).scan_ms
+    found, scan_ms = without_later_arrivals(found, count), table.limits_with(limits).scan_ms
     return Scalar(count.label, await count_found(found, scan_ms, table.time_slice))
 
 

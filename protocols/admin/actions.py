@@ -71,7 +71,7 @@ async def preview(session: Session, asked: Asked) -> object:
     now = session.context.clock.ms()
     # Rows can still arrive within this millisecond, and they must be counted too.
     await session.mailbox.sleep(0.001)
-    count = await selection.count(session, asked.source, _where(asked, asked.action))
+    count = await selection.count(session, asked.source, _where(asked, asked.action), now)
     if asked.id and count > 1:
         cause = f"{count:,} rows have this u_id and u_created_at"
         advice = "go back to the list, and give a condition that tells them apart"
@@ -89,7 +89,7 @@ async def perform(session: Session, action: str, asked: Asked) -> int:
     if asked.counted_at is not None and not 0 <= asked.counted_at <= session.context.clock.ms():
         raise UniformError(Code.BAD_VALUE, "counted_at is not a time that has passed")
     statement = _statement(action, asked)
-    if isinstance(statement, st.Action):
+    if isinstance(statement, st.CountingQuery):
         statement = replace(statement, arrived_by=asked.counted_at)
     done = await execute(session, statement)
     return done.count if isinstance(done, (Affected, Stored)) else 0

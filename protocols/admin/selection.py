@@ -107,9 +107,11 @@ async def peek(
     return [item.row.document() for item in found.items]
 
 
-async def count(session: Session, table: str, where: ex.Condition) -> int:
+async def count(
+    session: Session, table: str, where: ex.Condition, arrived_by: int | None = None
+) -> int:
     await peek(session, table, where, 0)
-    counted = await session.run(st.Count(table, where))
+    counted = await session.run(st.Count(table, where, arrived_by=arrived_by))
     if not isinstance(counted, Scalar):
         raise internal_error()
     return int(str(counted.value))

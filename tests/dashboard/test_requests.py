@@ -3,6 +3,8 @@
 import gzip
 import json
 from base64 import b64encode
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 from urllib.error import HTTPError
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, Request, build_opener
@@ -99,6 +101,26 @@ def test_a_row_that_came_after_the_count_takes_no_counted_rows_place(server, tab
     agreed = {"count": seen["count"], "counted_at": seen["countedAt"]}
     assert change(server, action, table=table, to=to, text='{"n": 0}', **agreed) == 2
     assert [row["n"] for row in server.run(f"PEEK n FROM {table}") if row["n"]] == [3]
+
+
+def test_beside_a_producer_the_rows_that_were_counted_are_deleted(server, table):
+    producer, done = server.redis(), Event()
+
+    def produce():
+        while not done.is_set():
+            producer.rpush(table, "{}")
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(produce)
+        try:
+            for _ in range(10):
+                seen = look(server, "preview", table=table, action="delete")
+                assert (
+                    change(server, "delete", table=table, counted_at=seen["countedAt"])
+                    == seen["count"]
+                )
+        finally:
+            done.set()
 
 
 def test_an_old_row_that_was_moved_in_after_the_count_is_not_deleted(server, table):
