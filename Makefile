@@ -9,7 +9,7 @@ LOWEST := .build/lowest
 SOURCES := actors grammar protocols uniform twisted typings hatch_build.py mypyc_setup.py
 PIP_INSTALL := pip install --disable-pip-version-check --quiet --constraint constraints.txt
 # Many tests wait on other processes, so there are more workers than cores.
-WORKERS ?= $(shell echo $$((2 * $$(nproc))))
+WORKERS ?= $(shell echo $$(($$(nproc) + 4)))
 PYTEST := pytest --numprocesses=$(WORKERS)
 # pip compiles no bytecode for `make run`, which saves seconds, so Python must keep what it compiles.
 unexport PYTHONDONTWRITEBYTECODE
