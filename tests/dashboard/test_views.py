@@ -97,6 +97,7 @@ def test_a_redraw_eats_no_click(page, serve):
     place = box["left"] + 5, box["top"] + 5
     page.js("""
         const real = fetch;
+        window.heard = () => {};
         window.fetch = (...given) => real(...given).finally(() => setTimeout(window.heard, 50));
     """)
     page.mouse("Pressed", *place)

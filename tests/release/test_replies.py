@@ -330,6 +330,11 @@ def test_sqs(pair, random, kind):
         asked = random.choice([{}, {"AttributeNames": ["All"], "MessageAttributeNames": ["All"]}])
         return {"MaxNumberOfMessages": random.choice([1, 1, 3, 10])} | asked
 
+    def await_moves():
+        """A read starts to move the messages that have been received too often. Until that ends,
+        they count as in flight, and hold back their FIFO groups."""
+        pair.await_counters(name, Stuck=0)
+
     def call_with(action, entries):
         __tracebackhide__ = True
         if random.random() < 0.5:
@@ -349,8 +354,10 @@ def test_sqs(pair, random, kind):
     counts = [f"ApproximateNumberOfMessages{each}" for each in ("", "NotVisible", "Delayed")]
     for step in range(50):
         call_with("SendMessage", [message() for _ in range(random.choice([1, 2, 10]))])
-        received = call("ReceiveMessage", *(receive() for _ in range(random.choice([1, 1, 4]))))
-        handles += map(bytes.decode, HANDLE_ALIAS.findall(received))
+        receives = [receive() for _ in range(random.choice([1, 1, 4]))]
+        for pipeline in [[each] for each in receives] if is_fifo else [receives]:
+            handles += map(bytes.decode, HANDLE_ALIAS.findall(call("ReceiveMessage", *pipeline)))
+            await_moves()
         random.shuffle(handles)
         some = [
             {"ReceiptHandle": handles.pop()} for _ in range(min(len(handles), random.randint(1, 9)))
@@ -363,14 +370,16 @@ def test_sqs(pair, random, kind):
                 "ChangeMessageVisibility", [each | {"VisibilityTimeout": seconds} for each in some]
             )
             handles += [each["ReceiptHandle"] for each in some if seconds]
-        pair.await_counters(name, Stuck=0)
+        await_moves()
         if step % 5 == 0:
             row = {
                 "Body": f"row {step}",
                 "MessageGroupId": "g1",
                 "MessageDeduplicationId": f"d{step}",
             }
-            stream.send_resp([["RPUSH", name, json.dumps(row)], stream.pop(), stream.look()])
+            stream.send_resp([["RPUSH", name, json.dumps(row)], stream.pop()])
+            await_moves()
+            stream.send_resp([stream.look()])
             call("GetQueueAttributes", {"AttributeNames": counts})
             pair.counters(name)
     assert pair.counters(name)["Acked"]
