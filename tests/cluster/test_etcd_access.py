@@ -44,13 +44,14 @@ def test_a_node_uses_tls_a_client_certificate_and_a_login(new_cluster, tmp_path,
     node = cluster.add(None, f"--etcd-ca-file={ca}", f"--etcd-password-file={tmp_path}/password")
     cluster.leader([node]).push("t", {"n": 1})
     eventually(lambda: node.figure("Etcd_used_bytes"))
-    # It forgets its tokens, so the node must log in again.
+    # A node seldom complains twice, so these come before etcd gives it another cause.
+    eventually(lambda: "certificate verify failed" in untrusting.stderr)
+    eventually(lambda: "authentication failed" in mistaken.stderr)
+    # etcd forgets its tokens, so the node must log in again.
     etcd.close()
     etcd.start()
     eventually(lambda: node.role == "leader")
     assert cluster.leader([node]).run("SELECT n FROM t") == [{"n": 1}]
-    eventually(lambda: "certificate verify failed" in untrusting.stderr)
-    eventually(lambda: "authentication failed" in mistaken.stderr)
     assert not any("pw-" in each.stderr for each in cluster.nodes)
 
 
