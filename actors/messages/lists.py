@@ -2,7 +2,7 @@
 
 from uniform.actors.messages import results as out
 from uniform.actors.messages.requests import TableRequest
-from uniform.grammar.statements import CatalogStatement
+from uniform.grammar.statements import CatalogStatement, Range, Select
 from uniform.grammar.values import Fields
 
 
@@ -13,6 +13,10 @@ class FindValue(TableRequest[out.Positions], frozen=True):
     rank: int
     most: int
     most_compared: int
+
+
+# The reads of a list, whose replies count against a transaction's memory.
+LIST_READS = (Select, Range, FindValue)
 
 
 class RemoveValue(TableRequest[out.Affected], frozen=True):

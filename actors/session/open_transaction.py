@@ -59,7 +59,7 @@ class OpenTransaction:
         """Forgets it and every later one. Gives the number of steps before it."""
         key = savepoint.lower()
         if key not in self.savepoints:
-            raise no_such("Savepoint", savepoint, list(self.savepoints))
+            raise no_such("Savepoint", savepoint, self.savepoints)
         while True:
             last, position = self.savepoints.popitem()
             self._bytes -= len(last) + _BYTES_PER_ITEM

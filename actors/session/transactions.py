@@ -6,12 +6,12 @@ from functools import partial
 from itertools import groupby
 
 from uniform.actors.messages.envelopes import Batch, Outcomes
-from uniform.actors.messages.lists import DeleteKey, FindValue, RemoveValue
+from uniform.actors.messages.lists import LIST_READS, DeleteKey, RemoveValue
 from uniform.actors.messages.results import Positions, Rows
 from uniform.actors.messages.runs import Batchable
 from uniform.actors.session.one_record import in_one_record, wait_until_free
 from uniform.actors.session.session import Session
-from uniform.grammar.statements import Count, Range, Select, TableStatement
+from uniform.grammar.statements import Count, Range, TableStatement
 
 
 async def run_together(
@@ -64,7 +64,7 @@ def _size_of(outcomes: Outcomes) -> int:
 
 
 async def _run_routed(session: Session, statement: Batchable, reply_bytes: int) -> Outcomes:
-    gives_rows = isinstance(statement, (Select, Range, FindValue))
+    gives_rows = isinstance(statement, LIST_READS)
     if gives_rows and (no_room := session.context.quota.refusal_of_more(reply_bytes)):
         return [no_room]
     return await session.run_batch([statement])

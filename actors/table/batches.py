@@ -4,7 +4,7 @@ from mypy_extensions import mypyc_attr
 from thespian.actors import ActorAddress
 
 from uniform.actors.messages.envelopes import Batch
-from uniform.actors.messages.lists import FindValue
+from uniform.actors.messages.lists import LIST_READS
 from uniform.actors.messages.results import Appended, Outcome, Positions, Rows
 from uniform.actors.messages.runs import Counts, Popped, Pops, commands_in, first_command
 from uniform.actors.table import reads
@@ -13,7 +13,7 @@ from uniform.actors.table.outbox import Outbox
 from uniform.actors.table.table import Table
 from uniform.grammar.errors import UniformError
 from uniform.grammar.limits import MAX_UNREAD_REPLY_BYTES
-from uniform.grammar.statements import Range, Select, TableStatement
+from uniform.grammar.statements import TableStatement
 
 
 @mypyc_attr(acyclic=True)
@@ -46,7 +46,7 @@ class BatchRun:
             if refusal is not None and changes_rows(statement):
                 self.note(self._outbox.refusal_for(table, refusal))
                 continue
-            if self.batch.whole and isinstance(statement, (Select, Range, FindValue)):
+            if self.batch.whole and isinstance(statement, LIST_READS):
                 no_room = table.quota.refusal_of_more(self._reply_bytes)
                 if no_room is not None:
                     self.note(self._outbox.refusal_for(table, no_room))

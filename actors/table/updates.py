@@ -85,19 +85,21 @@ def _check_dead_letter(edit: Edit, fields: Fields, changes: Fields) -> None:
     if changes.get("u_source", source) == source:
         return
     # Without its source, nothing would say which of its columns a later UPDATE must leave alone.
-    for proc, columns in edit.transformed.get(source, {}).items():
-        for name in [name for name in fields if is_among(name, columns)]:
-            cause = (
-                f"UPDATE cannot set u_source, as proc {proc} encrypts or compresses {brief(name)}"
-            )
-            raise UniformError(Code.UNSUPPORTED, f"{cause}; use REDRIVE ... TO", "u_source")
+    for proc, name in _transformed_among(edit, source, fields):
+        cause = f"UPDATE cannot set u_source, as proc {proc} encrypts or compresses {brief(name)}"
+        raise UniformError(Code.UNSUPPORTED, f"{cause}; use REDRIVE ... TO", "u_source")
 
 
 def _check_transforms(edit: Edit, table: str, changes: Fields) -> None:
-    for proc, columns in edit.transformed.get(table, {}).items():
-        for name in [name for name in changes if is_among(name, columns)]:
-            cause = f"UPDATE cannot set {brief(name)}, which proc {proc} encrypts or compresses"
-            raise UniformError(Code.UNSUPPORTED, cause, name)
+    for proc, name in _transformed_among(edit, table, changes):
+        cause = f"UPDATE cannot set {brief(name)}, which proc {proc} encrypts or compresses"
+        raise UniformError(Code.UNSUPPORTED, cause, name)
+
+
+def _transformed_among(edit: Edit, table: str, fields: Fields) -> list[tuple[str, str]]:
+    """Each column that one of the table's procs encrypts or compresses, after that proc's name."""
+    procs = edit.transformed.get(table, {})
+    return [(proc, name) for proc in procs for name in fields if is_among(name, procs[proc])]
 
 
 def _check_keys(table: Table, edited: list[tuple[RowId, Row]], changes: Fields) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from uniform.actors.messages.lists import FindValue
+from uniform.actors.messages.lists import LIST_READS
 from uniform.actors.messages.requests import ReadBackup
 from uniform.actors.messages.results import Outcome, result_in
 from uniform.actors.messages.streams import ReadRange
@@ -17,8 +17,8 @@ from uniform.protocols.resp.parser import Words
 from uniform.protocols.resp.steps import Block, Call, Execute, ForEachKey, Step
 
 _READS = (
-    *(st.Select, st.Range, st.Show, st.ShowCreateTable, st.SchemaQuery, st.Explain),
-    *(FindValue, ReadRange, ReadBackup),
+    *LIST_READS,
+    *(st.Show, st.ShowCreateTable, st.SchemaQuery, st.Explain, ReadRange, ReadBackup),
 )
 
 
